@@ -15,7 +15,8 @@ from pathlib import Path
 
 from plainprop.errors import PlainpropError
 from plainprop.tables.columns import ReadOptions
-from plainprop.tables.read import find_column, read_file
+from plainprop.tables.names import find_column
+from plainprop.tables.read import read_file
 from plainprop.tables.table import Table
 
 
@@ -25,7 +26,7 @@ def faults(table: Table, entry: dict[str, str]) -> list[str]:
         found.append(f"expected {entry['rows']} by {entry['columns']}")
     if table.named != (entry["has_header"] == "yes"):
         found.append("wrong about the header")
-    kinds = {reading.name: reading.kind for reading in table.readings}
+    kinds = {reading.name: reading.kind for reading in table.formats}
     allowed = ("number",) if entry["task"] == "regression" else ("number", "category")
     for target in entry["target"].split("|"):
         try:

@@ -42,7 +42,7 @@ def default_fits(folder: Path) -> None:
         print(f"| {label} ({len(chosen)}) | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} |")
 
 
-def committee() -> None:
+def ensemble() -> None:
     print("\n| Committee of six | One core, s | Two cores, s | Times as fast |\n|---|---|---|---|")
     for rows in (1_000, 20_000):
         X = np.random.default_rng(0).normal(size=(rows, 20))
@@ -59,4 +59,4 @@ def committee() -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     default_fits(Path(sys.argv[1]))
-    committee()
+    ensemble()

@@ -11,7 +11,7 @@ import numpy as np
 from tables import Table, read_tables
 
 from plainprop import BPRegressor, PlainpropNotice
-from plainprop.fitting.intervals import predict_interval
+from plainprop.ensemble.intervals import predict_interval
 
 COVERAGE = 0.9
 LARGE = 1_000

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
-from plainprop.encoding.schema import Schema
+from plainprop.data.schema import Schema
 
 
 def one_hot(values: np.ndarray, schema: Schema) -> tuple[np.ndarray, np.ndarray]:

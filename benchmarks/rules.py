@@ -32,8 +32,8 @@ def disagreements(table: Table, folds: int, with_ripper: bool) -> np.ndarray:
         teacher, rules = Teacher(model), extract_rules(model, table.X[train])
         values, unseen = (model.schema.values(table.X[rows]) for rows in (train, test))
         lesson = model.schema, values, teacher.outcomes(values), unseen
-        answers = [outcomes_of(rules.rules, unseen), *cart_answers(*lesson, [20, 80])]
-        shares = [np.mean(said != teacher.outcomes(unseen)) for said in answers] + [np.nan]
+        y_pred = [outcomes_of(rules.rules, unseen), *cart_answers(*lesson, [20, 80])]
+        shares = [np.mean(said != teacher.outcomes(unseen)) for said in y_pred] + [np.nan]
         if with_ripper and len(teacher.labels) == 2 and len(table.y) <= RIPPER_ROWS:
             shares[-1] = np.mean(ripper_answers(*lesson, 20) != teacher.outcomes(unseen))
         found.append([rules.n_conditions, *shares])
@@ -63,13 +63,13 @@ def known_rules(folder: Path) -> None:
 
     def line(name: str, cases: list[tuple], **limits: int) -> None:
         """Each case is X, y, fresh X and fresh y; the fresh rows of all are scored together."""
-        sizes, answers = [], []
-        for X, y, fresh, truth in cases:
+        sizes, y_pred = [], []
+        for X, y, fresh, y_true in cases:
             model = BPClassifier().fit(X, y).model_
             rules = extract_rules(model, X, **limits)
             sizes.append((len(rules), rules.n_conditions))
-            answers.append([rules.predict(fresh), model.predict(fresh), np.asarray(truth)])
-        said, taught, true = np.concatenate(answers, axis=1)
+            y_pred.append([rules.predict(fresh), model.predict(fresh), np.asarray(y_true)])
+        said, taught, true = np.concatenate(y_pred, axis=1)
         labels, counts = np.unique(taught, return_counts=True)
         rare = taught == labels[counts.argmin()]
         shares = [np.mean(said == taught), np.mean(said == true), np.mean((said == taught)[rare])]

@@ -47,8 +47,8 @@ def main() -> None:
         runs["two threads"] = timed(5_000, 30, n_jobs=2)
     first_seconds, first_answers = next(iter(runs.values()))
     print(f"| {title} | Seconds | Times as fast | Same model |\n|---|---|---|---|")
-    for name, (seconds, answers) in runs.items():
-        same = "yes" if np.array_equal(answers, first_answers) else "no"
+    for name, (seconds, y_pred) in runs.items():
+        same = "yes" if np.array_equal(y_pred, first_answers) else "no"
         print(f"| {name} | {seconds:.1f} | {first_seconds / seconds:.2f} | {same} |")
 
 

@@ -8,8 +8,8 @@ from plainprop.errors import PlainpropError, PlainpropNotice
 if TYPE_CHECKING:
     from plainprop.estimators import BPClassifier, BPRegressor, load, search
     from plainprop.explain.rules.result import Rules
-    from plainprop.network.network import Network
-    from plainprop.network.trace import Trace
+    from plainprop.nn.network import Network
+    from plainprop.nn.trace import Trace
     from plainprop.tables.read import read_table
 
 __all__ = [
@@ -29,9 +29,9 @@ __all__ = [
 _HOMES = {
     "BPClassifier": "estimators",
     "BPRegressor": "estimators",
-    "Network": "network.network",
+    "Network": "nn.network",
     "Rules": "explain.rules.result",
-    "Trace": "network.trace",
+    "Trace": "nn.trace",
     "load": "estimators",
     "read_table": "tables.read",
     "search": "estimators",

@@ -1,4 +1,4 @@
-"""Names for the kinds of array that pass between modules."""
+"""The kinds of array that pass between modules, and drawing a sample of rows."""
 
 from typing import Any
 
@@ -14,3 +14,10 @@ Records = NDArray[Any]
 
 Array = Any
 """Whatever plain arithmetic works on: a number, a NumPy or JAX array, or a kernel's vector."""
+
+
+def sample_rows(n_rows: int, most: int, seed: int = 0) -> Indices:
+    """Return at most `most` row numbers, drawn at random without repeats, in rising order."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(seed).choice(n_rows, most, replace=False))

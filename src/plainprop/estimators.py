@@ -13,7 +13,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_consistent_length
 
 from plainprop.arrays import Floats
-from plainprop.encoding.targets import Task
+from plainprop.data.dataset import make_dataset
+from plainprop.data.targets import Task
+from plainprop.ensemble.fit import fit_ensemble, notify_of_missing
+from plainprop.ensemble.intervals import predict_interval
 from plainprop.errors import PlainpropError, notify
 from plainprop.explain.curves import sensitivity
 from plainprop.explain.importance import importance
@@ -23,16 +26,13 @@ from plainprop.explain.rules.extract import extract_rules
 from plainprop.explain.rules.result import Rules
 from plainprop.explain.shapley import explain
 from plainprop.export.write import export_model
-from plainprop.files import FilePath
-from plainprop.fitting.fit import fit_model, notify_of_gaps
-from plainprop.fitting.intervals import predict_interval
-from plainprop.fitting.problem import pose
+from plainprop.io import FilePath
 from plainprop.kernels.watching import HISTORY_COLUMNS
 from plainprop.model import Model
-from plainprop.network.network import Network
+from plainprop.model_file import load_model, save_model
+from plainprop.monitor import Monitor, in_tenths
+from plainprop.nn.network import Network
 from plainprop.options import Options, checked, option_values
-from plainprop.storage import load_model, save_model
-from plainprop.training.job import Control, in_tenths
 
 
 class _Estimator(Options, BaseEstimator):
@@ -55,12 +55,12 @@ class _Estimator(Options, BaseEstimator):
         inner split. Ctrl-C stops training and keeps the best model so far.
         """
         options = checked(self)
-        problem = pose(
+        dataset = make_dataset(
             X, y, self._task, options, sample_weight,
             groups=groups, ordered=ordered, validation_data=validation_data,
         )  # fmt: skip
-        notify_of_gaps(problem)
-        self.model_ = fit_model(problem, options, _control(options, options.max_seconds))
+        notify_of_missing(dataset)
+        self.model_ = fit_ensemble(dataset, options, _monitor(options, options.max_seconds))
         if self.model_.stop_reason == "interrupted":
             notify("Training was interrupted, and the best model so far was kept.")
         return self
@@ -70,7 +70,7 @@ class _Estimator(Options, BaseEstimator):
 
         `classes` declares classes that the first rows may lack.
         """
-        from plainprop.fitting.updating.online import update_model
+        from plainprop.online.online import update_model
 
         earlier = getattr(self, "model_", None)
         self.model_ = update_model(earlier, X, y, self._task, checked(self), classes)
@@ -201,13 +201,13 @@ class _Estimator(Options, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._model.schema.readings)
+        return len(self._model.schema.formats)
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:
         if not self._model.schema.named:
             raise AttributeError("The training table had no column names.")
-        return np.array([reading.name for reading in self._model.schema.readings], dtype=object)
+        return np.array([reading.name for reading in self._model.schema.formats], dtype=object)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -230,14 +230,14 @@ class BPClassifier(ClassifierMixin, _Estimator):
 
     def predict_proba(self, X: Any) -> Floats:
         """A column for each of `classes_`; for several targets, each one's positive class."""
-        return self._model.answer_table(X)
+        return self._model.predict_table(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows with every label right. y is matched as in `fit`, not by type."""
         target = self._model.target
-        decided, truth = target.decide(self._model.answer_table(X)), target.truth(y)
-        check_consistent_length(decided, truth, sample_weight)
-        return float(np.average((decided == truth).all(axis=1), weights=sample_weight))
+        decided, y_true = target.decide(self._model.predict_table(X)), target.encode(y)
+        check_consistent_length(decided, y_true, sample_weight)
+        return float(np.average((decided == y_true).all(axis=1), weights=sample_weight))
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -261,17 +261,17 @@ class BPRegressor(RegressorMixin, _Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R2, averaged over the targets. A frame of targets is matched by name."""
-        return float(super().score(X, self._model.target.truth(y), sample_weight))
+        return float(super().score(X, self._model.target.encode(y), sample_weight))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Floats, Floats]:
         """(low, high), between which this share of unseen rows' targets should fall."""
         return predict_interval(self._model, X, coverage)
 
 
-def _control(options: Options, max_seconds: float | None) -> Control:
+def _monitor(options: Options, max_seconds: float | None) -> Monitor:
     """With `verbose`, each tenth of the work is reported on standard error."""
     report = in_tenths(lambda percent: sys.stderr.write(f"plainprop: {percent}% trained\n"))
-    return Control(max_seconds, report if options.verbose else None)
+    return Monitor(max_seconds, report if options.verbose else None)
 
 
 def from_model(model: Model) -> BPClassifier | BPRegressor:
@@ -311,14 +311,17 @@ def search(
 
     `candidates` is how many to try, or a list of option dicts. `max_seconds` covers it all.
     """
-    from plainprop.fitting.searching.search import search_model
+    from plainprop.tuning.search import search_model
 
     if not isinstance(estimator, _Estimator):
         raise PlainpropError(f"search takes a BPClassifier or a BPRegressor, not {estimator!r}.")
     options = checked(estimator)
-    problem = pose(X, y, estimator._task, options, sample_weight, groups=groups, ordered=ordered)
-    notify_of_gaps(problem)
-    found = search_model(problem, options, candidates, max_seconds, _control(options, None))
-    if found.model.notes["search"]["stop_reason"] == "interrupted":
+    dataset = make_dataset(
+        X, y, estimator._task, options, sample_weight, groups=groups, ordered=ordered
+    )
+    notify_of_missing(dataset)
+    monitor = _monitor(options, None)
+    found = search_model(dataset, options, candidates, max_seconds, monitor)
+    if monitor.interrupted:
         notify("The search was interrupted, and the best model so far was kept.")
     return SearchResult(from_model(found.model), found.table, found.score)

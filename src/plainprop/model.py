@@ -1,26 +1,27 @@
 """A trained model as plain data: an encoder, networks, and the way back to labels and units."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plainprop.arrays import Floats, Indices, Mask
-from plainprop.encoding.coding import OutputCoding
-from plainprop.encoding.encoder import Encoder
-from plainprop.encoding.fingerprint import Fingerprint, row_hashes
-from plainprop.encoding.oddities import find_oddities
-from plainprop.encoding.schema import Schema
-from plainprop.encoding.targets import Target
+from plainprop.arrays import Floats, Indices
+from plainprop.data.coding import OutputCoding
+from plainprop.data.encoder import Encoder
+from plainprop.data.fingerprint import Fingerprint, Overlap, find_overlap, row_hashes
+from plainprop.data.oddities import check_inputs
+from plainprop.data.schema import Schema
+from plainprop.data.targets import Target
 from plainprop.errors import notify
-from plainprop.network.network import Network
+from plainprop.metadata import Metadata
+from plainprop.monitor import CUT_SHORT
+from plainprop.nn.network import Network
 from plainprop.options import Options
-from plainprop.training.committee import Committee
-from plainprop.training.job import CUT_SHORT, Memory
-from plainprop.training.recipe import Recipe
+from plainprop.predictor import Predictor
+from plainprop.training.config import TrainConfig
+from plainprop.training.job import OptimizerState
 
 _ESTIMATORS = {"classification": "BPClassifier", "regression": "BPRegressor"}
 """scikit-learn's contract wants an error about X's width to name the estimator."""
@@ -30,15 +31,15 @@ _ESTIMATORS = {"classification": "BPClassifier", "regression": "BPRegressor"}
 class Member:
     network: Network
     """It takes all the encoder's units, with weights of 0 from those it was not trained on."""
-    share: float
+    ensemble_weight: float
     """Its part in the answers. The shares of a model sum to 1."""
-    recipe: Recipe
+    config: TrainConfig
     inputs: Indices
     """The encoder's units that it was trained on, in the order that `memory` has them."""
     history: Floats
     """A row for each logged epoch, with the columns of `kernels.watching.HISTORY_COLUMNS`."""
     stop_reason: str
-    memory: Memory = field(default_factory=dict)
+    optimizer_state: OptimizerState = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +57,7 @@ class Model:
     """For numbers: rising sizes of error on rows the networks did not train on, (n, targets)."""
     rehearsal: Floats | None = None
     """Only if the option asked for them: training rows, each its values and then its truth."""
-    notes: Mapping[str, Any] = field(default_factory=dict)
-    """JSON about the run, such as its honest scores. It plays no part in predictions."""
+    metadata: Metadata = field(default_factory=Metadata)
 
     @property
     def schema(self) -> Schema:
@@ -85,39 +85,38 @@ class Model:
         reasons = [member.stop_reason for member in self.members]
         return next((r for r in CUT_SHORT if r in reasons), reasons[0])
 
-    @cached_property
-    def _committee(self) -> Committee:
-        shares = [member.share for member in self.members]
-        readout = self.coding.readout(self.target)
-        return Committee(self.encoder.features, self.encoder.units, self.networks, shares, readout)
+    def with_metadata(self, **changes: Any) -> "Model":
+        """Return a copy with these fields of `Metadata` replaced."""
+        return replace(self, metadata=replace(self.metadata, **changes))
 
-    def answers(self, values: Floats) -> Floats:
+    @cached_property
+    def _predictor(self) -> Predictor:
+        shares = [member.ensemble_weight for member in self.members]
+        readout = self.coding.readout(self.target)
+        return Predictor(
+            self.encoder.features, self.encoder.input_units, self.networks, shares, readout
+        )
+
+    def predict_raw(self, values: Floats) -> Floats:
         """Numbers in the user's units, or probabilities, for a matrix of the schema's values."""
         if values.ndim != 2 or values.shape[1] != len(self.schema.columns):
             raise ValueError(f"values has shape {values.shape}, not a column for each input")
-        return self._committee.answer(values, self.options.n_jobs)[0]
+        return self._predictor.predict(values, self.options.n_jobs)[0]
 
-    def answer_table(self, X: Any) -> Floats:
+    def predict_table(self, X: Any) -> Floats:
         """The answers for the user's own table, with a notice if its cells are odd."""
         values = self.encoder.schema.values(X, _ESTIMATORS[self.target.task])
-        answers, is_unusual = self._committee.answer(values, self.options.n_jobs)
-        if is_unusual and (notice := find_oddities(self.encoder, values).notice()):
+        y_pred, is_unusual = self._predictor.predict(values, self.options.n_jobs)
+        if is_unusual and (notice := check_inputs(self.encoder, values).notice()):
             notify(notice)
-        return answers
+        return y_pred
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return self.target.predictions(self.answer_table(X))
+        return self.target.decode(self.predict_table(X))
 
-    def share_seen(self, values: Floats, truth: Floats) -> float:
-        """About what share of these rows the model has learned from."""
-        hashes = row_hashes(values, truth)
-        return min(sum(mark.share_seen(hashes) for mark in self.fingerprints), 1.0)
-
-    def seen_rows(self, values: Floats, truth: Floats) -> Mask | None:
-        """Which of these rows the model has learned from; None if it can only tell the share."""
-        hashes = row_hashes(values, truth)
-        found = [seen for mark in self.fingerprints if (seen := mark.seen_rows(hashes)) is not None]
-        return np.any(found, axis=0) if len(found) == len(self.fingerprints) else None
+    def overlap(self, values: Floats, y_true: Floats) -> Overlap:
+        """Find out whether these rows were seen in training."""
+        return find_overlap(self.fingerprints, row_hashes(values, y_true))
 
     def __getstate__(self) -> dict[str, Any]:
         """The committee's layout is for this process alone."""

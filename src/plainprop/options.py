@@ -9,69 +9,71 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
-from plainprop.errors import PlainpropError
+from plainprop.errors import OptionRef, PlainpropError
 
 HIDDEN_FORMULAS = (*(f"sqrt+{extra}" for extra in range(1, 11)), "log2")
 
 
 @dataclass(frozen=True)
-class Rule:
+class Constraint:
     """What an option accepts, as a test and in words."""
 
     accepts: Callable[[Any], bool]
     words: str
+    choices: tuple[str, ...] = ()
+    """All the values that it accepts, where those are a few words."""
 
-    def __or__(self, other: "Rule") -> "Rule":
-        return Rule(
+    def __or__(self, other: "Constraint") -> "Constraint":
+        return Constraint(
             lambda value: self.accepts(value) or other.accepts(value),
             f"{self.words}, or {other.words}",
         )
 
 
-def _one_of(*choices: str) -> Rule:
+def _one_of(*choices: str) -> Constraint:
     words = ", ".join(f'"{choice}"' for choice in choices)
     words = f"one of {words}" if len(choices) > 1 else words
-    return Rule(lambda value: isinstance(value, str) and value in choices, words)
+    return Constraint(lambda value: isinstance(value, str) and value in choices, words, choices)
 
 
-def _number(test: Callable[[Any], bool], words: str, kind: type = Real) -> Rule:
+def _number(test: Callable[[Any], bool], words: str, kind: type = Real) -> Constraint:
     def accepts(value: Any) -> bool:
         is_number = isinstance(value, kind) and not isinstance(value, bool)
         return is_number and abs(value) < math.inf and test(value)
 
-    return Rule(accepts, words)
+    return Constraint(accepts, words)
 
 
-def _whole(least: int) -> Rule:
+def _whole(least: int) -> Constraint:
     return _number(lambda value: value >= least, f"a whole number from {least}", Integral)
 
 
-def _each(rule: Rule, words: str) -> Rule:
+def _each(rule: Constraint, words: str) -> Constraint:
     def accepts(value: Any) -> bool:
         is_list = isinstance(value, tuple | list) or getattr(value, "ndim", 0) == 1
         return is_list and all(map(rule.accepts, value))
 
-    return Rule(accepts, words)
+    return Constraint(accepts, words)
 
 
 _POSITIVE = _number(lambda value: value > 0, "a number above 0")
 _NOT_NEGATIVE = _number(lambda value: value >= 0, "a number from 0")
 _SHARE = _number(lambda value: 0 <= value < 1, "a number from 0 to below 1")
-_FLAG = Rule(lambda value: value in (True, False), "True or False")
-_COLUMN = Rule(lambda value: isinstance(value, str | Integral), "a column")
-_NETWORK = Rule(lambda value: hasattr(value, "with_layers"), "a Network")
-_WEIGHT_BY_CLASS = Rule(
+_FLAG = Constraint(lambda value: value in (True, False), "True or False")
+_COLUMN = Constraint(lambda value: isinstance(value, str | Integral), "a column")
+_NETWORK = Constraint(lambda value: hasattr(value, "with_layers"), "a Network")
+_WEIGHT_BY_CLASS = Constraint(
     lambda value: isinstance(value, Mapping) and all(map(_NOT_NEGATIVE.accepts, value.values())),
     "a weight from 0 for each of some classes",
 )
 _HIDDEN = (
     _each(_whole(1), "a tuple of widths")
     | _whole(1)
-    | Rule(_one_of(*HIDDEN_FORMULAS).accepts, '"sqrt+1" to "sqrt+10" or "log2"')
+    | Constraint(_one_of(*HIDDEN_FORMULAS).accepts, '"sqrt+1" to "sqrt+10" or "log2"')
 )
 
 
-def _option(group: str, rule: Rule, text: str, default: Any = None) -> Any:
+def _option(group: str, rule: Constraint, text: str, default: Any = None) -> Any:
     return field(default=default, metadata={"group": group, "rule": rule, "help": text})
 
 
@@ -173,7 +175,9 @@ class Options:
     )
 
     positive: Any = _option(
-        "Deciding", Rule(lambda _: True, "a class"), "Which of two classes is the positive one."
+        "Deciding",
+        Constraint(lambda _: True, "a class"),
+        "Which of two classes is the positive one.",
     )
     threshold: float | None = _option(
         "Deciding",
@@ -183,7 +187,7 @@ class Options:
 
     random_state: Any = _option(
         "Running",
-        _whole(0) | Rule(lambda value: hasattr(value, "bytes"), "a NumPy generator"),
+        _whole(0) | Constraint(lambda value: hasattr(value, "bytes"), "a NumPy generator"),
         "The seed. The same seed gives the same model.",
         0,
     )
@@ -208,7 +212,9 @@ def checked(options: Options) -> Options:
         value, rule = values[option.name], option.metadata["rule"]
         may_be_unset = option.default is None or option.name == "random_state"
         if not ((value is None and may_be_unset) or rule.accepts(value)):
-            raise PlainpropError(f"{option.name} must be {rule.words}, but it is {value!r}.")
+            raise PlainpropError(
+                OptionRef(option.name), f" must be {rule.words}, but it is {value!r}."
+            )
     copy = Options(**values)
     if isinstance(copy.hidden, Integral):
         copy.hidden = (copy.hidden,)
@@ -225,4 +231,6 @@ def refuse(options: Options, names: tuple[str, ...], reason: str) -> None:
     """Stop if the user set one of these options, which cannot apply for the given reason."""
     for name in names:
         if (value := getattr(options, name)) is not None:
-            raise PlainpropError(f"{name}={value!r} cannot apply: {reason}. Leave it unset.")
+            raise PlainpropError(
+                OptionRef(name, value), f" cannot apply: {reason}. Leave it unset."
+            )

@@ -13,8 +13,8 @@ from rich.cells import cell_len
 from plainprop.cli import terminal
 from plainprop.cli.app import main
 from plainprop.errors import notify
-from plainprop.storage import load_model
-from plainprop.training.job import Control
+from plainprop.model_file import load_model
+from plainprop.monitor import Monitor
 
 EVERY_HELP = """
 import sys
@@ -88,14 +88,14 @@ def test_a_closed_pipe_is_quiet(sheet, program):
 def test_ctrl_c_keeps_the_best_model_and_an_earlier_file(cli, sheet, monkeypatch):
     frame = sheet()
     assert cli("train data.csv --target y -o m.bpn QUICK").code == 0
-    earlier, advance, calls = Path("m.bpn").read_bytes(), Control.advance, itertools.count()
+    earlier, advance, calls = Path("m.bpn").read_bytes(), Monitor.advance, itertools.count()
 
-    def press_ctrl_c(control, networks):
-        if type(control) is Control and next(calls) == 8:
+    def press_ctrl_c(monitor, networks):
+        if monitor._parent is None and next(calls) == 8:
             _thread.interrupt_main()
-        advance(control, networks)
+        advance(monitor, networks)
 
-    monkeypatch.setattr(Control, "advance", press_ctrl_c)
+    monkeypatch.setattr(Monitor, "advance", press_ctrl_c)
     outcome = cli("train data.csv --target y -o m.bpn --hidden 8 --members 1 --max-epochs 1e6")
     assert outcome.code == 130
     assert "best model so far" in outcome.err

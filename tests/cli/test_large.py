@@ -9,11 +9,9 @@ import polars as pl
 import pytest
 
 from plainprop.cli import large
-from plainprop.fitting.large import streaming, survey
-from plainprop.fitting.scoring import totals
-from plainprop.storage import load_model
+from plainprop.model_file import load_model
+from plainprop.out_of_core import spool, streaming, survey, totals
 from plainprop.tables import chunks
-from plainprop.training import spool
 
 ROWS = 20_000
 SMALL = "--hidden 16 --members 1 --max-epochs 3"
@@ -85,7 +83,7 @@ def test_rows_that_the_sample_misses_still_settle_the_columns(cli, in_chunks):
     assert cli(f"train data.parquet --target y -o m.bpn {SMALL} --class-weight balanced").code == 0
     model = load_model("m.bpn")
     a, b, kind = model.schema.columns
-    assert (a.high, b.has_gaps, "rare" in kind.levels) == (40.0, True, True)
+    assert (a.high, b.has_missing, "rare" in kind.levels) == (40.0, True, True)
     assert "scarce" in model.target.classes[0]
 
 

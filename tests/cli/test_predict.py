@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from plainprop import BPClassifier, load, read_table
-from plainprop.fitting.intervals import predict_interval
-from plainprop.storage import load_model
+from plainprop.ensemble.intervals import predict_interval
+from plainprop.model_file import load_model
 
 
 def written(outcome):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import polars as pl
 
-from plainprop.storage import load_model
+from plainprop.model_file import load_model
 
 SEARCH = "search data.csv --target y --max-epochs 20"
 
@@ -12,7 +12,7 @@ def test_it_prints_the_table_and_an_honest_score_and_saves_the_model(cli, sheet)
     out = cli(f"{SEARCH} --candidates 12 --table all.csv").out
     assert "Compared 12 candidates" in out
     assert pl.read_csv("all.csv").height == 12
-    assert load_model("data.bpn").notes["command"][-2:] == ["--candidates", "12"]
+    assert load_model("data.bpn").metadata.command[-2:] == ("--candidates", "12")
     assert cli("evaluate data.bpn data.csv --json").json["unseen"] is False
 
 

@@ -41,9 +41,9 @@ def test_a_model_s_rows_are_encoded_first(cli, sheet, how, target):
         cli("trace m.bpn data.csv --rows 2:4 --json").json["steps"][0]["outputs"][-1]
     )
     model = load("m.bpn").model_
-    answers = model.coding.shift + model.coding.scale * outputs
-    answers /= answers.sum(axis=1, keepdims=True) if target == "kind" else 1
-    np.testing.assert_allclose(answers, model.answer_table(frame[1:4]), atol=1e-4)
+    y_pred = model.coding.shift + model.coding.scale * outputs
+    y_pred /= y_pred.sum(axis=1, keepdims=True) if target == "kind" else 1
+    np.testing.assert_allclose(y_pred, model.predict_table(frame[1:4]), atol=1e-4)
 
 
 @pytest.mark.parametrize(

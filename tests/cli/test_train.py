@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from plainprop import BPRegressor, read_table
 from plainprop.cli.app import main
-from plainprop.storage import load_model
+from plainprop.model_file import load_model
 
 LOANS = Path(__file__).parents[2] / "examples" / "loans.csv"
 TRAIN = "train data.csv --target y QUICK"
@@ -28,7 +28,7 @@ def test_the_example_trains_with_defaults(cli):
     model = load_model("loans.bpn")
     assert model.fingerprints[0].rows == 1000
     # 2% of the decisions were flipped at random, so an honest score cannot pass 98%.
-    assert 0.92 < model.notes["assessment"]["scores"]["accuracy"] < 0.98
+    assert 0.92 < model.metadata.evaluation.scores.accuracy < 0.98
 
 
 def test_the_model_is_the_one_that_python_makes(cli, sheet):
@@ -50,7 +50,7 @@ def test_the_stored_command_repeats_the_run_and_names_no_folder(cli, sheet, tmp_
     cli(f"train {shlex.quote(str(tmp_path / 'data.csv'))} --target 3 QUICK --random-state none")
     first = load_model("data.bpn")
     assert tmp_path.name.encode() not in Path("data.bpn").read_bytes()
-    assert main(first.notes["command"][1:]) == 0
+    assert main(first.metadata.command[1:]) == 0
     assert np.array_equal(load_model("data-2.bpn").predict(frame), first.predict(frame))
 
 
@@ -89,8 +89,8 @@ def test_blank_targets_are_counted_and_predicted(cli, sheet):
     found = cli(f"{TRAIN} --json").json
     assert (found["rows"], found["blank_targets"]) == (118, 2)
     assert [row["row"] for row in found["predictions"]] == [120, 121]
-    truth = (3 * frame["a"] - frame["b"])[-2:].to_list()
-    assert [row["predicted_y"] for row in found["predictions"]] == pytest.approx(truth, abs=0.4)
+    y_true = (3 * frame["a"] - frame["b"])[-2:].to_list()
+    assert [row["predicted_y"] for row in found["predictions"]] == pytest.approx(y_true, abs=0.4)
     assert "  121  " in cli(TRAIN).out
 
 

@@ -14,7 +14,7 @@ def test_it_does_what_partial_fit_does_and_drops_stale_scores(cli, sheet):
     assert (facts["rows"], facts["epochs"]) == (120, 1)
     assert facts["scores_before"]["r2"] > 0.9
     np.testing.assert_array_equal(load("m.bpn").predict(more), wanted.predict(more))
-    assert "assessment" not in load("m.bpn").model_.notes
+    assert load("m.bpn").model_.metadata.evaluation is None
     assert cli("update m.bpn more.csv --json").json["scores_before"] is None
     assert Path("more.bpn").exists()
     for command in ("inspect m.bpn", "evaluate m.bpn data.csv", "predict m.bpn data.csv"):

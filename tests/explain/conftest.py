@@ -35,7 +35,10 @@ def _fitted(kind):
     if kind == "unlike members":
         deep, _, y = _fitted("number")
         other = BPRegressor(**QUICK | {"hidden": (), "members": 1}).fit(X, y).model_
-        members = (replace(deep.members[0], share=0.7), replace(other.members[0], share=0.3))
+        members = (
+            replace(deep.members[0], ensemble_weight=0.7),
+            replace(other.members[0], ensemble_weight=0.3),
+        )
         return replace(deep, members=members), X, y
     if kind in ("compact", "textbook"):
         epochs = {"max_epochs": 200} if kind == "textbook" else {}

@@ -23,9 +23,9 @@ def test_a_sweep_is_the_mean_prediction_with_the_column_overwritten(model_of):
     for column in ("dose", "kind", "day"):
         curve = sensitivity(model, X, column, output="mid")
         for value, output, low, high in curve[::2].iter_rows():
-            answers = model.answer_table(X.with_columns(pl.lit(value).alias(column)))[:, 1]
-            assert output == pytest.approx(answers.mean(), abs=1e-4)
-            assert ((answers >= low - 1e-4) & (answers <= high + 1e-4)).mean() >= 0.79
+            y_pred = model.predict_table(X.with_columns(pl.lit(value).alias(column)))[:, 1]
+            assert output == pytest.approx(y_pred.mean(), abs=1e-4)
+            assert ((y_pred >= low - 1e-4) & (y_pred <= high + 1e-4)).mean() >= 0.79
 
 
 def test_one_row_is_swept_over_the_training_range(model_of):

@@ -5,7 +5,7 @@ import pytest
 
 from plainprop import BPRegressor
 from plainprop.explain.distilling import Manner, Student, _merged, starts_for
-from plainprop.training.job import Control
+from plainprop.monitor import Monitor
 
 X = np.random.default_rng(0).uniform(-1, 1, (200, 3))
 Y = 100 + 5 * X[:, 0] * X[:, 1] + X[:, 2]
@@ -18,9 +18,11 @@ def fitted(**options):
 @pytest.mark.parametrize("hidden", [(5,), (5, 4), (5, 4, 3)])
 def test_merged_members_are_exactly_the_committee(hidden):
     model = fitted(hidden=hidden, members=3)
-    members = [replace(m, share=s) for m, s in zip(model.members, (0.5, 0.3, 0.2), strict=True)]
+    members = [
+        replace(m, ensemble_weight=s) for m, s in zip(model.members, (0.5, 0.3, 0.2), strict=True)
+    ]
     inputs = model.encoder.inputs(X)
-    mean = sum(member.share * member.network.forward(inputs) for member in members)
+    mean = sum(member.ensemble_weight * member.network.forward(inputs) for member in members)
     assert _merged(members).forward(inputs) == pytest.approx(mean)
 
 
@@ -29,8 +31,10 @@ def test_merged_members_are_exactly_the_committee(hidden):
 def test_every_start_learns_every_teacher(start, hidden, members):
     """A stand-in can turn out to be built otherwise than the model that the start was meant for."""
     teacher = fitted(hidden=hidden, members=members)
-    student = Student(teacher, X, Manner(start, 1e-5, 0), Control()).model()
-    assert np.var(student.answers(X) - teacher.answers(X)) < 0.02 * np.var(teacher.answers(X))
+    student = Student(teacher, X, Manner(start, 1e-5, 0), Monitor()).model()
+    assert np.var(student.predict_raw(X) - teacher.predict_raw(X)) < 0.02 * np.var(
+        teacher.predict_raw(X)
+    )
 
 
 def test_a_single_network_keeps_its_own_shape():

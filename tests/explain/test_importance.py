@@ -35,8 +35,8 @@ def test_every_method_ranks_every_kind_of_model(any_model, method):
 @pytest.mark.parametrize("kind", ["number", "three classes"])
 def test_permutation_finds_the_columns_that_matter_with_or_without_y(model_of, kind):
     model, X, y = model_of(kind)
-    for truth in (y, None):
-        frame = importance(model, X, truth)
+    for y_true in (y, None):
+        frame = importance(model, X, y_true)
         assert frame["column"][:2].to_list() == ["dose", "kind"]
         assert abs(by_column(frame)["noise"]) < frame["importance"][1] / 3
         assert 0 < frame["spread"][0] < frame["importance"][0] / 2

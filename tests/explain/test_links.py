@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from plainprop.explain.links import Sparse, budgets, cut_links, without_idle_units
-from plainprop.network.network import Network
+from plainprop.nn.network import Network
 
 
 def random_network(random, sizes, activation="tanh", output="linear"):

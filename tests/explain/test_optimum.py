@@ -8,6 +8,7 @@ import pytest
 
 from plainprop import BPClassifier, BPRegressor, PlainpropError, PlainpropNotice
 from plainprop.explain.optimum import optimize
+from plainprop.metadata import Metadata
 
 QUICK = {"hidden": (16,), "members": 3, "bins": 0}
 
@@ -53,7 +54,7 @@ def test_no_point_of_a_fine_grid_does_better(model, goal):
         np.linspace(temperature.low, temperature.high, 200), range(1, 7), range(3),
         np.linspace(time.low, time.high, 5), [4],
     ]  # fmt: skip
-    grid = model.answers(np.array(list(itertools.product(*axes))))
+    grid = model.predict_raw(np.array(list(itertools.product(*axes))))
     best, sign = optimize(model, goal), 1 if goal == "max" else -1
     assert sign * best.output >= (sign * grid).max() - 1e-3 * grid.std()
     assert model.predict([dict(best.settings)])[0] == pytest.approx(best.output, abs=1e-4)
@@ -108,7 +109,7 @@ def test_an_empty_corner_is_called_remote_and_a_nearby_setting_offered():
     assert best.is_remote and not best.nearby.is_remote
     assert 0.5 < best.nearby.output < 2.5 < best.output
     assert "far from any training row" in str(best)
-    assert optimize(replace(model, notes={})).is_remote is None
+    assert optimize(replace(model, metadata=Metadata())).is_remote is None
 
 
 def test_inputs_that_the_model_ignores_are_named_and_make_nothing_remote():
@@ -122,7 +123,7 @@ def test_inputs_that_the_model_ignores_are_named_and_make_nothing_remote():
 
 
 def test_a_value_fixed_far_outside_the_range_is_remote(model):
-    assert optimize(replace(model, notes={}), fixed={"温度": 300}).is_remote
+    assert optimize(replace(model, metadata=Metadata()), fixed={"温度": 300}).is_remote
 
 
 def test_a_class_s_probability(table):

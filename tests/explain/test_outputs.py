@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from plainprop import PlainpropError, PlainpropNotice
-from plainprop.encoding.targets import read_targets
+from plainprop.data.targets import read_targets
 from plainprop.explain.outputs import announce_output, pick_output
 
 
@@ -13,7 +13,7 @@ def classes(*labels):
 
 def test_two_classes_default_to_the_positive_one():
     assert pick_output(classes("no", "yes"), None) == 1
-    assert pick_output(classes("no", "yes").deciding("no", None), None) == 0
+    assert pick_output(classes("no", "yes").with_threshold("no", None), None) == 0
 
 
 def test_classes_go_by_label_or_position():

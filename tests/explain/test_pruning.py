@@ -6,10 +6,12 @@ import pytest
 from sklearn.metrics import accuracy_score, r2_score, recall_score
 
 from plainprop import BPClassifier, BPRegressor, PlainpropError, PlainpropNotice
+from plainprop.data.roles import Roles
+from plainprop.ensemble.intervals import predict_interval
 from plainprop.explain import pruning
 from plainprop.explain.pruning import prune_model
-from plainprop.fitting.intervals import predict_interval
-from plainprop.storage import load_model, save_model
+from plainprop.metrics import Evaluation
+from plainprop.model_file import load_model, save_model
 
 SMALL = {"hidden": (12,), "members": 1, "bins": 0, "n_jobs": 1}
 
@@ -28,7 +30,7 @@ def classes(rows, seed):
 @pytest.fixture(scope="module")
 def regressor():
     model = BPRegressor(members=2, n_jobs=1).fit(*numbers(500, 0)).model_
-    return replace(model, notes={"assessment": {"r2": 0.9}, "roles": {}})
+    return model.with_metadata(evaluation=Evaluation("regression", "none", ""), roles=Roles())
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +55,10 @@ def test_a_committee_becomes_one_small_network_within_the_tolerance(regressor, p
 def test_idle_units_are_really_gone(pruned_regressor):
     smaller = pruned_regressor.model
     (network,) = smaller.networks
-    assert len(smaller.encoder.units) == network.sizes[0] == pruned_regressor.after.input_units
-    assert smaller.members[0].recipe.hidden == network.sizes[1:-1]
+    assert (
+        len(smaller.encoder.input_units) == network.sizes[0] == pruned_regressor.after.input_units
+    )
+    assert smaller.members[0].config.hidden == network.sizes[1:-1]
     assert all(w.any(axis=0).all() and w.any(axis=1).all() for w in network.weights)
 
 
@@ -62,7 +66,9 @@ def test_it_saves_and_loads_without_the_original_scores(pruned_regressor, tmp_pa
     save_model(pruned_regressor.model, tmp_path / "small.bpn")
     loaded, X = load_model(tmp_path / "small.bpn"), numbers(50, 2)[0]
     assert np.array_equal(loaded.predict(X), pruned_regressor.model.predict(X))
-    assert loaded.notes.keys() == {"roles", "pruning"}
+    assert loaded.metadata.evaluation is None
+    assert loaded.metadata.roles == Roles()
+    assert loaded.metadata.pruning is not None
 
 
 def test_intervals_are_recalibrated(regressor):
@@ -89,7 +95,7 @@ def test_new_rows_test_the_model_itself_and_are_then_known(classifier):
     result = prune_model(classifier, X, y)
     assert result.check.basis == "new rows"
     assert result.check.before == pytest.approx(accuracy_score(y, classifier.predict(X)))
-    assert result.model.share_seen(X, classifier.target.truth(y)) == 1.0
+    assert result.model.overlap(X, classifier.target.encode(y)).fraction == 1.0
 
 
 def test_a_part_of_the_training_table_is_flagged_and_gives_no_intervals(regressor):
@@ -176,17 +182,17 @@ def test_several_targets_in_huge_units():
 
 def test_no_group_is_on_both_sides_of_a_stand_in(classifier, monkeypatch):
     X, y = classes(400, 0)
-    groups, met, fit_model = np.arange(400) // 5, [], pruning.fit_model
+    groups, met, fit_ensemble = np.arange(400) // 5, [], pruning.fit_ensemble
 
-    def spy(problem, options):
-        met.append(problem)
-        return fit_model(problem, options)
+    def spy(dataset, options):
+        met.append(dataset)
+        return fit_ensemble(dataset, options)
 
-    monkeypatch.setattr(pruning, "fit_model", spy)
+    monkeypatch.setattr(pruning, "fit_ensemble", spy)
     prune_model(classifier, X, y, groups=groups, sample_weight=1 + groups % 2)
     assert len(met) == 5
-    assert all(set(np.bincount(problem.groups)) == {0, 5} for problem in met)
-    assert all(set(problem.weights) == {1, 2} for problem in met)
+    assert all(set(np.bincount(dataset.groups)) == {0, 5} for dataset in met)
+    assert all(set(dataset.weights) == {1, 2} for dataset in met)
 
 
 def test_time_order_and_groups_are_remembered_from_training():
@@ -209,7 +215,7 @@ def test_the_result_does_not_depend_on_the_cores(classifier):
     threaded = replace(classifier, options=replace(classifier.options, n_jobs=3))
     one, other = (prune_model(m, *classes(400, 0)).model for m in (classifier, threaded))
     X = classes(50, 1)[0]
-    assert np.array_equal(one.answers(X), other.answers(X))
+    assert np.array_equal(one.predict_raw(X), other.predict_raw(X))
 
 
 def test_an_impossible_tolerance_leaves_the_model_and_says_so():
@@ -226,9 +232,9 @@ def test_ctrl_c_keeps_the_smallest_so_far(classifier):
         if done > 0.45:
             raise KeyboardInterrupt
 
-    problem = pruning.pose_like(classifier.schema, classifier.target, *classes(400, 0))
+    dataset = pruning.make_dataset_like(classifier.schema, classifier.target, *classes(400, 0))
     with pytest.warns(PlainpropNotice, match="interrupted"):
-        result = pruning.prune_on(classifier, problem, 0.05, interrupt)
+        result = pruning.prune_on(classifier, dataset, 0.05, interrupt)
     assert 20 < result.model.n_links < classifier.n_links
 
 

@@ -14,7 +14,7 @@ def by_all_orders(model, row, background, output):
         for kept in itertools.combinations(range(len(row)), size):
             mixed = background.copy()
             mixed[:, kept] = row[list(kept)]
-            worth[frozenset(kept)] = model.answers(mixed)[:, output].mean()
+            worth[frozenset(kept)] = model.predict_raw(mixed)[:, output].mean()
     parts, orders = np.zeros(len(row)), list(itertools.permutations(range(len(row))))
     for order in orders:
         for at, k in enumerate(order):
@@ -28,11 +28,11 @@ def test_values_match_the_definition_and_sum_up(any_model, background_rows, tole
     values, output = model.schema.values(X), pick_output(model.target)
     frame = explain(model, X[:3], X[:background_rows])
     assert frame.columns == X.columns
-    answers = model.answers(values)[:, output]
+    y_pred = model.predict_raw(values)[:, output]
     expected = by_all_orders(model, values[0], values[:background_rows], output)
-    np.testing.assert_allclose(frame.row(0), expected, atol=tolerance * np.ptp(answers))
-    lead = answers[:3] - answers[:background_rows].mean()
-    np.testing.assert_allclose(frame.sum_horizontal(), lead, atol=1e-5 * np.ptp(answers))
+    np.testing.assert_allclose(frame.row(0), expected, atol=tolerance * np.ptp(y_pred))
+    lead = y_pred[:3] - y_pred[:background_rows].mean()
+    np.testing.assert_allclose(frame.sum_horizontal(), lead, atol=1e-5 * np.ptp(y_pred))
     assert frame["flat"].abs().max() < 1e-12
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from plainprop.encoding.schema import Column, Schema
+from plainprop.data.schema import Column, Schema
 from plainprop.explain.synthetic import rows_near
 
 

@@ -15,5 +15,5 @@ def test_varying_equals_predicting_the_changed_rows(any_model, rows, walk):
         if step % walk == 0:
             changed = table[:rows].copy()
         changed[:, k] = replacements[step]
-        expected = model.answers(changed)
+        expected = model.predict_raw(changed)
         np.testing.assert_allclose(found[step], expected, atol=2e-5 * np.abs(expected).max())

@@ -11,13 +11,14 @@ import polars as pl
 import pytest
 
 from plainprop import BPClassifier, BPRegressor, Network
-from plainprop.fitting.course import Course
-from plainprop.fitting.linear import linear_recipe
-from plainprop.fitting.presets.auto import base_recipe
-from plainprop.fitting.problem import pose
+from plainprop.data.dataset import make_dataset
+from plainprop.ensemble.auto import base_config
+from plainprop.ensemble.encoded import EncodedDataset
+from plainprop.ensemble.linear import linear_config
 from plainprop.model import Model
+from plainprop.monitor import Monitor
 from plainprop.options import Options
-from plainprop.training.job import Control
+from plainprop.training.dispatch import train_many
 
 NUMBER, CLOCK, CODE = "a\"b'c */ 温度 ??/", "=1+1", "<script>\\ {x}_$%#&~^"
 LEVELS = ["=1+1", "*/", "a\"b'c", "<r>&</r>", "红色", "Dark Red", "Straße", "Été", "AA", "aa", "*"]
@@ -59,27 +60,32 @@ def hard_rows(X):
     return pl.DataFrame(rows, schema=X.schema)
 
 
-def mixed_committee(X, y):
+def mixed_ensemble(X, y):
     """A binned network, a plain one and a linear model, which share few of their inputs."""
-    problem = pose(X, y, "regression", Options())
-    recipe = replace(base_recipe(problem), hidden=(4, 3), bins=4, max_epochs=30)
-    recipes = [recipe, replace(recipe, bins=0, form="plain"), linear_recipe(problem)]
-    course = Course(problem, Options(), recipe, Control(None))
-    course.control.plan(3)
-    return course.model(course.run([course.job(r, course.all_rows) for r in recipes]), [5, 3, 2])
+    dataset = make_dataset(X, y, "regression", Options())
+    config = replace(base_config(dataset), hidden=(4, 3), bins=4, max_epochs=30)
+    configs = [config, replace(config, bins=0, input_transform="plain"), linear_config(dataset)]
+    encoded = EncodedDataset(dataset, Options(), config, Monitor(None))
+    encoded.monitor.plan(3)
+    return encoded.model(
+        train_many(
+            [encoded.job(r, encoded.all_rows) for r in configs], encoded.options, encoded.monitor
+        ),
+        [5, 3, 2],
+    )
 
 
 def rewired(model, activation, output, hidden=(4, 3), density=1.0, **sigmoid):
     """Two members with random weights, since no one solver trains every activation."""
     rng = np.random.default_rng(1)
-    sizes = (len(model.encoder.units), *hidden, model.networks[0].sizes[-1])
+    sizes = (len(model.encoder.input_units), *hidden, model.networks[0].sizes[-1])
     members = []
     for share in (0.25, 0.75):
         shapes = list(pairwise(sizes))
         weights = [rng.normal(0, 0.7, shape) * (rng.random(shape) < density) for shape in shapes]
         biases = [rng.normal(0, 0.5, units) for units in sizes[1:]]
         network = Network(weights, biases, activation, output, **sigmoid)
-        members.append(replace(model.members[0], network=network, share=share))
+        members.append(replace(model.members[0], network=network, ensemble_weight=share))
     return replace(model, members=tuple(members))
 
 
@@ -90,7 +96,7 @@ class Case:
 
     def check(self, answers, labels=None, columns=slice(None)):
         """The models scale a numeric target by its standard deviation."""
-        expected = self.model.answer_table(self.rows)[:, columns]
+        expected = self.model.predict_table(self.rows)[:, columns]
         spread = 0.25 if self.model.target.classes else self.model.coding.scale
         assert np.shape(answers) == expected.shape
         assert (np.abs(np.array(answers, float) - expected) / spread).max() < 1e-4
@@ -110,12 +116,12 @@ def _cases():
     two = BPClassifier(**few, positive="*/ no", threshold=0.3).fit(X, yes_or_no).model_
     many = BPClassifier(**few).fit(X, grades).model_
     several = BPClassifier(**few, threshold=0.6).fit(X, flags).model_
-    readings = tuple(replace(r, gaps="45\nmauve") for r in number.schema.readings)
-    schema = replace(number.schema, readings=readings)
+    formats = tuple(replace(r, na_values="45\nmauve") for r in number.schema.formats)
+    schema = replace(number.schema, formats=formats)
     models = {
         "one number": number,
         "declared gaps": replace(number, encoder=replace(number.encoder, schema=schema)),
-        "mixed committee": mixed_committee(X, pl.DataFrame({"big": 1e5 * score, "tiny": a / 9})),
+        "mixed committee": mixed_ensemble(X, pl.DataFrame({"big": 1e5 * score, "tiny": a / 9})),
         "two classes": two,
         "many classes": many,
         "several labels": several,

@@ -107,5 +107,5 @@ def test_two_c_models_link_into_one_program(cases, tmp_path, program):
     subprocess.run(
         [program("gcc"), *STRICT, *sources, "-o", "main", "-lm"], cwd=tmp_path, check=True
     )
-    expected = case.model.answer_table([[float("nan"), 0.5]])[0, 1]
+    expected = case.model.predict_table([[float("nan"), 0.5]])[0, 1]
     assert float(subprocess.check_output([tmp_path / "main"])) == pytest.approx(expected, abs=1e-5)

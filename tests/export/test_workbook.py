@@ -66,7 +66,7 @@ def test_libreoffice_matches_predict(case, name, calculated):
     if not target.classes:
         case.check(predicted)
         return
-    case.check(rows_of(sheet, [f"probability_{name}" for name in target.answer_names], count))
+    case.check(rows_of(sheet, [f"probability_{name}" for name in target.output_names], count))
     expected = case.model.predict(case.rows).reshape(count, -1).tolist()
     assert list(map(list, predicted)) == expected
 
@@ -74,7 +74,7 @@ def test_libreoffice_matches_predict(case, name, calculated):
 def test_it_opens_with_an_example_and_empty_rows_show_nothing(cases, calculated):
     model, sheet = cases["two classes"].model, calculated["untouched"]
     example = {name: [sheet[name][0]] for name in model.schema.names}
-    assert sheet["probability_*/ no"][0] == pytest.approx(model.answer_table(example)[0, 0], 1e-4)
+    assert sheet["probability_*/ no"][0] == pytest.approx(model.predict_table(example)[0, 0], 1e-4)
     assert sheet["predicted_y"][0] == model.predict(example)[0]
     assert not any(sheet["predicted_y"][1:] + sheet["note"])
 

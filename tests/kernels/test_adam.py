@@ -9,12 +9,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from plainprop.kernels.layouts import FEATURE, PLAIN, UNIT
-from plainprop.network import step
-from plainprop.network.losses import row_losses
+from plainprop.kernels.layout import FEATURE, PLAIN, UNIT
+from plainprop.monitor import Monitor
+from plainprop.nn import backprop
+from plainprop.nn.losses import row_losses
 from plainprop.training.adam import train_adam
-from plainprop.training.job import Control, Job
-from plainprop.training.recipe import Recipe
+from plainprop.training.config import TrainConfig
+from plainprop.training.job import Job
 from plainprop.training.samples import make_samples
 
 ENDINGS = [
@@ -28,63 +29,63 @@ def make_job(rows=150, inputs=7, outputs=3, held_out=0, **settings):
     random = np.random.default_rng(rows + inputs)
     defaults = {"hidden": (5,), "activation": "tanh", "output": "linear", "loss": "squared"}
     defaults |= {"init_range": 0.3, "max_epochs": 2, "shuffle": False, "batch_size": 100}
-    recipe = Recipe(solver="adam", **(defaults | settings))
+    config = TrainConfig(solver="adam", **(defaults | settings))
     features = np.array([(k, 0, 1, 0, 0, 0) for k in range(inputs)], FEATURE)
     units = np.array([(k, PLAIN, 0, 0, 1, 0, -np.inf, np.inf) for k in range(inputs)], UNIT)
-    total, n_classes = rows + held_out, outputs if recipe.output == "softmax" else 0
-    wanted = random.choice(recipe.last_activation.ends, (total, outputs))
+    total, n_classes = rows + held_out, outputs if config.output == "softmax" else 0
+    wanted = random.choice(config.last_activation.ends, (total, outputs))
     if n_classes:
         wanted = random.integers(outputs, size=(total, 1))
     values, weights = random.normal(size=(total, inputs)), random.uniform(0.5, 2, total)
     samples = make_samples(values, features, wanted, weights, n_classes)
-    return Job(recipe, samples, units, np.arange(rows), np.arange(rows, total), seed=1)
+    return Job(config, samples, units, np.arange(rows), np.arange(rows, total), seed=1)
 
 
 def arrays_of(job, rows):
-    samples, ends = job.samples, job.recipe.last_activation.ends
-    return samples.inputs(job.units, rows), samples.targets(rows, ends), samples.weights(rows)
+    samples, ends = job.samples, job.config.last_activation.ends
+    return samples.inputs(job.input_units, rows), samples.targets(rows, ends), samples.weights(rows)
 
 
 def reference_adam(job):
     """The layers after training, with any learned scales multiplied in."""
-    recipe, start = job.recipe, job.starting_network()
-    layers = [step.Layer(w.copy(), b.copy()) for w, b in start.layers]
-    scales = np.ones((len(job.units), 1))
+    config, start = job.config, job.starting_network()
+    layers = [backprop.Layer(w.copy(), b.copy()) for w, b in start.layers]
+    scales = np.ones((len(job.input_units), 1))
     arrays = [scales, *(array for layer in layers for array in layer)]
-    rates, decays = [recipe.scale_rate], [recipe.shrinkage / recipe.learning_rate]
+    rates, decays = [config.scale_rate], [config.decoupled_decay / config.learning_rate]
     for layer in layers:
-        rate = recipe.learning_rate / (len(layer.weights) ** 0.5 if recipe.per_fan_in else 1)
-        rates += [rate, recipe.bias_learning_rate]
-        decays += [recipe.weight_decay + recipe.shrinkage / rate, 0.0]
+        rate = config.learning_rate / (len(layer.weights) ** 0.5 if config.per_fan_in else 1)
+        rates += [rate, config.bias_learning_rate]
+        decays += [config.weight_decay + config.decoupled_decay / rate, 0.0]
     means, squares = [0.0] * len(arrays), [0.0] * len(arrays)
-    batches = np.split(job.rows, range(recipe.batch_size, len(job.rows), recipe.batch_size))
-    steps = int(recipe.max_epochs) * len(batches)
+    batches = np.split(job.rows, range(config.batch_size, len(job.rows), config.batch_size))
+    steps = int(config.max_epochs) * len(batches)
     for t in range(1, steps + 1):
         inputs, targets, weights = arrays_of(job, batches[(t - 1) % len(batches)])
-        scaled = [step.Layer(scales * layers[0].weights, layers[0].biases), *layers[1:]]
+        scaled = [backprop.Layer(scales * layers[0].weights, layers[0].biases), *layers[1:]]
         weights = weights[:, None] / len(weights)
-        slopes = step.downhill(scaled, start.activations, recipe.loss, inputs, targets, weights)
+        slopes = backprop.downhill(scaled, start.activations, config.loss, inputs, targets, weights)
         pulls = [(slopes[0].weights * layers[0].weights).sum(axis=1, keepdims=True)]
         for layer, slope in zip(scaled, slopes, strict=True):
-            pulls += [slope.weights - recipe.penalty / len(job.rows) * layer.weights, slope.biases]
+            pulls += [slope.weights - config.penalty / len(job.rows) * layer.weights, slope.biases]
         pulls[1] = pulls[1] * scales
         done = (t - 0.5) / steps
         share = {
             "constant": 1.0,
             "1/t": 1 / ((t - 1) // len(batches) + 1),
             "cosine": done / 0.05 if done < 0.05 else np.cos(np.pi / 2 * (done - 0.05) / 0.95) ** 2,
-        }[recipe.schedule]
+        }[config.schedule]
         for k, (array, pull) in enumerate(zip(arrays, pulls, strict=True)):
-            b1, b2 = recipe.momentum, recipe.square_memory
+            b1, b2 = config.momentum, config.beta2
             means[k] = b1 * means[k] + (1 - b1) * pull
             squares[k] = b2 * squares[k] + (1 - b2) * pull**2
             direction = means[k] / (1 - b1**t) / np.sqrt(squares[k] / (1 - b2**t) + 1e-16)
             array += share * rates[k] * (direction - decays[k] * array)
-    return [step.Layer(scales * layers[0].weights, layers[0].biases), *layers[1:]]
+    return [backprop.Layer(scales * layers[0].weights, layers[0].biases), *layers[1:]]
 
 
 def assert_matches_reference(job):
-    found, start = train_adam(job, Control()).network, job.starting_network()
+    found, start = train_adam(job, Monitor()).network, job.starting_network()
     for layer, expected in zip(found.layers, reference_adam(job), strict=True):
         for array, wanted in zip(layer, expected, strict=True):
             # Adam magnifies rounding in the rare weight whose gradient is nearly 0.
@@ -115,8 +116,8 @@ def test_any_shape_and_batch(seed):
         {"schedule": "1/t", "max_epochs": 4},
         {"weight_decay": 2.0, "bias_learning_rate": 0.01},
         {"penalty": 30.0},
-        {"momentum": 0.5, "square_memory": 0.9},
-        {"per_fan_in": True, "learning_rate": 0.02, "scale_rate": 0.1, "shrinkage": 0.01},
+        {"momentum": 0.5, "beta2": 0.9},
+        {"per_fan_in": True, "learning_rate": 0.02, "scale_rate": 0.1, "decoupled_decay": 0.01},
     ],
 )
 def test_each_setting(settings):
@@ -126,10 +127,10 @@ def test_each_setting(settings):
 @pytest.mark.parametrize(("output", "loss"), ENDINGS)
 def test_the_kept_weights_are_those_of_the_least_validation_loss(output, loss):
     job = make_job(held_out=70, output=output, loss=loss, max_epochs=30, learning_rate=0.05)
-    trained = train_adam(job, Control())
+    trained = train_adam(job, Monitor())
     inputs, targets, weights = arrays_of(job, job.held_out)
     net = trained.network
-    last = step.forward(net.layers, net.activations, inputs).net_inputs[-1]
+    last = backprop.forward(net.layers, net.activations, inputs).net_inputs[-1]
     expected = np.average(row_losses(loss, net.activations[-1], last, targets), weights=weights)
     assert trained.history[:, 3].min() == pytest.approx(expected, rel=1e-5)
     assert trained.history[:, 1].tolist() == list(range(2, 61, 2))
@@ -139,7 +140,7 @@ def test_masked_links_stay_zero_and_the_others_learn():
     job = make_job()
     start = job.starting_network()
     links = tuple(np.random.default_rng(0).random(w.shape) < 0.5 for w in start.weights)
-    found = train_adam(replace(job, links=links), Control()).network
+    found = train_adam(replace(job, links=links), Monitor()).network
     for weights, before, mask in zip(found.weights, start.weights, links, strict=True):
         assert (weights[~mask] == 0).all()
         assert np.median(np.abs(weights - before)[mask]) > 1e-4
@@ -147,9 +148,11 @@ def test_masked_links_stay_zero_and_the_others_learn():
 
 def test_training_in_two_sittings_equals_one():
     job = make_job(max_epochs=2, scale_rate=0.01)
-    half = train_adam(job, Control())
-    resumed = train_adam(replace(job, start=half.network, memory=half.memory), Control())
-    whole = train_adam(replace(job, recipe=replace(job.recipe, max_epochs=4)), Control())
+    half = train_adam(job, Monitor())
+    resumed = train_adam(
+        replace(job, start=half.network, optimizer_state=half.optimizer_state), Monitor()
+    )
+    whole = train_adam(replace(job, config=replace(job.config, max_epochs=4)), Monitor())
     np.testing.assert_array_equal(resumed.network.weights[0], whole.network.weights[0])
 
 
@@ -157,11 +160,11 @@ def test_dropout_adds_the_expected_noise_to_the_loss():
     """For a linear network, dropping a share p adds p / (1 - p) * sum (h w)^2 / 2 a row."""
     settings = {"activation": "linear", "hidden": (40,), "learning_rate": 1e-12, "max_epochs": 20}
     job = make_job(rows=500, dropout=0.2, bias_learning_rate=0.0, **settings)
-    plain = train_adam(replace(job, recipe=replace(job.recipe, dropout=0.0)), Control())
+    plain = train_adam(replace(job, config=replace(job.config, dropout=0.0)), Monitor())
     net, (inputs, _, weights) = plain.network, arrays_of(job, job.rows)
     hidden = inputs @ net.weights[0] + net.biases[0]
     noise = 0.25 * 0.5 * np.average((hidden**2 @ net.weights[1] ** 2).sum(axis=1), weights=weights)
-    found = train_adam(job, Control()).history[:, 2].mean() - plain.history[0, 2]
+    found = train_adam(job, Monitor()).history[:, 2].mean() - plain.history[0, 2]
     assert found == pytest.approx(noise, rel=0.15)
 
 
@@ -178,7 +181,7 @@ def test_a_cpu_without_wide_vectors_gives_the_same_results():
 def test_a_second_thread_changes_nothing():
     job = make_job(rows=700, hidden=(128, 128), batch_size=300, max_epochs=3)
     assert_matches_reference(replace(job, threads=2))
-    job = replace(job, recipe=replace(job.recipe, dropout=0.1, shuffle=True, max_epochs=20))
-    alone, helped = (train_adam(replace(job, threads=n), Control()) for n in (1, 2))
+    job = replace(job, config=replace(job.config, dropout=0.1, shuffle=True, max_epochs=20))
+    alone, helped = (train_adam(replace(job, threads=n), Monitor()) for n in (1, 2))
     np.testing.assert_array_equal(helped.network.weights[0], alone.network.weights[0])
     np.testing.assert_array_equal(helped.history, alone.history)

@@ -23,7 +23,9 @@ def table():
 
 def by_the_readable_step(model, values):
     inputs = model.encoder.inputs(values)
-    outputs = sum(member.share * member.network.forward(inputs) for member in model.members)
+    outputs = sum(
+        member.ensemble_weight * member.network.forward(inputs) for member in model.members
+    )
     return model.coding.shift + model.coding.scale * outputs
 
 
@@ -34,7 +36,7 @@ def test_numbers_match_the_readable_step(table, activation):
     values = model.schema.values(X)
     values[:20, 2], values[20:40, 1], values[40:60] = -1.0, np.nan, values[40:60] * [9, -9, 1, 2]
     np.testing.assert_allclose(
-        model.answers(values), by_the_readable_step(model, values), atol=1e-3, rtol=0
+        model.predict_raw(values), by_the_readable_step(model, values), atol=1e-3, rtol=0
     )
 
 
@@ -45,15 +47,15 @@ def test_probabilities_match_the_readable_step(table, output):
     values = model.schema.values(X)
     expected = by_the_readable_step(model, values)
     expected /= expected.sum(axis=1, keepdims=True)
-    np.testing.assert_allclose(model.answers(values), expected, atol=2e-5)
+    np.testing.assert_allclose(model.predict_raw(values), expected, atol=2e-5)
 
 
 def test_a_rows_answer_does_not_depend_on_its_company_or_layout(table):
     X, y = table
     model = BPRegressor().fit(X, y).model_
     values = np.ascontiguousarray(model.schema.values(X))
-    together = model.answers(values)
-    alone = np.concatenate([model.answers(values[k : k + 1]) for k in range(40)])
+    together = model.predict_raw(values)
+    alone = np.concatenate([model.predict_raw(values[k : k + 1]) for k in range(40)])
     np.testing.assert_array_equal(alone, together[:40])
     many = np.asfortranarray(np.tile(values, (100, 1)))
-    np.testing.assert_array_equal(model.answers(many), np.tile(together, (100, 1)))
+    np.testing.assert_array_equal(model.predict_raw(many), np.tile(together, (100, 1)))

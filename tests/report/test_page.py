@@ -1,6 +1,5 @@
 import re
 import string
-from dataclasses import replace
 
 import matplotlib
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 
 from plainprop import BPClassifier, BPRegressor, Network, PlainpropError
 from plainprop.kernels.watching import STOP_REASONS
+from plainprop.metadata import CandidateResult, SearchSummary
 from plainprop.report.network_plot import sketch_network
 from plainprop.report.page import write_report
 from plainprop.report.wording import Words, phrases
@@ -78,12 +78,11 @@ def test_noise_is_called_no_better_than_a_constant_and_a_search_is_shown(
 ):
     (X, _), y = table(), np.random.default_rng(5).normal(size=300)
     model = BPRegressor(**quick).fit(X, y[:150]).model_
-    candidates = [
-        {"hidden": "8", "settings": "<b>", "weights": 10**k, "round": k, "share": float(k == 2)}
-        | dict.fromkeys(("error", "first_error"), None if k == 3 else 1 / k)
-        for k in (2, 1, 3)
-    ]
-    model = replace(model, notes={"search": {"measure": "relative_rmse", "candidates": candidates}})
+    candidates = tuple(
+        CandidateResult(k, "8", "<b>", 10**k, k, 1, 1.0, error, None, error, float(k == 2))
+        for k, error in ((2, 0.5), (1, 1.0), (3, None))
+    )
+    model = model.with_metadata(search=SearchSummary("relative_rmse", 1.0, 3, None, candidates))
     with matplotlib.rc_context({"text.usetex": True, "font.size": 99}):
         write_report(model, tmp_path / "r.html", table(seed=1)[0], y[150:])
         assert matplotlib.rcParams["font.size"] == 99

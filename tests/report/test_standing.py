@@ -7,8 +7,9 @@ import pytest
 from sklearn.metrics import r2_score
 
 from plainprop import BPClassifier, BPRegressor, Network
-from plainprop.fitting.problem import Problem, pose
-from plainprop.fitting.scoring.assessment import fit_and_assess
+from plainprop.data.dataset import Dataset, make_dataset
+from plainprop.evaluation.cross_validation import fit_and_evaluate
+from plainprop.metadata import Metadata, PruningSummary, RowProperties, SearchSummary
 from plainprop.options import Options
 from plainprop.report.standing import find_standing
 
@@ -17,7 +18,7 @@ MEMORISING = {"hidden": (64,), "members": 1, "validation": 0, "max_epochs": 300,
 
 def standing(model, X, y, **more):
     return find_standing(
-        model, Problem(model.schema, X, model.target, model.target.truth(y), **more)
+        model, Dataset(model.schema, X, model.target, model.target.encode(y), **more)
     )
 
 
@@ -50,25 +51,27 @@ def test_only_new_rows_are_scored(noise, first, source):
 def test_stored_scores_are_used_for_the_training_table(noise):
     _, X, y = noise
     options = Options(**MEMORISING | {"max_epochs": 5})
-    model, assessment = fit_and_assess(pose(X[:60], y[:60], "regression", options), options)
+    model, evaluation = fit_and_evaluate(
+        make_dataset(X[:60], y[:60], "regression", options), options
+    )
     found = standing(model, X[:60], y[:60])
-    assert (found.source, found.found.scores) == ("training", assessment.scores)
-    assert standing(model, X[60:], y[60:]).earlier.scores == assessment.scores
+    assert (found.source, found.found.scores) == ("training", evaluation.scores)
+    assert standing(model, X[60:], y[60:]).earlier.scores == evaluation.scores
 
 
 @pytest.mark.parametrize(
     ("notes", "obstacle"),
     [
-        ({"pruning": {}}, "pruned"),
-        ({"updates": 1}, "updated"),
-        ({"search": {}}, "searched"),
-        ({"rows": {"grouped": True}}, "grouped"),
-        ({"rows": {"weighted": True}}, "weighted"),
+        ({"pruning": PruningSummary(9, 0.01, "new rows", 5, "r2", 0.9, 0.9)}, "pruned"),
+        ({"n_updates": 1}, "updated"),
+        ({"search": SearchSummary("brier", 1.0, 1, None, ())}, "searched"),
+        ({"rows": RowProperties(grouped=True)}, "grouped"),
+        ({"rows": RowProperties(weighted=True)}, "weighted"),
     ],
 )
 def test_a_model_that_its_options_would_not_remake_has_no_unseen_score(noise, notes, obstacle):
     model, X, y = noise
-    found = standing(replace(model, notes=notes), X[:60], y[:60])
+    found = standing(replace(model, metadata=Metadata(**notes)), X[:60], y[:60])
     assert (found.is_unseen, found.obstacle) == (False, obstacle)
 
 

@@ -200,12 +200,12 @@ def test_a_number_is_an_identifier_only_if_it_counts_rows_under_such_a_name(
     saved, name, first, kind
 ):
     rows = "".join(f"{first + at},{at % 3},{at % 2}\n" for at in range(30))
-    assert read_file(saved(f"{name},x,y\n{rows}")).readings[0].kind == kind
+    assert read_file(saved(f"{name},x,y\n{rows}")).formats[0].kind == kind
 
 
 def test_identifiers(saved):
     def kinds(text, **wishes):
-        return [reading.kind for reading in read_file(saved(text), **wishes).readings]
+        return [reading.kind for reading in read_file(saved(text), **wishes).formats]
 
     text = "id,who,group_id,y\n" + "".join(f"{at},p{at},{at % 3},{at % 2}\n" for at in range(30))
     assert kinds(text) == ["identifier", "identifier", "number", "number"]

@@ -28,7 +28,7 @@ def test_chunks_add_up_to_the_whole(saved):
     path = saved("\n".join(text))
     whole, chunks = read_file(path), read_chunks(path, chunk_cells=400)
     assert len(chunks) > 5
-    assert chunks.readings == whole.readings
+    assert chunks.formats == whole.formats
     assert stacked(chunks).equals(whole.frame)
     assert all(chunk.frame.schema == whole.frame.schema for chunk in chunks)
     assert [n for chunk in chunks for n in chunk.row_numbers] == list(whole.row_numbers)

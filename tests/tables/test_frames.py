@@ -17,7 +17,7 @@ ROWS = list(zip(*COLUMNS.values(), strict=True))
 
 
 def kinds(X, **wishes):
-    return [reading.kind for reading in typed_table(X, **wishes).readings]
+    return [reading.kind for reading in typed_table(X, **wishes).formats]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_every_container_gives_the_same_table(X, named):
     table = typed_table(X)
     assert (table.frame.rows(), table.named) == (ROWS, named)
     assert table.frame.columns == (list(COLUMNS) if named else ["column_1", "column_2", "column_3"])
-    assert [reading.kind for reading in table.readings] == ["number", "category", "date"]
+    assert [reading.kind for reading in table.formats] == ["number", "category", "date"]
 
 
 def test_pandas_types():
@@ -108,7 +108,7 @@ def test_identifiers():
 
 
 def test_known_columns():
-    known = typed_table({"id": [1, 2, 3], "none": [None] * 3} | COLUMNS).readings
+    known = typed_table({"id": [1, 2, 3], "none": [None] * 3} | COLUMNS).formats
     later = {"day": "2024-01-31", "extra": [{}], "KIND": 5, "x": "2.5"}
     row = (None, None, 2.5, "5", date(2024, 1, 31))
     assert typed_table(later, known=known).frame.rows() == [row]

@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 from plainprop.errors import PlainpropError
-from plainprop.tables.columns import ColumnReading, ReadOptions
+from plainprop.tables.columns import ColumnFormat, ReadOptions
 from plainprop.tables.frames import typed_table
 from plainprop.tables.read import read_file
 
@@ -19,14 +19,14 @@ TRAINING = """code;plant;mass;day;dose;y
 ROW = ("007", "2", 1234, date(2024, 2, 1), 3)
 
 
-def stored(readings):
-    return [ColumnReading(**json.loads(json.dumps(asdict(reading)))) for reading in readings]
+def stored(formats):
+    return [ColumnFormat(**json.loads(json.dumps(asdict(reading)))) for reading in formats]
 
 
 @pytest.fixture
 def known(saved):
     table = read_file(saved(TRAINING), ReadOptions(gap=("-999",)), categorical=["plant"])
-    return stored(table.readings[:-1])
+    return stored(table.formats[:-1])
 
 
 @pytest.fixture
@@ -74,17 +74,17 @@ def test_cells_pass_through_as_typed(saved, known):
 
 @pytest.mark.parametrize("text", ["a,7.5,x\n", "7.5,x\n", ",7.5,x\n", "size,kind\n7.5,x\n"])
 def test_without_a_header_the_target_may_be_there_or_not(saved, inputs, text):
-    known = stored(read_file(saved("a,1.5,x\nb,2.5,y\na,3.5,x\n")).readings[1:])
+    known = stored(read_file(saved("a,1.5,x\nb,2.5,y\na,3.5,x\n")).formats[1:])
     assert inputs(text, known).rows() == [(7.5, "x")]
 
 
 def test_one_row_of_words_is_no_header_for_such_a_model(saved, inputs):
-    known = stored(read_file(saved("a,x,p\nb,y,q\na,y,p\nb,x,q\n")).readings[:2])
+    known = stored(read_file(saved("a,x,p\nb,y,q\na,y,p\nb,x,q\n")).formats[:2])
     assert inputs("b,x\n", known).rows() == [("b", "x")]
     with pytest.raises(PlainpropError, match="1 column, but the model expects 2"):
         inputs("b\n", known)
 
 
 def test_rows_that_hold_only_a_date_are_kept(saved, inputs):
-    known = stored(read_file(saved("day,a,b\n2024-01-01,1,2\n2024-01-02,3,5\n")).readings)
+    known = stored(read_file(saved("day,a,b\n2024-01-01,1,2\n2024-01-02,3,5\n")).formats)
     assert inputs("day,a,b\n2024-02-01,,\n", known).rows() == [(date(2024, 2, 1), None, None)]

@@ -7,7 +7,8 @@ import pytest
 
 from plainprop.errors import PlainpropError
 from plainprop.tables.columns import MOST_COLUMNS, ReadOptions
-from plainprop.tables.read import find_column, read_file, read_table
+from plainprop.tables.names import find_column
+from plainprop.tables.read import read_file, read_table
 
 HEADER, BODY = "size,kind,price\n", "1.5,a,10\n2.5,b,25\n4.5,a,30\n3.5,b,47\n"
 ROWS = [(1.5, "a", 10), (2.5, "b", 25), (4.5, "a", 30), (3.5, "b", 47)]

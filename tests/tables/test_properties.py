@@ -118,7 +118,7 @@ def check_damage(seed, saved, suffix):
     with suppress(PlainpropError):
         table = read_file(saved(damage(rng, data), f"damaged{suffix}"))
         assert table.frame.shape == table.as_typed().shape
-        assert table.frame.shape == (len(table.row_numbers), len(table.readings))
+        assert table.frame.shape == (len(table.row_numbers), len(table.formats))
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".arff", ".xlsx", ".parquet"])

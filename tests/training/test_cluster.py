@@ -16,21 +16,22 @@ import pytest
 from distributed import Client, LocalCluster
 
 from plainprop.cli.app import main
+from plainprop.data.dataset import make_dataset
+from plainprop.ensemble.auto import base_config
+from plainprop.ensemble.encoded import EncodedDataset
+from plainprop.ensemble.fit import fit_ensemble
 from plainprop.errors import PlainpropError
-from plainprop.fitting.course import Course
-from plainprop.fitting.fit import fit_model
-from plainprop.fitting.presets.auto import base_recipe
-from plainprop.fitting.problem import pose
+from plainprop.model_file import load_model
+from plainprop.monitor import Monitor
 from plainprop.options import Options
-from plainprop.storage import load_model
+from plainprop.parallel import chosen_backend, thread_count
 from plainprop.training import cluster, dispatch
-from plainprop.training.job import Control
-from plainprop.training.workers import chosen_backend, thread_count
+from plainprop.training.dispatch import train_many
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
 X = np.random.default_rng(0).normal(size=(400, 4))
-PROBLEM = pose(X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2], "regression", Options())
+DATASET = make_dataset(X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2], "regression", Options())
 QUICK = Options(hidden=(16,), members=6, max_epochs=20)
 ENDLESS = Options(hidden=(16,), members=6, max_epochs=10**7, validation=0)
 
@@ -54,8 +55,8 @@ def on_dask(client):
         yield
 
 
-def answers(options, control=None):
-    return fit_model(PROBLEM, options, control).answers(X)
+def y_pred(options, monitor=None):
+    return fit_ensemble(DATASET, options, monitor).predict_raw(X)
 
 
 def depots(client):
@@ -78,60 +79,60 @@ def test_a_cluster_of_one_thread_does_the_work_too():
         Client(local, set_as_default=False) as client,
     ):  # fmt: skip
         with joblib.parallel_config(backend="dask", client=client):
-            there = answers(QUICK)
+            there = y_pred(QUICK)
         assert sum(tasks_done(client).values()) == QUICK.members
-    np.testing.assert_array_equal(there, answers(QUICK))
+    np.testing.assert_array_equal(there, y_pred(QUICK))
 
 
 def test_a_cluster_gives_the_same_model_as_one_machine(client):
-    alone, before = answers(QUICK), sum(tasks_done(client).values())
+    alone, before = y_pred(QUICK), sum(tasks_done(client).values())
     with cluster.connected(client.scheduler.address):
-        np.testing.assert_array_equal(answers(QUICK), alone)
+        np.testing.assert_array_equal(y_pred(QUICK), alone)
     assert sum(tasks_done(client).values()) - before >= 6
     assert not any(depots(client).values())
 
 
 def test_the_search_command_gives_the_same_on_a_cluster(client, tmp_path):
     data = tmp_path / "data.csv"
-    pl.DataFrame(X).with_columns(y=PROBLEM.truth[:, 0]).write_csv(data)
+    pl.DataFrame(X).with_columns(y=DATASET.y_true[:, 0]).write_csv(data)
     words = ["search", str(data), "--target", "y", "--candidates", "5", "--max-epochs", "10", "-o"]
     assert main([*words, str(tmp_path / "here.bpn")]) == 0
     before = sum(tasks_done(client).values())
     assert main([*words, str(tmp_path / "there.bpn"), "--cluster", client.scheduler.address]) == 0
     assert sum(tasks_done(client).values()) - before > 5
     here, there = (load_model(tmp_path / f"{name}.bpn") for name in ("here", "there"))
-    assert here.notes["search"]["candidates"] == there.notes["search"]["candidates"]
-    np.testing.assert_array_equal(here.answers(X), there.answers(X))
+    assert here.metadata.search.candidates == there.metadata.search.candidates
+    np.testing.assert_array_equal(here.predict_raw(X), there.predict_raw(X))
 
 
 def test_the_table_goes_to_each_worker_once_and_is_freed(client, on_dask):
-    recipe = base_recipe(PROBLEM)
-    course = Course(PROBLEM, Options(), recipe, Control())
-    jobs = [course.job(recipe, split) for split in course.splits(2, 0.2)]
-    course.run(jobs)
+    config = base_config(DATASET)
+    encoded = EncodedDataset(DATASET, Options(), config, Monitor())
+    jobs = [encoded.job(config, split) for split in encoded.splits(2, 0.2)]
+    train_many(jobs, encoded.options, encoded.monitor)
     first = depots(client)
-    course.run(jobs)
+    train_many(jobs, encoded.options, encoded.monitor)
     assert [len(held) for held in first.values()] == [1, 1]
     assert depots(client) == first
-    del course, jobs
+    del encoded, jobs
     gc.collect()
     assert not any(depots(client).values())
 
 
 def test_a_time_limit_holds_on_the_workers(on_dask):
-    assert fit_model(PROBLEM, ENDLESS, Control(0.3)).stop_reason == "max_seconds"
+    assert fit_ensemble(DATASET, ENDLESS, Monitor(0.3)).stop_reason == "max_seconds"
 
 
 def test_ctrl_c_reaches_the_workers(on_dask):
     threading.Timer(0.7, _thread.interrupt_main).start()
-    model = fit_model(PROBLEM, ENDLESS)
+    model = fit_ensemble(DATASET, ENDLESS)
     assert model.stop_reason == "interrupted"
-    assert np.isfinite(model.answers(X)).all()
+    assert np.isfinite(model.predict_raw(X)).all()
 
 
 def test_divergence_on_a_worker_is_the_usual_error(on_dask):
     with pytest.raises(PlainpropError, match="diverged"):
-        answers(Options(learning_rate=1e9, max_epochs=5, validation=0))
+        y_pred(Options(learning_rate=1e9, max_epochs=5, validation=0))
 
 
 def test_a_fit_inside_a_dask_task_stays_on_its_one_core(on_dask):
@@ -143,7 +144,7 @@ def test_a_fit_inside_a_dask_task_stays_on_its_one_core(on_dask):
 
 def test_a_worker_killed_midway_changes_nothing(client):
     options = Options(hidden=(16,), members=12, max_epochs=400)
-    alone, workers = answers(options), client.run(lambda: psutil.Process().pid)
+    alone, workers = y_pred(options), client.run(lambda: psutil.Process().pid)
     victims = [psutil.Process(next(iter(workers.values())))]
 
     def kill_one(done):
@@ -151,7 +152,7 @@ def test_a_worker_killed_midway_changes_nothing(client):
             victims.pop().kill()
 
     with joblib.parallel_config(backend="dask", client=client):
-        np.testing.assert_array_equal(answers(options, Control(on_progress=kill_one)), alone)
+        np.testing.assert_array_equal(y_pred(options, Monitor(on_progress=kill_one)), alone)
     assert not victims
 
 
@@ -165,10 +166,12 @@ def test_no_scheduler_at_the_address(monkeypatch):
 
 
 def test_joblibs_own_processes_give_the_same_model(monkeypatch):
-    alone = answers(QUICK)
-    monkeypatch.setattr(dispatch, "run_all", lambda work, left, *_: pytest.fail() if left else [])
+    alone = y_pred(QUICK)
+    monkeypatch.setattr(
+        dispatch, "map_threads", lambda work, left, *_: pytest.fail() if left else []
+    )
     with joblib.parallel_config(backend="loky", n_jobs=2, max_nbytes=1000):
-        np.testing.assert_array_equal(answers(QUICK), alone)
+        np.testing.assert_array_equal(y_pred(QUICK), alone)
 
 
 def test_a_fit_inside_a_parallel_search_takes_one_thread(monkeypatch):
@@ -179,11 +182,11 @@ def test_a_fit_inside_a_parallel_search_takes_one_thread(monkeypatch):
 
 
 def test_rows_travel_unchanged():
-    recipe = base_recipe(PROBLEM)
-    course = Course(PROBLEM, Options(), recipe, Control())
-    job = course.job(recipe, course.splits(1, 0.2)[0])
+    config = base_config(DATASET)
+    encoded = EncodedDataset(DATASET, Options(), config, Monitor())
+    job = encoded.job(config, encoded.splits(1, 0.2)[0])
     for rows in (job.rows, job.rows[::-1], np.array([3, 3, 5])):
-        parcel = cluster._parcel(type(job)(**vars(job) | {"rows": rows}), "name", Control(5))
+        parcel = cluster._parcel(type(job)(**vars(job) | {"rows": rows}), "name", Monitor(5))
         np.testing.assert_array_equal(parcel.opened(job.samples).rows, rows)
         assert parcel.deadline == pytest.approx(time.time() + 5, abs=2)
 
@@ -191,11 +194,12 @@ def test_rows_travel_unchanged():
 def test_an_ordinary_fit_loads_no_joblib():
     script = """
 import sys, numpy as np
-from plainprop.fitting.fit import fit_model
-from plainprop.fitting.problem import pose
+from plainprop.ensemble.fit import fit_ensemble
+from plainprop.data.dataset import make_dataset
 from plainprop.options import Options
 x = np.arange(40.0).reshape(20, 2)
-fit_model(pose(x, x[:, 0], "regression", Options()), Options(max_epochs=1)).answers(x)
+dataset = make_dataset(x, x[:, 0], "regression", Options())
+fit_ensemble(dataset, Options(max_epochs=1)).predict_raw(x)
 assert not {"joblib", "distributed", "jax"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

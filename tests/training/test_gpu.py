@@ -7,16 +7,16 @@ import jax
 import numpy as np
 import pytest
 
+from plainprop.data.dataset import make_dataset
+from plainprop.ensemble.auto import base_config
+from plainprop.ensemble.encoded import EncodedDataset
+from plainprop.ensemble.fit import fit_ensemble
 from plainprop.errors import PlainpropError
-from plainprop.fitting.course import Course
-from plainprop.fitting.fit import fit_model
-from plainprop.fitting.presets.auto import base_recipe
-from plainprop.fitting.problem import pose
+from plainprop.model_file import load_model, save_model
+from plainprop.monitor import Monitor
 from plainprop.options import Options
-from plainprop.storage import load_model, save_model
 from plainprop.training import gpu
-from plainprop.training.dispatch import train_all
-from plainprop.training.job import Control
+from plainprop.training.dispatch import train_many
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(150, 3))
@@ -31,45 +31,51 @@ def on_cpu_back_end(monkeypatch):
     monkeypatch.setattr(gpu, "find_gpu", lambda: jax.devices("cpu")[0])
 
 
-def course_for(y, task, **changes):
-    problem = pose(TABLE, y, task, Options(), np.linspace(0.5, 2, len(X)))
+def encoded_for(y, task, **changes):
+    dataset = make_dataset(TABLE, y, task, Options(), np.linspace(0.5, 2, len(X)))
     fixed = {"hidden": (7, 5), "bins": 3, "batch_size": 32, "max_epochs": 6, "shuffle": False}
-    recipe = replace(base_recipe(problem, rate=0.05), **fixed | changes)
-    return Course(problem, Options(), recipe, Control()), recipe
+    config = replace(base_config(dataset, rate=0.05), **fixed | changes)
+    return EncodedDataset(dataset, Options(), config, Monitor()), config
 
 
 def assert_as_the_kernels(jobs):
-    stacked = train_all(jobs, ON_GPU, Control())
-    for ours, theirs in zip(stacked, train_all(jobs, Options(), Control()), strict=True):
-        assert (ours.stop_reason, ours.best_share) == (theirs.stop_reason, theirs.best_share)
+    stacked = [run.trained for run in train_many(jobs, ON_GPU, Monitor())]
+    for ours, theirs in zip(
+        stacked, [run.trained for run in train_many(jobs, Options(), Monitor())], strict=True
+    ):
+        assert (ours.stop_reason, ours.best_fraction) == (theirs.stop_reason, theirs.best_fraction)
         np.testing.assert_allclose(ours.history, theirs.history, rtol=1e-3)
         for a, b in zip(ours.network.layers, theirs.network.layers, strict=True):
             np.testing.assert_allclose(a.weights, b.weights, atol=2e-3)
             np.testing.assert_allclose(a.biases, b.biases, atol=2e-3)
-        assert ours.memory.keys() == theirs.memory.keys()
-        for name, kept in theirs.memory.items():
-            np.testing.assert_allclose(ours.memory[name], kept, atol=2e-3, err_msg=name)
+        assert ours.optimizer_state.keys() == theirs.optimizer_state.keys()
+        for name, kept in theirs.optimizer_state.items():
+            np.testing.assert_allclose(ours.optimizer_state[name], kept, atol=2e-3, err_msg=name)
     return stacked
 
 
 def test_one_stack_of_unlike_networks_follows_the_kernels(on_cpu_back_end):
-    course, recipe = course_for(Y, "regression")
-    plain = {"per_fan_in": False, "scale_rate": 0.0, "shrinkage": 0.0, "averaging": 0.0}
-    recipes = [
-        recipe,
-        replace(recipe, hidden=(3, 9), bins=0, restarts=3, batch_size=30),
-        replace(recipe, **plain, learning_rate=0.01, weight_decay=0.5, schedule="1/t"),
-        replace(recipe, penalty=3.0, schedule="constant", max_epochs=3.5),
-        replace(recipe, target_loss=0.4),
-        replace(recipe, min_weight_change=0.05, patience=4),
-        replace(recipe, max_epochs=0),
+    encoded, config = encoded_for(Y, "regression")
+    plain = {"per_fan_in": False, "scale_rate": 0.0, "decoupled_decay": 0.0, "averaging": 0.0}
+    configs = [
+        config,
+        replace(config, hidden=(3, 9), bins=0, restarts=3, batch_size=30),
+        replace(config, **plain, learning_rate=0.01, weight_decay=0.5, schedule="1/t"),
+        replace(config, penalty=3.0, schedule="constant", max_epochs=3.5),
+        replace(config, target_loss=0.4),
+        replace(config, min_weight_change=0.05, patience=4),
+        replace(config, max_epochs=0),
     ]
-    splits = course.splits(len(recipes), 0.2)
-    jobs = [course.job(*pair, k) for k, pair in enumerate(zip(recipes, splits, strict=True))]
-    jobs.append(replace(jobs[0], held_out=jobs[0].held_out[:0], share_to_run=0.45))
-    earlier = train_all(jobs[:1], Options(), Control())[0]
+    splits = encoded.splits(len(configs), 0.2)
+    jobs = [encoded.job(*pair, k) for k, pair in enumerate(zip(configs, splits, strict=True))]
+    jobs.append(replace(jobs[0], held_out=jobs[0].held_out[:0], stop_fraction=0.45))
+    earlier = train_many(jobs[:1], Options(), Monitor())[0].trained
     links = tuple(RANDOM.random(w.shape) < 0.7 for w in earlier.network.weights)
-    jobs.append(replace(jobs[0], start=earlier.network, memory=earlier.memory, links=links))
+    jobs.append(
+        replace(
+            jobs[0], start=earlier.network, optimizer_state=earlier.optimizer_state, links=links
+        )
+    )
     reasons = {trained.stop_reason for trained in assert_as_the_kernels(jobs)}
     assert len(reasons) == 3
 
@@ -79,25 +85,27 @@ def test_one_stack_of_unlike_networks_follows_the_kernels(on_cpu_back_end):
     [([-0.5, 0.5], {"activation": "relu"}), ([0], {"activation": "sigmoid", "hidden": (4,)})],
 )
 def test_classes_follow_the_kernels(on_cpu_back_end, cuts, changes):
-    course, recipe = course_for(np.digitize(Y, cuts), "classification", smoothing=0.1, **changes)
-    recipes = [recipe, replace(recipe, hidden=(6,) * len(recipe.hidden), target_error_rate=0.35)]
-    assert_as_the_kernels([course.job(r, course.splits(1, 0.2)[0]) for r in recipes])
+    encoded, config = encoded_for(
+        np.digitize(Y, cuts), "classification", label_smoothing=0.1, **changes
+    )
+    configs = [config, replace(config, hidden=(6,) * len(config.hidden), target_error_rate=0.35)]
+    assert_as_the_kernels([encoded.job(r, encoded.splits(1, 0.2)[0]) for r in configs])
 
 
 def test_with_shuffling_and_dropout_it_makes_an_ordinary_model(on_cpu_back_end, tmp_path):
-    problem = pose(X, Y, "regression", Options())
+    dataset = make_dataset(X, Y, "regression", Options())
     options = Options(hidden=(16,), dropout=0.2, members=3, max_epochs=100, validation=0.2)
-    model = fit_model(problem, replace(options, device="gpu"))
-    on_kernels = fit_model(problem, options)
+    model = fit_ensemble(dataset, replace(options, device="gpu"))
+    on_kernels = fit_ensemble(dataset, options)
     losses = [np.mean([m.history[-20:, 2] for m in made.members]) for made in (model, on_kernels)]
     assert losses[0] == pytest.approx(losses[1], rel=0.25)
     save_model(model, tmp_path / "m.bpn")
     assert np.std(load_model(tmp_path / "m.bpn").predict(X) - Y) < 0.5 * Y.std()
 
     endless = replace(options, device="gpu", max_epochs=10**7)
-    assert fit_model(problem, endless, Control(0.2)).stop_reason == "max_seconds"
+    assert fit_ensemble(dataset, endless, Monitor(0.2)).stop_reason == "max_seconds"
     with pytest.raises(PlainpropError, match="diverged"):
-        fit_model(problem, replace(options, device="gpu", learning_rate=1e9))
+        fit_ensemble(dataset, replace(options, device="gpu", learning_rate=1e9))
 
 
 @pytest.mark.parametrize(
@@ -109,14 +117,14 @@ def test_with_shuffling_and_dropout_it_makes_an_ordinary_model(on_cpu_back_end, 
 )
 def test_a_solver_that_it_lacks(options, words):
     with pytest.raises(PlainpropError, match=words):
-        fit_model(pose(X, Y, "regression", Options()), options)
+        fit_ensemble(make_dataset(X, Y, "regression", Options()), options)
 
 
 def test_without_a_gpu_or_without_jax(monkeypatch):
-    problem = pose(X, Y, "regression", Options())
+    dataset = make_dataset(X, Y, "regression", Options())
     if jax.default_backend() != "gpu":
         with pytest.raises(PlainpropError, match="finds no GPU"):
-            fit_model(problem, ON_GPU)
+            fit_ensemble(dataset, ON_GPU)
     monkeypatch.setitem(sys.modules, "jax", None)
     with pytest.raises(PlainpropError, match=r"needs JAX.*plainprop\[gpu\]"):
-        fit_model(problem, ON_GPU)
+        fit_ensemble(dataset, ON_GPU)

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from plainprop import BPClassifier, BPRegressor, Network, PlainpropError
-from plainprop.fitting.course import Course
-from plainprop.fitting.presets.textbook import base_recipe
-from plainprop.fitting.problem import pose
-from plainprop.fitting.recipes import with_options
+from plainprop.data.dataset import make_dataset
+from plainprop.ensemble.config import with_options
+from plainprop.ensemble.encoded import EncodedDataset
+from plainprop.ensemble.textbook import base_config
+from plainprop.monitor import Monitor
 from plainprop.options import Options
-from plainprop.training.job import Control
 from plainprop.training.train import train
 
 SOLVERS = ["adam", "gd", "rprop", "lbfgs", "lm"]
@@ -30,10 +30,10 @@ def flat(model):
 
 def job_for(solver, **changes):
     options = Options(preset="textbook", solver=solver, hidden=(4,), max_epochs=40)
-    problem = pose(*curve(), "regression", options)
-    recipe = with_options(base_recipe(problem), options, problem.target)
-    course = Course(problem, options, recipe, Control())
-    return replace(course.job(recipe, course.all_rows), **changes)
+    dataset = make_dataset(*curve(), "regression", options)
+    config = with_options(base_config(dataset), options, dataset.target)
+    encoded = EncodedDataset(dataset, options, config, Monitor())
+    return replace(encoded.job(config, encoded.all_rows), **changes)
 
 
 def test_levenberg_marquardt_takes_the_steps_of_a_numerical_jacobian():
@@ -150,7 +150,7 @@ def test_cut_links_stay_cut(solver):
         np.array([[True, False, True, True], [False, True, True, False]]),
         np.arange(4)[:, None] > 0,
     )
-    trained = train(job_for(solver, links=links), Control())
+    trained = train(job_for(solver, links=links), Monitor())
     for weights, mask in zip(trained.network.weights, links, strict=True):
         np.testing.assert_array_equal(weights != 0, mask)
     assert trained.history[-1, 2] < trained.history[0, 2]
@@ -159,19 +159,19 @@ def test_cut_links_stay_cut(solver):
 @pytest.mark.parametrize("solver", SOLVERS[1:])
 def test_held_out_rows_pick_the_epoch_that_a_shorter_run_repeats(solver):
     job = job_for(solver, rows=np.arange(6), held_out=np.arange(6, 60))
-    best = train(job, Control())
+    best = train(job, Monitor())
     assert best.score == np.nanmin(best.history[:, 3])
     again = train(
-        replace(job, held_out=np.arange(0), share_to_run=best.best_share - 1e-9), Control()
+        replace(job, held_out=np.arange(0), stop_fraction=best.best_fraction - 1e-9), Monitor()
     )
     np.testing.assert_allclose(again.network.weights[0], best.network.weights[0], atol=1e-5)
 
 
 @pytest.mark.parametrize("solver", SOLVERS[1:])
 def test_an_interruption_keeps_the_weights_so_far(solver):
-    control = Control()
-    control.interrupted = True
-    trained = train(job_for(solver), control)
+    monitor = Monitor()
+    monitor.interrupt()
+    trained = train(job_for(solver), monitor)
     assert (trained.stop_reason, trained.history[-1, 1]) == ("interrupted", 1)
 
 

@@ -15,7 +15,7 @@ from contextlib import nullcontext
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from plainprop.cli import terminal, waiting
-from plainprop.cli.flags import in_flag_words
+from plainprop.cli.flags import in_flag_words, spell_as_flag
 from plainprop.errors import PlainpropError
 
 MISTAKE, PIPE_CLOSED = 2, 141
@@ -77,7 +77,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             code = _run(sys.argv[1:] if arguments is None else list(arguments))
         sys.stdout.flush()
     except (PlainpropError, CycloptsError) as error:
-        terminal.aside(f"Error: {in_flag_words(str(error))}")
+        text = error.render(spell_as_flag) if isinstance(error, PlainpropError) else str(error)
+        terminal.aside(f"Error: {in_flag_words(text)}")
         return MISTAKE
     except KeyboardInterrupt:
         terminal.aside("Interrupted.")

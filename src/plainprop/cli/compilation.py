@@ -9,14 +9,14 @@ from typing import Any
 
 from numba.core import event
 
-from plainprop.training.job import Control
+from plainprop.monitor import Monitor
 
 
 class _Stopwatch(event.Listener):
     """Puts a deadline back by the time spent compiling. Compilations nest, but never overlap."""
 
-    def __init__(self, control: Control) -> None:
-        self.control, self.depth, self.since = control, 0, 0.0
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor, self.depth, self.since = monitor, 0, 0.0
 
     def on_start(self, _: event.Event) -> None:
         self._count(+1)
@@ -26,19 +26,19 @@ class _Stopwatch(event.Listener):
 
     def _count(self, step: int) -> None:
         now = time.monotonic()
-        self.control.deadline += now - self.since if self.depth else 0.0
+        self.monitor.postpone(now - self.since if self.depth else 0.0)
         self.depth, self.since = self.depth + step, now
 
 
 @contextmanager
-def watching_compilation(control: Control, on_ctrl_c: Callable[[], None]) -> Iterator[None]:
+def watching_compilation(monitor: Monitor, on_ctrl_c: Callable[[], None]) -> Iterator[None]:
     """`on_ctrl_c` is called, before Python's own handling, if Ctrl-C comes while compiling."""
-    stopwatch, usual = _Stopwatch(control), signal.getsignal(signal.SIGINT)
+    stopwatch, usual = _Stopwatch(monitor), signal.getsignal(signal.SIGINT)
 
     def handle(*arguments: Any) -> None:
         if stopwatch.depth:
             on_ctrl_c()
-        control.interrupted = True  # the exception is lost if it lands in a finaliser
+        monitor.interrupt()  # the exception is lost if it lands in a finaliser
         signal.default_int_handler(*arguments)
 
     with ExitStack() as stack:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from plainprop.cli.terminal import shortened, show_list
-from plainprop.errors import counted
-from plainprop.tables.columns import ColumnReading
+from plainprop.tables.columns import ColumnFormat
+from plainprop.text.formatting import counted
 
 if TYPE_CHECKING:
-    from plainprop.encoding.targets import Target
+    from plainprop.data.targets import Target
     from plainprop.model import Model
 
 _SEPARATORS = {
@@ -44,7 +44,7 @@ def layout_words(layout: Mapping[str, Any]) -> list[str]:
     return words or [layout["format"]]
 
 
-def reading_words(reading: ColumnReading) -> list[str]:
+def reading_words(reading: ColumnFormat) -> list[str]:
     """What was decided about a column's cells, beyond its kind."""
     unit = "5% as 0.05" if reading.unit == "%" else f"in {shortened(reading.unit, 12)}"
     words = [unit] if reading.unit else []
@@ -60,7 +60,7 @@ def shapes(model: "Model") -> list[str]:
 def network_words(model: "Model") -> str:
     found, members = shapes(model), model.members
     if len(members) == 1:
-        return f"one {found[0]} network{' (no hidden layer)' * (not members[0].recipe.hidden)}"
+        return f"one {found[0]} network{' (no hidden layer)' * (not members[0].config.hidden)}"
     largest = max(zip((member.network.n_links for member in members), found, strict=True))[1]
     return f"{len(members)} networks of {'up to ' * (len(set(found)) > 1)}{largest}"
 
@@ -68,14 +68,12 @@ def network_words(model: "Model") -> str:
 def later_words(model: "Model") -> list[str]:
     """What has been done to a model since `train`, a sentence each."""
     words = []
-    if pruning := model.notes.get("pruning"):
-        words.append(
-            f"Pruned from {pruning['links_before']:,} to {counted(model.n_links, 'link')}."
-        )
-        if pruning["basis"] != "seen rows":
-            after = f"{pruning['metric']} was {pruning['after']:.3f}"
-            words.append(f"After pruning, {after} on {counted(pruning['rows'], 'held-out row')}.")
-    if "updates" in model.notes:
+    if pruning := model.metadata.pruning:
+        words.append(f"Pruned from {pruning.links_before:,} to {counted(model.n_links, 'link')}.")
+        if pruning.basis != "seen rows":
+            after = f"{pruning.metric} was {pruning.after:.3f}"
+            words.append(f"After pruning, {after} on {counted(pruning.rows, 'held-out row')}.")
+    if model.metadata.n_updates:
         words.append("It has been updated with further rows since it was trained.")
     return words
 
@@ -86,5 +84,5 @@ def stop_words(model: "Model") -> str:
 
 
 def show_positive(target: "Target") -> None:
-    positive = target.answer_names[target.positives[0]]
+    positive = target.output_names[target.positives[0]]
     show_list("positive", [f"{positive}, from a probability of {target.threshold:g}"])

@@ -20,17 +20,17 @@ def evaluate(
     reading: ReadFlags = AS_FOUND,
     json: Json = False,
 ) -> None:
-    from plainprop.cli.evaluation_sheet import show_evaluation
+    from plainprop.cli.evaluation_sheet import show_table_evaluation
     from plainprop.cli.large import evaluate_large, is_large
     from plainprop.cli.loading import read_rows
-    from plainprop.encoding.oddities import find_oddities
-    from plainprop.fitting.scoring.evaluation import evaluate_model
-    from plainprop.storage import load_model
+    from plainprop.data.oddities import check_inputs
+    from plainprop.evaluation.saved_model import evaluate_model
+    from plainprop.model_file import load_model
 
     loaded = load_model(model)
     if is_large(data, reading):
-        return show_evaluation(loaded, evaluate_large(loaded, data, reading, target), json)
+        return show_table_evaluation(loaded, evaluate_large(loaded, data, reading, target), json)
     rows = read_rows(loaded, data, reading, renamed=target)
-    if text := find_oddities(loaded.encoder, rows.values).notice():
+    if text := check_inputs(loaded.encoder, rows.values).notice():
         notify(text)
-    show_evaluation(loaded, evaluate_model(loaded, rows.cases), json)
+    show_table_evaluation(loaded, evaluate_model(loaded, rows.cases), json)

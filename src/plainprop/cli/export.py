@@ -17,7 +17,7 @@ def export(
     json: Json = False,
 ) -> None:
     from plainprop.export.write import SUFFIXES, export_model
-    from plainprop.storage import load_model
+    from plainprop.model_file import load_model
 
     check_output(output, model, suffixes=SUFFIXES)
     loaded = load_model(model)

@@ -18,13 +18,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Group, Parameter, Token
 
 from plainprop.cli.outputs import TABLE_SUFFIXES
-from plainprop.errors import PlainpropError
-from plainprop.fitting.roles import Roles
+from plainprop.data.roles import Roles
+from plainprop.errors import OptionRef, PlainpropError
 from plainprop.options import Options, checked
 from plainprop.tables.columns import ReadOptions
 
 if TYPE_CHECKING:
-    from plainprop.network.network import Network
+    from plainprop.nn.network import Network
 
 _OPTIONS = {option.name: option for option in fields(Options)}
 _TEXT_FORMS = {
@@ -97,7 +97,7 @@ def option_flags(*names: str) -> Any:
         elif option.name in ("categorical", "class_weight"):
             flags.append(_flag(option, tuple[str, ...], group))
         else:
-            choices = re.findall(r'"(.+?)"', rule.words) if option.type in (str, str | None) else ()
+            choices = rule.choices
             metavar = _METAVARS.get(option.name, "N" if option.type == int | None else "X")
             metavar = "CHOICE" if choices else metavar
             flags.append(_flag(option, str | None, group, choices=choices or None, metavar=metavar))
@@ -195,7 +195,7 @@ def _class_weights(texts: Sequence[str]) -> Any:
 
 def read_network(path: str) -> "Network":
     """The network in a JSON file that holds `Network`'s arguments."""
-    from plainprop.network.network import Network
+    from plainprop.nn.network import Network
 
     try:
         return Network(**json.loads(Path(path).read_bytes()))
@@ -234,3 +234,9 @@ def in_flag_words(message: str) -> str:
         return flag_of(name) + after.replace("=", " ") if is_option else found[0]
 
     return _OPTION_IN_PROSE.sub(as_flag, message)
+
+
+def spell_as_flag(option: OptionRef) -> str:
+    """Write an option as it is typed on the command line."""
+    flag = flag_of(option.name)
+    return flag if option.value is None else f"{flag} {option.value}"

@@ -21,7 +21,7 @@ def inspect(
 ) -> None:
     if _is_model(Path(file)):
         from plainprop.cli.model_sheet import show_model
-        from plainprop.storage import load_model
+        from plainprop.model_file import load_model
 
         show_model(load_model(file), file, json)
     else:

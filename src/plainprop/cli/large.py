@@ -4,20 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from plainprop.errors import PlainpropError, counted, notify, quoted
-from plainprop.fitting.roles import Roles
+from plainprop.data.roles import Roles
+from plainprop.errors import PlainpropError, notify
 from plainprop.options import Options
 from plainprop.tables.columns import ReadOptions
+from plainprop.text.formatting import counted, quoted
 
 if TYPE_CHECKING:
     from plainprop.arrays import Floats
-    from plainprop.encoding.oddities import Oddities
-    from plainprop.fitting.posing import Posed
-    from plainprop.fitting.problem import Problem
-    from plainprop.fitting.scoring.assessment import Assessment
-    from plainprop.fitting.scoring.evaluation import Evaluation
+    from plainprop.data.dataset import Dataset
+    from plainprop.data.oddities import InputWarnings
+    from plainprop.data.prepare import PreparedTable
+    from plainprop.evaluation.saved_model import TableEvaluation
+    from plainprop.metrics import Evaluation
     from plainprop.model import Model
-    from plainprop.training.job import Control
+    from plainprop.monitor import Monitor
 
 LARGE_CELLS = 25_000_000
 """Training on this many cells in memory takes about a gigabyte."""
@@ -37,7 +38,7 @@ def trains_in_chunks(data: str, reading: ReadOptions, roles: Roles, options: Opt
     if not is_large(data, reading):
         return False
     from plainprop.cli.flags import flag_of
-    from plainprop.fitting.large.streaming import what_needs_all_rows
+    from plainprop.out_of_core.streaming import what_needs_all_rows
 
     option = what_needs_all_rows(options)
     cause = option and f"this {flag_of(option)}"
@@ -52,31 +53,33 @@ def trains_in_chunks(data: str, reading: ReadOptions, roles: Roles, options: Opt
 
 
 def train_large(
-    data: str, reading: ReadOptions, roles: Roles, options: Options, control: "Control"
-) -> tuple["Posed", "Model", "Assessment"]:
+    data: str, reading: ReadOptions, roles: Roles, options: Options, monitor: "Monitor"
+) -> tuple["PreparedTable", "Model", "Evaluation"]:
     """What is posed is a sample. The counts of all rows are in `model.notes["streamed"]`."""
     from plainprop.cli.loading import training_reads, with_test
-    from plainprop.fitting.course import seed_of
-    from plainprop.fitting.large.streaming import READING_SHARE, fit_streamed
-    from plainprop.fitting.large.survey import survey
-    from plainprop.fitting.suspicions import notify_of_suspicions
+    from plainprop.data.leakage import notify_of_leakage
+    from plainprop.ensemble.encoded import resolve_seed
+    from plainprop.out_of_core.streaming import READING_SHARE, fit_streamed
+    from plainprop.out_of_core.survey import survey
     from plainprop.tables.chunks import read_chunks
     from plainprop.training.gpu import gpu_for
 
     if options.device == "gpu":
         gpu_for(options)  # before the long passes over the file
     chunks = read_chunks(data, reading, **training_reads(roles, options))
-    options = replace(options, random_state=seed_of(options.random_state))
-    control.plan(1)
-    found = survey(chunks, roles, options, lambda: control.advance(READING_SHARE / len(chunks)))
-    if names := [column.name for column in found.posed.problem.schema.columns if column.has_gaps]:
+    options = replace(options, random_state=resolve_seed(options.random_state))
+    monitor.plan(1)
+    found = survey(chunks, roles, options, lambda: monitor.advance(READING_SHARE / len(chunks)))
+    if names := [
+        column.name for column in found.prepared.dataset.schema.columns if column.has_missing
+    ]:
         notify(
             f"Some input cells are blank ({quoted(names)}). Those rows are used, and the networks "
             "are told which cells are blank."
         )
-    notify_of_suspicions(found.posed)
-    found = replace(found, posed=with_test(found.posed, data, reading))
-    return found.posed, *fit_streamed(found, control)
+    notify_of_leakage(found.prepared)
+    found = replace(found, prepared=with_test(found.prepared, data, reading))
+    return found.prepared, *fit_streamed(found, monitor)
 
 
 class _OddRows:
@@ -86,8 +89,8 @@ class _OddRows:
         self._rows = 0
         self._names: dict[str, None] = {}
 
-    def add(self, found: "Oddities") -> None:
-        is_odd = found.gaps | found.unknown_levels | found.far_out
+    def add(self, found: "InputWarnings") -> None:
+        is_odd = found.missing | found.unknown_levels | found.out_of_range
         self._rows += int(is_odd.any(axis=1).sum())
         self._names |= dict.fromkeys(found.names[k] for k in is_odd.sum(axis=0).nonzero()[0])
 
@@ -102,33 +105,33 @@ class _OddRows:
 
 def evaluate_large(
     model: "Model", data: str, reading: ReadOptions, renamed: Sequence[str]
-) -> "Evaluation":
+) -> "TableEvaluation":
     from plainprop.cli.loading import needs_of, rows_of, with_target_names
-    from plainprop.encoding.oddities import find_oddities
-    from plainprop.fitting.large.survey import answered, rows_of_table
-    from plainprop.fitting.scoring.totals import evaluate_in_parts
+    from plainprop.data.oddities import check_inputs
+    from plainprop.out_of_core.survey import answered, rows_of_table
+    from plainprop.out_of_core.totals import evaluate_in_parts
     from plainprop.tables.chunks import read_chunks
 
     needs = with_target_names(needs_of(model), renamed) if renamed else needs_of(model)
-    chunks = read_chunks(data, reading, known=needs.schema.readings + needs.target_readings)
+    chunks = read_chunks(data, reading, known=needs.schema.formats + needs.target_formats)
     if not all(name in chunks.sample.frame for name in needs.target.names):
         rows_of(needs, chunks.sample)  # it says which are missing
-    oddities = _OddRows()
+    input_warnings = _OddRows()
 
-    def parts() -> Iterator["Problem"]:
+    def parts() -> Iterator["Dataset"]:
         blanks = 0
         for chunk in chunks:
             rows, blank = answered(chunk, needs.target.names)
             blanks += len(blank)
             if len(rows) and len(cases := rows_of(needs, rows_of_table(chunk, rows)).cases):
-                oddities.add(find_oddities(model.encoder, cases.values))
+                input_warnings.add(check_inputs(model.encoder, cases.values))
                 yield cases
         if blanks:
             notify(f"Left out {counted(blanks, 'row')} with a blank target.")
 
     if (result := evaluate_in_parts(model, parts(), chunks.rows)) is None:
         raise PlainpropError(f"No row has a value for {quoted(needs.target.names)}.")
-    if text := oddities.notice():
+    if text := input_warnings.notice():
         notify(text)
     return result
 
@@ -148,11 +151,13 @@ def predict_large(
 
     needs, counts, written, marked = needs_of(model), _OddRows(), 0, 0
     with writing_chunks(output) as append:
-        for chunk in read_chunks(data, reading, known=needs.schema.readings):
+        for chunk in read_chunks(data, reading, known=needs.schema.formats):
             if chunk.frame.height:
-                added, oddities = predictions(model, rows_of(needs, chunk, "unused"), half_widths)
+                added, input_warnings = predictions(
+                    model, rows_of(needs, chunk, "unused"), half_widths
+                )
                 append(beside(own_columns(chunk, output), added))
-                counts.add(oddities)
+                counts.add(input_warnings)
                 written, marked = written + added.height, marked + added[MARK].count()
     if text := counts.notice():
         notify(f'{text} See the column "{MARK}".' if marked else text)

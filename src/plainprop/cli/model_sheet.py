@@ -1,19 +1,17 @@
 """What `inspect` shows of a model."""
 
 import shlex
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from plainprop.cli.descriptions import later_words, network_words, shapes, show_positive, stop_words
-from plainprop.cli.scoreboard import show_assessment
+from plainprop.cli.scoreboard import show_evaluation
 from plainprop.cli.terminal import figure, say, shortened, show, show_json, show_list, show_table
-from plainprop.encoding.schema import Column
-from plainprop.errors import counted, quoted
-from plainprop.fitting.scoring.assessment import stored_assessment
+from plainprop.data.schema import Column
 from plainprop.model import Model
 from plainprop.options import Options, option_values
+from plainprop.text.formatting import counted, quoted
 
 
 def show_model(model: Model, name: str, json: bool) -> None:
@@ -23,7 +21,7 @@ def show_model(model: Model, name: str, json: bool) -> None:
     target = model.target
     say(f"{name}: predicts {quoted(target.names)}, from {counted(_rows(model), 'training row')}")
     if len(target.classes) == 1:
-        show_list("classes", [shortened(label) for label in target.answer_names])
+        show_list("classes", [shortened(label) for label in target.output_names])
     if len(target.positives) == 1:
         show_positive(target)
     show_list("preset", [model.options.preset])
@@ -37,10 +35,10 @@ def show_model(model: Model, name: str, json: bool) -> None:
         align="<<<",
         last_is_cut=True,
     )
-    if assessment := stored_assessment(model):
+    if evaluation := model.metadata.evaluation:
         say()
-        show_assessment(assessment)
-    if command := model.notes.get("command"):
+        show_evaluation(evaluation)
+    if command := model.metadata.command:
         show(f"\n{'First trained' if later_words(model) else 'Trained'} by: {shlex.join(command)}")
 
 
@@ -59,13 +57,13 @@ def _range(column: Column) -> str:
 
 
 def _facts(model: Model) -> dict[str, Any]:
-    assessment, unset = stored_assessment(model), option_values(Options())
+    evaluation, unset = model.metadata.evaluation, option_values(Options())
     networks = [
         {
             "shape": shape,
             "activation": m.network.activation,
             "output": m.network.output,
-            "share": m.share,
+            "share": m.ensemble_weight,
         }
         for shape, m in zip(shapes(model), model.members, strict=True)
     ]
@@ -74,14 +72,17 @@ def _facts(model: Model) -> dict[str, Any]:
         "targets": model.target.names,
         "classes": model.target.classes[0] if len(model.target.classes) == 1 else None,
         "rows": _rows(model),
-        "columns": list(map(asdict, model.schema.columns)),
+        "columns": [
+            {"has_gaps" if key == "has_missing" else key: value for key, value in vars(c).items()}
+            for c in model.schema.columns
+        ],
         "networks": networks,
         "links": model.n_links,
         "epochs": model.n_epochs,
         "stop_reason": model.stop_reason,
         "options": {k: v for k, v in option_values(model.options).items() if v != unset[k]},
-        "scores": assessment and assessment.scores.to_json(assessment.task),
-        "method": assessment and assessment.method,
-        "command": model.notes.get("command"),
-        "notices": model.notes.get("notices", []),
+        "scores": evaluation and evaluation.scores.to_json(evaluation.task),
+        "method": evaluation and evaluation.method,
+        "command": model.metadata.command,
+        "notices": model.metadata.notices,
     }

@@ -12,7 +12,7 @@ from plainprop.cli.terminal import show, show_json
 from plainprop.errors import PlainpropError
 
 if TYPE_CHECKING:
-    from plainprop.encoding.schema import Schema
+    from plainprop.data.schema import Schema
     from plainprop.explain.optimum import Optimum
 
 
@@ -43,7 +43,7 @@ def optimize(
     json: Json = False,
 ) -> None:
     from plainprop.explain import optimum
-    from plainprop.storage import load_model
+    from plainprop.model_file import load_model
 
     loaded = load_model(model)
     fixed: dict[str, str] = {}

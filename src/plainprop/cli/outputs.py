@@ -51,7 +51,7 @@ def check_model_output(path: str | None, data: str, *others: str | None) -> None
 
 def write_model(model: "Model", path: str | None, data: str) -> str:
     """Save to `-o`, or else under a name after DATA's that no file has. Returns the name."""
-    from plainprop.storage import save_model
+    from plainprop.model_file import save_model
 
     if path and model.stop_reason == "interrupted" and os.path.lexists(path):
         # Whoever pressed Ctrl-C may have done so to save that very file.

@@ -5,7 +5,8 @@ from typing import Annotated
 from plainprop.cli.flags import AS_FOUND, Data, Json, ModelFile, ReadFlags, result_flag
 from plainprop.cli.outputs import check_output
 from plainprop.cli.terminal import aside, show_json
-from plainprop.errors import counted, notify
+from plainprop.errors import notify
+from plainprop.text.formatting import counted
 
 
 def predict(
@@ -26,8 +27,8 @@ def predict(
     from plainprop.cli.large import is_large, predict_large
     from plainprop.cli.loading import read_rows
     from plainprop.cli.predictions import MARK, beside, own_columns, predictions
-    from plainprop.fitting.intervals import half_widths
-    from plainprop.storage import load_model
+    from plainprop.ensemble.intervals import half_widths
+    from plainprop.model_file import load_model
     from plainprop.tables.write import check_suffix, write_table
 
     check_output(output, model, data)
@@ -39,9 +40,9 @@ def predict(
         written = predict_large(loaded, data, reading, widths, output)
         return _confirm(loaded.target.task, written, output, json)
     rows = read_rows(loaded, data, reading, "unused")
-    added, oddities = predictions(loaded, rows, widths)
+    added, input_warnings = predictions(loaded, rows, widths)
     is_marked = added[MARK].count() > 0
-    if text := oddities.notice():
+    if text := input_warnings.notice():
         notify(f'{text} See the column "{MARK}".' if is_marked else text)
     if not is_marked:
         added = added.drop(MARK)

@@ -8,27 +8,26 @@ import polars as pl
 
 from plainprop.arrays import Floats
 from plainprop.cli.loading import Rows
-from plainprop.encoding.oddities import Oddities, find_oddities
-from plainprop.errors import notify, quoted
+from plainprop.data.oddities import InputWarnings, check_inputs
+from plainprop.errors import notify
 from plainprop.model import Model
 from plainprop.tables.table import Table
+from plainprop.text.formatting import quoted
 
 MARK = "warning"
 _DIGITS = 7
 """Networks work in float32, so further digits would be noise."""
 
 
-def answer_columns(
-    model: Model, answers: Floats, half_widths: Floats | None = None
-) -> pl.DataFrame:
+def answer_columns(model: Model, y_pred: Floats, half_widths: Floats | None = None) -> pl.DataFrame:
     """predicted_<target>, and then probability_<class>, or low_ and high_<target>."""
     target, columns = model.target, []
     if target.classes:
-        positions = target.decide(answers)
+        positions = target.decide(y_pred)
         for k, (name, classes) in enumerate(zip(target.names, target.classes, strict=True)):
             labels = pl.Series(f"predicted_{name}", classes.tolist(), strict=False)
             columns.append(labels.gather(positions[:, k]))
-        for name, shares in zip(target.answer_names, answers.T, strict=True):
+        for name, shares in zip(target.output_names, y_pred.T, strict=True):
             columns.append(pl.Series(f"probability_{name}", shares).round_sig_figs(_DIGITS))
         return pl.DataFrame(columns)
     for k, name in enumerate(target.names):
@@ -37,19 +36,19 @@ def answer_columns(
         if half_widths is not None:
             shifts |= {"low": -half_widths[k], "high": half_widths[k]}
         for prefix, shift in shifts.items():
-            numbers = np.round(answers[:, k] + shift, max(decimals, 0))
+            numbers = np.round(y_pred[:, k] + shift, max(decimals, 0))
             columns.append(pl.Series(f"{prefix}_{name}", numbers))
     return pl.DataFrame(columns)
 
 
-def marks(oddities: Oddities) -> pl.Series:
+def marks(input_warnings: InputWarnings) -> pl.Series:
     """For each row, why its prediction deserves less trust; null if there is no reason."""
     findings = {
-        "blank": oddities.new_gaps,
-        "unknown level": oddities.unknown_levels,
-        "far outside the training range": oddities.far_out,
+        "blank": input_warnings.unexpected_missing,
+        "unknown level": input_warnings.unknown_levels,
+        "far outside the training range": input_warnings.out_of_range,
     }
-    words = pl.Series(MARK, [None], pl.String).clear(len(oddities.gaps))
+    words = pl.Series(MARK, [None], pl.String).clear(len(input_warnings.missing))
     odd = np.flatnonzero(np.any([mask.any(axis=1) for mask in findings.values()], axis=0))
     if not len(odd):
         return words
@@ -58,7 +57,7 @@ def marks(oddities: Oddities) -> pl.Series:
     packed = np.ascontiguousarray(np.packbits(cells, axis=1))
     keys = packed.view(f"V{packed.shape[1]}").ravel()
     _, firsts, ways = np.unique(keys, return_index=True, return_inverse=True)
-    names = np.array(oddities.names)
+    names = np.array(input_warnings.names)
     texts = [
         "; ".join(
             f"{what}: {', '.join(names[mask[row]])}"
@@ -72,11 +71,11 @@ def marks(oddities: Oddities) -> pl.Series:
 
 def predictions(
     model: Model, rows: Rows, half_widths: Floats | None = None
-) -> tuple[pl.DataFrame, Oddities]:
+) -> tuple[pl.DataFrame, InputWarnings]:
     """The answer columns and the marks, with a row for each of the table's. It is quiet."""
-    oddities = find_oddities(model.encoder, rows.values)
-    added = answer_columns(model, model.answers(rows.values), half_widths)
-    added = added.with_columns(marks(oddities))
+    input_warnings = check_inputs(model.encoder, rows.values)
+    added = answer_columns(model, model.predict_raw(rows.values), half_widths)
+    added = added.with_columns(marks(input_warnings))
     if rows.table.ragged:
         places = pl.Series([None], dtype=pl.Int64).clear(rows.table.frame.height)
         places.scatter(rows.used, np.arange(len(rows.used)))
@@ -84,7 +83,7 @@ def predictions(
         added = added.with_columns(
             added[MARK].scatter(list(rows.table.ragged), "too few or too many cells")
         )
-    return added, oddities
+    return added, input_warnings
 
 
 def own_columns(table: Table, output: str | None) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from plainprop.cli.flags import AS_FOUND, Data, Json, ModelFile, ModelOutput, Re
 from plainprop.cli.outputs import check_model_output, write_model
 from plainprop.cli.terminal import notices, say, show_json, show_list, show_table
 from plainprop.cli.waiting import INTERRUPTED, compiling_announced, progress_bar
-from plainprop.errors import counted
+from plainprop.text.formatting import counted
 
 if TYPE_CHECKING:
     from plainprop.explain.pruning import Check, Pruning
@@ -41,16 +41,16 @@ def prune(
 ) -> int | None:
     from plainprop.cli.loading import read_rows
     from plainprop.explain.pruning import prune_on
-    from plainprop.storage import load_model
+    from plainprop.model_file import load_model
 
     check_model_output(output, data, model)
     original = load_model(model)
-    problem = read_rows(original, data, reading).problem
+    dataset = read_rows(original, data, reading).dataset
     with compiling_announced(), progress_bar("Pruning") as on_progress:
-        result = prune_on(original, problem, tolerance, on_progress)
+        result = prune_on(original, dataset, tolerance, on_progress)
     saved = write_model(result.model, output, data)
     if json:
-        facts = {"task": original.target.task, "rows": len(problem), "tolerance": tolerance}
+        facts = {"task": original.target.task, "rows": len(dataset), "tolerance": tolerance}
         sizes = {"before": asdict(result.before), "after": asdict(result.after)}
         check = result.check and asdict(result.check)
         show_json({**facts, **sizes, "check": check, "model": saved, "notices": notices()})

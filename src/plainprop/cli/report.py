@@ -20,13 +20,13 @@ def report(
     json: Json = False,
 ) -> None:
     from plainprop.cli.loading import read_rows
-    from plainprop.report.page import SUFFIXES, report_problem
-    from plainprop.storage import load_model
+    from plainprop.model_file import load_model
+    from plainprop.report.page import SUFFIXES, report_dataset
 
     check_output(page, model, data, suffixes=SUFFIXES)
     loaded = load_model(model)
     cases = read_rows(loaded, data, reading).cases
-    report_problem(loaded, page, cases, language)
+    report_dataset(loaded, page, cases, language)
     if json:
         show_json({"task": loaded.target.task, "rows": len(cases), "file": page})
     else:

@@ -9,7 +9,8 @@ from cyclopts import Parameter
 from plainprop.cli.flags import AS_FOUND, Data, Json, ModelFile, ReadFlags, result_flag
 from plainprop.cli.outputs import check_output
 from plainprop.cli.terminal import aside, show, show_json
-from plainprop.errors import counted, notify
+from plainprop.errors import notify
+from plainprop.text.formatting import counted
 
 if TYPE_CHECKING:
     import polars as pl
@@ -51,15 +52,17 @@ def rules(
     from plainprop.cli.predictions import beside
     from plainprop.explain.rules import text
     from plainprop.explain.rules.extract import rules_from_values
-    from plainprop.storage import load_model
+    from plainprop.model_file import load_model
     from plainprop.tables.write import check_suffix, write_table
 
     check_output(out, model, data)
     if out is not None:
         check_suffix(out)
     loaded = load_model(model)
-    rows, truth = _every_row(loaded, data, reading)
-    found = rules_from_values(loaded, rows.values, truth, max_conditions, method, output, max_rules)
+    rows, y_true = _every_row(loaded, data, reading)
+    found = rules_from_values(
+        loaded, rows.values, y_true, max_conditions, method, output, max_rules
+    )
 
     if json:
         show_json(_facts(found, language) | {"task": loaded.target.task, "file": out})
@@ -84,12 +87,12 @@ def _every_row(model: "Model", data: str, reading: "ReadOptions") -> tuple["Rows
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Left out .* with a blank target")
         answered = read_rows(model, data, reading, "optional")
-    if answered.truth is None:
+    if answered.y_true is None:
         return answered, None
     rows = rows_of(answered.needs, answered.table, "unused")
-    truth = np.full((rows.table.frame.height, answered.truth.shape[1]), np.nan)
-    truth[answered.used] = answered.truth
-    return rows, truth[rows.used]
+    y_true = np.full((rows.table.frame.height, answered.y_true.shape[1]), np.nan)
+    y_true[answered.used] = answered.y_true
+    return rows, y_true[rows.used]
 
 
 def _decisions(found: "Rules", model: "Model", rows: "Rows", output: str | None) -> "pl.DataFrame":

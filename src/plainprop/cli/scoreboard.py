@@ -4,23 +4,21 @@ import math
 from collections.abc import Mapping
 
 from plainprop.cli.terminal import figure, say, shortened, show_list, show_table
-from plainprop.errors import counted
-from plainprop.fitting.scoring.assessment import Assessment
-from plainprop.fitting.scoring.baselines import BASELINE_WORDS
-from plainprop.fitting.scoring.scores import MEASURES, Scores
+from plainprop.metrics import BASELINE_WORDS, MEASURES, Evaluation, Scores
+from plainprop.text.formatting import counted
 
 _TITLES = {"log_loss": "log loss", "auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
 _MOST_LISTED = 12
 
 
-def show_assessment(assessment: Assessment) -> None:
+def show_evaluation(evaluation: Evaluation) -> None:
     """The honest score beside the baselines, and the verdict."""
-    if assessment.scheme == "none":
-        say(f"There is no honest score: {assessment.method}.")
+    if evaluation.scheme == "none":
+        say(f"There is no honest score: {evaluation.method}.")
         return
-    say(f"Score on {counted(assessment.rows, 'unseen row')} ({assessment.method}):")
-    show_scores(assessment.task, assessment.scores, assessment.spread, assessment.baselines)
-    say(assessment.verdict.words)
+    say(f"Score on {counted(evaluation.rows, 'unseen row')} ({evaluation.method}):")
+    show_scores(evaluation.task, evaluation.scores, evaluation.spread, evaluation.baselines)
+    say(evaluation.verdict.words)
 
 
 def show_scores(

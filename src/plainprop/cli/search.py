@@ -1,7 +1,7 @@
 """`plainprop search`."""
 
 import json as json_text
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -23,10 +23,11 @@ from plainprop.cli.flags import (
 from plainprop.cli.outputs import check_model_output, check_output, write_model
 from plainprop.cli.terminal import aside, notices, say, show_json, show_table
 from plainprop.cli.waiting import INTERRUPTED, working
-from plainprop.errors import PlainpropError, counted, notify
+from plainprop.errors import PlainpropError, notify
+from plainprop.text.formatting import counted
 
 if TYPE_CHECKING:
-    from plainprop.fitting.searching.search import Found
+    from plainprop.tuning.search import Found
 
 _SEARCHING = Group("Searching", sort_key=1.5)
 _MOST_SHOWN = 10
@@ -66,9 +67,9 @@ def search(
     from plainprop.cli.loading import read_training, reading_notes
     from plainprop.cli.train import repeating_command
     from plainprop.cli.training_sheet import show_reading, training_facts
-    from plainprop.fitting.searching.search import search_model
     from plainprop.tables.write import check_suffix, write_table
     from plainprop.training.cluster import connected
+    from plainprop.tuning.search import search_model
 
     options, wishes = to_options(flags), _wishes(candidates)
     inputs = (roles.test, getattr(flags, "init", None), candidates)
@@ -78,37 +79,40 @@ def search(
     if table is not None:
         check_suffix(table)
 
-    with connected(cluster), working("Searching", options.max_seconds, options.verbose) as control:
-        posed = read_training(data, reading, roles, options)
+    with connected(cluster), working("Searching", options.max_seconds, options.verbose) as monitor:
+        prepared = read_training(data, reading, roles, options)
         # The control has the time limit already, counted from the command's start.
-        unlimited = replace(posed.options, max_seconds=None)
-        found = search_model(posed.problem, unlimited, wishes, None, control, test=posed.test)
-    if control.interrupted:
+        unlimited = replace(prepared.options, max_seconds=None)
+        found = search_model(prepared.dataset, unlimited, wishes, None, monitor, test=prepared.test)
+    if monitor.interrupted:
         notify("The search was interrupted, and the best model so far was kept.")
     command = repeating_command("search", data, roles, reading, flags, found.model)
     command += ["--candidates", Path(candidates).name] if candidates else []
-    notes = reading_notes(posed) | {"command": command, "notices": notices()}
-    model = replace(found.model, notes={**found.model.notes, **notes})
+    model = found.model.with_metadata(
+        **reading_notes(prepared), command=tuple(command), notices=tuple(notices())
+    )
 
-    saved, report = write_model(model, model_file, data), None if control.interrupted else report
+    saved, report = write_model(model, model_file, data), None if monitor.interrupted else report
     files = {"model": saved, "table": table, "report": report}
     try:
         if table is not None:
             write_table(found.table, table)
         if report is not None:
-            from plainprop.report.page import report_problem
+            from plainprop.report.page import report_dataset
 
-            report_problem(model, report, posed.problem, language, found.assessment)
+            report_dataset(model, report, prepared.dataset, language, found.evaluation)
     except (PlainpropError, KeyboardInterrupt):
         aside(f'Saved the model as "{saved}".')
         raise
     if json:
-        facts = training_facts(posed, model, found.assessment)
-        show_json(facts | {"search": model.notes["search"]} | files)
+        facts = training_facts(prepared, model, found.evaluation)
+        show_json(
+            facts | {"search": model.metadata.search and asdict(model.metadata.search)} | files
+        )
     else:
-        show_reading(data, posed)
+        show_reading(data, prepared)
         _show_search(found, files)
-    return INTERRUPTED if control.interrupted else 0
+    return INTERRUPTED if monitor.interrupted else 0
 
 
 def _wishes(text: str | None) -> Any:
@@ -125,19 +129,20 @@ def _wishes(text: str | None) -> Any:
 
 def _show_search(found: "Found", files: dict[str, str | None]) -> None:
     from plainprop.cli.descriptions import network_words
-    from plainprop.cli.scoreboard import show_assessment
+    from plainprop.cli.scoreboard import show_evaluation
 
-    notes = found.model.notes["search"]
-    rows = [row for row in notes["candidates"] if row["round"]]
+    notes = found.model.metadata.search
+    assert notes is not None
+    rows = [row for row in notes.candidates if row.round]
     say(
-        f"\nCompared {counted(len(rows), 'candidate')} in {counted(notes['rounds'], 'round')} and "
-        f"{notes['seconds']:.1f} s. The error is {_MEASURES[notes['measure']]}."
+        f"\nCompared {counted(len(rows), 'candidate')} in {counted(notes.rounds, 'round')} and "
+        f"{notes.seconds:.1f} s. The error is {_MEASURES[notes.measure]}."
     )
     columns = ("hidden", "weights", "round", "error")
     show_table(
         ["share", *columns, "settings"],
         [
-            [f"{row['share']:.0%}" if row["share"] else "", *map(row.get, columns), row["settings"]]
+            [f"{row.share:.0%}" if row.share else "", *map(vars(row).get, columns), row.settings]
             for row in rows[:_MOST_SHOWN]
         ],
         align="><>>><",
@@ -147,7 +152,7 @@ def _show_search(found: "Found", files: dict[str, str | None]) -> None:
         say("  --table FILE writes them all.")
     learned = counted(found.model.fingerprints[0].rows, "row")
     say(f"\nKept {network_words(found.model)}, trained on {learned}.\n")
-    show_assessment(found.assessment)
+    show_evaluation(found.evaluation)
     say()
     for kind, path in files.items():
         if path is not None:

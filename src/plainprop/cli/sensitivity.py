@@ -41,7 +41,7 @@ def sensitivity(
     from plainprop.cli import sensitivity_sheet as sheets
     from plainprop.cli.loading import read_rows
     from plainprop.explain.curves import METHODS as CURVE_METHODS
-    from plainprop.storage import load_model
+    from plainprop.model_file import load_model
     from plainprop.tables.names import find_column
     from plainprop.tables.write import check_suffix, write_table
 

@@ -8,17 +8,18 @@ import polars as pl
 
 from plainprop.cli.loading import Rows
 from plainprop.cli.terminal import figure, say, shortened, show_json, show_table
-from plainprop.encoding.schema import Schema
-from plainprop.errors import PlainpropError, counted
+from plainprop.data.schema import Schema
+from plainprop.errors import PlainpropError
 from plainprop.explain.curves import sensitivity
 from plainprop.explain.importance import importance
 from plainprop.explain.outputs import announce_output, pick_output
 from plainprop.explain.responses import respond
 from plainprop.explain.shapley import shapley_values
-from plainprop.explain.varying import sample_rows
+from plainprop.explain.varying import rows_to_explain
 from plainprop.model import Model
 from plainprop.report.effect_sentences import effect_sentence, output_name
 from plainprop.report.wording import Words, cell_text
+from plainprop.text.formatting import counted
 
 _MOST_LINES = 25
 _MOST_POINTS = 11
@@ -140,7 +141,11 @@ def shapley_sheet(
         np.array(rows.table.row_numbers)[rows.used],
     )
     if row is None:
-        some = rows.values if in_full else rows.values[sample_rows(len(rows.values), _SHAPLEY_ROWS)]
+        some = (
+            rows.values
+            if in_full
+            else rows.values[rows_to_explain(len(rows.values), _SHAPLEY_ROWS)]
+        )
         found = shapley_values(model, some, rows.values, position)
         table = pl.DataFrame(found, schema=model.schema.names, orient="row")
         sizes = np.abs(found).mean(axis=0)
@@ -156,7 +161,7 @@ def shapley_sheet(
         )
     values = rows.values[numbers == row]
     parts = shapley_values(model, values, rows.values, position)[0]
-    answer = model.answers(values)[0, position]
+    answer = model.predict_raw(values)[0, position]
     heading = (
         f"For row {row}, {what} is {figure(answer)}, and its mean is "
         f"{figure(answer - parts.sum())}. The columns' Shapley values make up the difference."

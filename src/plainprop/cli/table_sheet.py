@@ -8,9 +8,9 @@ import polars as pl
 
 from plainprop.cli.descriptions import layout_words, reading_words
 from plainprop.cli.terminal import figure, say, shortened, show_json, show_list, show_table
-from plainprop.errors import counted
-from plainprop.tables.columns import ColumnReading
+from plainprop.tables.columns import ColumnFormat
 from plainprop.tables.table import Table
+from plainprop.text.formatting import counted
 
 _LEVELS_SHOWN = 8
 
@@ -18,7 +18,7 @@ _LEVELS_SHOWN = 8
 def show_data(table: Table, name: str, json: bool) -> None:
     columns = [
         _facts(reading, cells, len(table.ragged))
-        for reading, cells in zip(table.readings, table.frame, strict=True)
+        for reading, cells in zip(table.formats, table.frame, strict=True)
     ]
     if json:
         ragged = [table.row_numbers[row] for row in table.ragged]
@@ -37,7 +37,7 @@ def show_data(table: Table, name: str, json: bool) -> None:
                 f"{facts['missing']:,}",
                 _values(reading, facts),
             ]
-            for k, (reading, facts) in enumerate(zip(table.readings, columns, strict=True))
+            for k, (reading, facts) in enumerate(zip(table.formats, columns, strict=True))
         ],
         align="><<><",
         indent=0,
@@ -51,7 +51,7 @@ def show_heading(table: Table, name: str) -> None:
     show_list("read as", layout_words(asdict(table.layout)))
 
 
-def _facts(reading: ColumnReading, cells: pl.Series, n_ragged: int) -> dict[str, Any]:
+def _facts(reading: ColumnFormat, cells: pl.Series, n_ragged: int) -> dict[str, Any]:
     facts = {"name": reading.name, "kind": reading.kind, "missing": cells.null_count() - n_ragged}
     if reading.kind in ("number", "date"):
         facts |= {"low": cells.min(), "high": cells.max()}
@@ -63,7 +63,7 @@ def _facts(reading: ColumnReading, cells: pl.Series, n_ragged: int) -> dict[str,
     return facts | {key: value for key, value in details.items() if value}
 
 
-def _values(reading: ColumnReading, facts: dict[str, Any]) -> str:
+def _values(reading: ColumnFormat, facts: dict[str, Any]) -> str:
     if reading.kind == "category":
         more = ", ..." * (facts["levels"] > _LEVELS_SHOWN)
         return f"{counted(facts['levels'], 'level')}: {', '.join(facts['commonest'])}{more}"

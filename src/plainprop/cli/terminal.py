@@ -16,7 +16,7 @@ from typing import Any, TextIO
 
 from rich.cells import cell_len, set_cell_size
 
-from plainprop.cli.flags import in_flag_words
+from plainprop.cli.flags import in_flag_words, spell_as_flag
 from plainprop.errors import PlainpropNotice
 
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -159,9 +159,9 @@ def notices_shown() -> Iterator[None]:
     show_other = warnings.showwarning
 
     def show_warning(message: Warning | str, category: type[Warning], *rest: Any) -> None:
-        if not issubclass(category, PlainpropNotice):
+        if not isinstance(message, PlainpropNotice):
             show_other(message, category, *rest)
-        elif (text := in_flag_words(str(message))) not in _notices:
+        elif (text := in_flag_words(message.render(spell_as_flag))) not in _notices:
             _notices.append(text)
             aside(f"Note: {text}")
 

@@ -10,12 +10,12 @@ from plainprop.arrays import Floats
 from plainprop.cli.loading import Rows, read_rows
 from plainprop.cli.terminal import figure, say, shortened, show_table
 from plainprop.cli.waiting import compiling_announced
+from plainprop.data.prepare import sub_table
 from plainprop.errors import PlainpropError, notify
-from plainprop.fitting.posing import sub_table
-from plainprop.kernels.layouts import GAP, LEVEL, PLAIN
+from plainprop.kernels.layout import LEVEL, MISSING, PLAIN
 from plainprop.model import Member, Model
-from plainprop.network.network import Network
-from plainprop.storage import load_model
+from plainprop.model_file import load_model
+from plainprop.nn.network import Network
 from plainprop.tables.columns import ReadOptions
 
 _MOST_ROWS, _ROWS_SHOWN, _UNITS_SHOWN = 1_000, 6, 80
@@ -29,32 +29,32 @@ def encoded_rows(
     model = load_model(path)
     with compiling_announced():
         rows = _chosen(read_rows(model, data, replace(reading, rows=None)), reading.rows or "1")
-        truth = rows.problem.target.truth(rows.y)  # posing refuses a class that has no output
+        y_true = rows.dataset.target.encode(rows.y)  # posing refuses a class that has no output
     member = model.members[0]
-    network, recipe = (
+    network, config = (
         member.network.with_first_weights(member.network.weights[0][member.inputs]),
-        member.recipe,
+        member.config,
     )
     inputs, targets = (
         model.encoder.inputs(rows.values)[:, member.inputs],
-        model.coding.wanted(model.target, truth),
+        model.coding.encode(model.target, y_true),
     )
-    if model.coding.one_of_many:
+    if model.coding.multiclass:
         targets = np.where(
-            targets == np.arange(network.sizes[-1]), *recipe.last_activation.ends[::-1]
+            targets == np.arange(network.sizes[-1]), *config.last_activation.ends[::-1]
         )
     settings = {
-        "learning_rate": recipe.learning_rate,
-        "bias_learning_rate": recipe.bias_learning_rate,
+        "learning_rate": config.learning_rate,
+        "bias_learning_rate": config.bias_learning_rate,
     }
     if len(model.members) > 1:
         notify(f"The model averages {len(model.members)} networks, and the first is traced.")
-    if recipe.solver != "gd" or recipe.per_fan_in:
-        notify(f'It was trained by "{recipe.solver}"; the trace shows a plain gradient step.')
+    if config.solver != "gd" or config.per_fan_in:
+        notify(f'It was trained by "{config.solver}"; the trace shows a plain gradient step.')
         settings = {"learning_rate": _SMALL_RATE}
     if is_shown:
         _show_encoding(model, member, rows, inputs, targets)
-    return network, inputs, targets, settings | {"loss": recipe.loss}
+    return network, inputs, targets, settings | {"loss": config.loss}
 
 
 def _chosen(rows: Rows, span: str) -> Rows:
@@ -77,11 +77,11 @@ def _show_encoding(
 ) -> None:
     shown = range(min(len(inputs), _ROWS_SHOWN))
     header = [f"Row {row + 1}" for row in shown]
-    cells, answers = rows.X.frame, rows.y
-    assert answers is not None
+    cells, y_pred = rows.X.frame, rows.y
+    assert y_pred is not None
     say("How the rows are encoded (cell -> unit)")
     lines = []
-    for k, unit in enumerate(model.encoder.units[member.inputs][:_UNITS_SHOWN]):
+    for k, unit in enumerate(model.encoder.input_units[member.inputs][:_UNITS_SHOWN]):
         column = model.schema.columns[model.encoder.features[unit["feature"]]["column"]]
         becomes = [_arrow(cells[column.name][row], inputs[row, k]) for row in shown]
         lines.append([k + 1, shortened(column.name), _input_rule(model, unit), *becomes])
@@ -89,8 +89,8 @@ def _show_encoding(
         lines.append(["...", f"{inputs.shape[1] - _UNITS_SHOWN:,} more", "", *[""] * len(shown)])
     first = inputs.shape[1] + sum(member.network.sizes[1:-1]) + 1
     for k in range(targets.shape[1]):
-        name = model.target.names[0 if model.coding.one_of_many else k]
-        becomes = [_arrow(answers[name][row], targets[row, k]) for row in shown]
+        name = model.target.names[0 if model.coding.multiclass else k]
+        becomes = [_arrow(y_pred[name][row], targets[row, k]) for row in shown]
         lines.append([first + k, shortened(name), _target_rule(model, k), *becomes])
     show_table(["Unit", "Column", "Rule", *header], lines, align="><<")
     say()
@@ -110,7 +110,7 @@ def _scaled(center: float, spread: float) -> str:
 def _input_rule(model: Model, unit: Any) -> str:
     feature = model.encoder.features[unit["feature"]]
     column = model.schema.columns[feature["column"]]
-    if unit["kind"] == GAP:
+    if unit["kind"] == MISSING:
         return "is blank"
     if unit["kind"] == LEVEL:
         return f"is {shortened(column.levels[int(unit['level'])], 20)}"
@@ -129,5 +129,5 @@ def _target_rule(model: Model, k: int) -> str:
     target, coding = model.target, model.coding
     if not target.classes:
         return f"target: {_scaled(coding.shift[k], coding.scale[k] or 1.0)}"
-    label = target.classes[0][k] if coding.one_of_many else target.classes[k][target.positives[k]]
+    label = target.classes[0][k] if coding.multiclass else target.classes[k][target.positives[k]]
     return f"target: is {shortened(str(label), 20)}"

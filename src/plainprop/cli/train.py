@@ -1,6 +1,6 @@
 """`plainprop train`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -45,7 +45,7 @@ def train(
     from plainprop.cli.large import train_large, trains_in_chunks
     from plainprop.cli.loading import read_training, reading_notes
     from plainprop.cli.training_sheet import show_training
-    from plainprop.fitting.scoring.assessment import fit_and_assess
+    from plainprop.evaluation.cross_validation import fit_and_evaluate
     from plainprop.tables.write import check_suffix
 
     options = to_options(flags)
@@ -58,37 +58,38 @@ def train(
     if language is not None and report is None:
         raise PlainpropError("--language is the report's. Add --report FILE.html, or leave it out.")
 
-    with working("Training", options.max_seconds, options.verbose) as control:
+    with working("Training", options.max_seconds, options.verbose) as monitor:
         if trains_in_chunks(data, reading, roles, options):
-            posed, model, assessment = train_large(data, reading, roles, options, control)
+            prepared, model, evaluation = train_large(data, reading, roles, options, monitor)
         else:
-            posed = read_training(data, reading, roles, options)
-            model, assessment = fit_and_assess(
-                posed.problem, posed.options, control, test=posed.test
+            prepared = read_training(data, reading, roles, options)
+            model, evaluation = fit_and_evaluate(
+                prepared.dataset, prepared.options, monitor, test=prepared.test
             )
-    if control.interrupted:
+    if monitor.interrupted:
         kept = (
             "the best model so far" if model.stop_reason == "interrupted" else "the finished model"
         )
         notify(f"Interrupted: {kept} was kept.")
     command = repeating_command("train", data, roles, reading, flags, model)
-    notes = reading_notes(posed) | {"command": command, "notices": notices()}
-    model = replace(model, notes={**model.notes, **notes})
+    model = model.with_metadata(
+        **reading_notes(prepared), command=tuple(command), notices=tuple(notices())
+    )
 
-    saved, report = write_model(model, model_file, data), None if control.interrupted else report
+    saved, report = write_model(model, model_file, data), None if monitor.interrupted else report
     try:
         if history is not None:
             write_history(model, history)
         if report is not None:
-            from plainprop.report.page import report_problem
+            from plainprop.report.page import report_dataset
 
-            report_problem(model, report, posed.problem, language or "en", assessment)
+            report_dataset(model, report, prepared.dataset, language or "en", evaluation)
     except (PlainpropError, KeyboardInterrupt):
         aside(f'Saved the model as "{saved}".')
         raise
     files = {"model": saved, "history": history, "report": report}
-    show_training(data, posed, model, assessment, files, json)
-    return INTERRUPTED if control.interrupted else 0
+    show_training(data, prepared, model, evaluation, files, json)
+    return INTERRUPTED if monitor.interrupted else 0
 
 
 def repeating_command(

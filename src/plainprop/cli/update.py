@@ -16,7 +16,8 @@ from plainprop.cli.flags import (
 from plainprop.cli.outputs import check_model_output, write_model
 from plainprop.cli.terminal import figure, say, show_json
 from plainprop.cli.waiting import INTERRUPTED, working
-from plainprop.errors import PlainpropError, counted
+from plainprop.errors import PlainpropError
+from plainprop.text.formatting import counted
 
 if TYPE_CHECKING:
     from plainprop.cli.loading import Rows
@@ -28,8 +29,6 @@ else:
         "learning_rate", "bias_learning_rate", "momentum", "batch_size", "shuffle", "rehearsal",
         "max_epochs", "n_jobs",
     )  # fmt: skip
-
-_FEW = 0.05
 
 
 def update(
@@ -48,10 +47,10 @@ def update(
     from dataclasses import replace
 
     from plainprop.cli.loading import read_rows
-    from plainprop.fitting.posing import row_roles
-    from plainprop.fitting.updating.online import update_model
+    from plainprop.data.prepare import row_roles
+    from plainprop.model_file import load_model
+    from plainprop.online.online import update_model
     from plainprop.options import checked
-    from plainprop.storage import load_model
 
     check_model_output(output, data)
     loaded, given = load_model(model), given_options(flags)
@@ -62,26 +61,26 @@ def update(
     rows = read_rows(loaded, data, reading)
     weights = row_roles(rows.table, rows.needs.roles, rows.used).get("sample_weight")
     task, updated, done = loaded.target.task, loaded, 0
-    with working("Learning") as control:
-        control.plan((epochs - 1) * len(loaded.members))
-        while done < epochs and not control.interrupted:
-            updated = update_model(updated, rows.X, rows.y, task, options, None, weights, control)
+    with working("Learning") as monitor:
+        monitor.plan((epochs - 1) * len(loaded.members))
+        while done < epochs and not monitor.interrupted:
+            updated = update_model(updated, rows.X, rows.y, task, options, None, weights, monitor)
             done += 1
     name = write_model(updated, output, data)
     facts: dict[str, Any] = {"task": task, "rows": len(rows.used), "epochs": done, "model": name}
     facts["scores_before"] = _unseen_scores(loaded, rows, weights)
     show_json(facts) if json else _show(facts)
-    return INTERRUPTED if control.interrupted else 0
+    return INTERRUPTED if monitor.interrupted else 0
 
 
 def _unseen_scores(model: "Model", rows: "Rows", weights: Any) -> dict[str, Any] | None:
     """The rows are an honest test of the model as it was, unless it had learned from them."""
-    from plainprop.fitting.scoring.scores import score
+    from plainprop.metrics import score
 
-    assert rows.truth is not None
-    if model.share_seen(rows.values, rows.truth) > _FEW:
+    assert rows.y_true is not None
+    if model.overlap(rows.values, rows.y_true).kind != "new":
         return None
-    scores = score(model.target, rows.truth, model.answers(rows.values), weights)
+    scores = score(model.target, rows.y_true, model.predict_raw(rows.values), weights)
     return scores.to_json(model.target.task)
 
 

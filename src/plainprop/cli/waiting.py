@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from plainprop.cli.terminal import aside
 
 if TYPE_CHECKING:
-    from plainprop.training.job import Control
+    from plainprop.monitor import Monitor
 
 INTERRUPTED = 130
 """The exit code after Ctrl-C."""
@@ -24,7 +24,7 @@ def start_clock() -> None:
 
 @contextmanager
 def compiling_announced() -> Iterator[None]:
-    from plainprop.kernels.compiling import announcing
+    from plainprop.kernels.jit import announcing
 
     with announcing(lambda: aside("One moment: compiling for this processor. Later runs skip it.")):
         yield
@@ -33,13 +33,13 @@ def compiling_announced() -> Iterator[None]:
 @contextmanager
 def working(
     label: str, max_seconds: float | None = None, verbose: bool = False
-) -> Iterator["Control"]:
+) -> Iterator["Monitor"]:
     """A control with a progress bar, whose time limit counts from the command's start.
 
     Compiling is not counted, or a first run with a short limit would learn nothing.
     """
     from plainprop.cli.compilation import watching_compilation
-    from plainprop.training.job import Control
+    from plainprop.monitor import Monitor
 
     done = 0.0
 
@@ -50,10 +50,10 @@ def working(
             show(share)
 
     with progress_bar(label, verbose) as show:
-        control = Control(max_seconds, on_progress)
-        control.deadline -= time.monotonic() - _started[0]
-        with watching_compilation(control, lambda: None if done else _leave()):
-            yield control
+        monitor = Monitor(max_seconds, on_progress)
+        monitor.postpone(_started[0] - time.monotonic())
+        with watching_compilation(monitor, lambda: None if done else _leave()):
+            yield monitor
 
 
 def _leave() -> None:
@@ -70,7 +70,7 @@ def _leave() -> None:
 def progress_bar(label: str, verbose: bool = False) -> Iterator[Callable[[float], None] | None]:
     """Give what `Control(on_progress=...)` takes. A log gets no bar, but lines if `verbose`."""
     if not sys.stderr.isatty():
-        from plainprop.training.job import in_tenths
+        from plainprop.monitor import in_tenths
 
         yield in_tenths(lambda percent: aside(f"{label}: {percent}%")) if verbose else None
         return

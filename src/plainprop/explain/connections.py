@@ -5,9 +5,9 @@ import functools
 import numpy as np
 
 from plainprop.arrays import Floats
-from plainprop.kernels.layouts import GAP
+from plainprop.kernels.layout import MISSING
 from plainprop.model import Model
-from plainprop.network.network import Network
+from plainprop.nn.network import Network
 
 
 def garson(model: Model, network: Network, output: int) -> Floats:
@@ -28,8 +28,8 @@ def olden(model: Model, network: Network, output: int) -> Floats:
     """
     paths = functools.reduce(np.matmul, network.weights) @ _direction(model, network, output)
     encoder = model.encoder
-    rises = (encoder.units["kind"] != GAP) & (encoder.features["period"] == 0)[
-        encoder.units["feature"]
+    rises = (encoder.input_units["kind"] != MISSING) & (encoder.features["period"] == 0)[
+        encoder.input_units["feature"]
     ]
     sums = np.zeros(len(model.schema.columns))
     for k, column in enumerate(model.schema.columns):

@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 
 from plainprop.arrays import Floats, Indices
-from plainprop.encoding.cells import values_table
-from plainprop.encoding.schema import Column
-from plainprop.errors import PlainpropError, quoted
+from plainprop.data.cells import values_table
+from plainprop.data.schema import Column
+from plainprop.errors import PlainpropError
 from plainprop.explain.derivatives import derivatives, refuse_hard_limits
 from plainprop.explain.outputs import announce_output
-from plainprop.explain.varying import Varier, sample_rows
+from plainprop.explain.varying import Varier, rows_to_explain
 from plainprop.model import Model
+from plainprop.text.formatting import quoted
 
 METHODS = ("sweep", "ale", "derivative")
 _POINTS = 41
@@ -54,7 +55,7 @@ def sensitivity(
 
 def sweep(model: Model, values: Floats, k: int, most_rows: int = _SWEPT_ROWS) -> Curve:
     """Give every row each value of column k in turn, and hold the rest of the row."""
-    rows = values[sample_rows(len(values), most_rows)]
+    rows = values[rows_to_explain(len(values), most_rows)]
     grid, varier = _grid(model.schema.columns[k], values[:, k]), Varier(model)
     parts = [
         _mean_and_band(varier.vary(rows, k, grid[points, None]))
@@ -72,7 +73,7 @@ def slopes(model: Model, values: Floats, k: int, output: int) -> Curve:
             'Use "sweep" or "ale".'
         )
     refuse_hard_limits(model)
-    rows = values[sample_rows(len(values), _SWEPT_ROWS // 4)].astype(np.float64)
+    rows = values[rows_to_explain(len(values), _SWEPT_ROWS // 4)].astype(np.float64)
     grid, found = _grid(column, values[:, k]), []
     for value in grid:
         rows[:, k] = value
@@ -80,9 +81,9 @@ def slopes(model: Model, values: Floats, k: int, output: int) -> Curve:
     return Curve(grid, *_mean_and_band(np.array(found)))
 
 
-def _mean_and_band(answers: Floats) -> tuple[Floats, Floats, Floats]:
+def _mean_and_band(y_pred: Floats) -> tuple[Floats, Floats, Floats]:
     """Over the rows of (points, rows, answers): the mean, and what holds it and 8 rows in 10."""
-    mean, (low, high) = answers.mean(axis=1), np.quantile(answers, [0.1, 0.9], axis=1)
+    mean, (low, high) = y_pred.mean(axis=1), np.quantile(y_pred, [0.1, 0.9], axis=1)
     return mean, np.minimum(low, mean), np.maximum(high, mean)
 
 
@@ -119,11 +120,11 @@ def local_effects(model: Model, values: Floats, k: int) -> Curve:
             f'"ale" needs rows with a known value of "{column.name}", and there are none. '
             'Use "sweep".'
         )
-    values = np.asarray(values[sample_rows(len(values), _ALE_ROWS)], dtype=np.float64)
-    answers = model.answers(values)
-    cuts, rows, bins = _level_bins(values[:, k], answers) if is_category else _bins(values[:, k])
+    values = np.asarray(values[rows_to_explain(len(values), _ALE_ROWS)], dtype=np.float64)
+    y_pred = model.predict_raw(values)
+    cuts, rows, bins = _level_bins(values[:, k], y_pred) if is_category else _bins(values[:, k])
     if len(cuts) == 1:
-        mean = answers.mean(axis=0, keepdims=True)
+        mean = y_pred.mean(axis=0, keepdims=True)
         return Curve(cuts, mean, mean, mean)
     below, above = Varier(model).vary(values[rows], k, [cuts[bins], cuts[bins + 1]])
     if is_category:
@@ -131,7 +132,7 @@ def local_effects(model: Model, values: Floats, k: int) -> Curve:
     else:
         weights = np.bincount(np.concatenate([bins, bins + 1])) / (2 * len(bins))
     effects, errors = _accumulate(above - below, bins, weights)
-    effects += answers.mean(axis=0)
+    effects += y_pred.mean(axis=0)
     order = np.argsort(cuts)
     parts = (cuts, effects, effects - 2 * errors, effects + 2 * errors)
     return Curve(*(part[order] for part in parts))
@@ -148,10 +149,10 @@ def _bins(cells: Floats) -> tuple[Floats, Indices, Indices]:
     return cuts, np.arange(len(cells)), np.maximum(np.searchsorted(cuts, cells) - 1, 0)
 
 
-def _level_bins(cells: Floats, answers: Floats) -> tuple[Floats, Indices, Indices]:
+def _level_bins(cells: Floats, y_pred: Floats) -> tuple[Floats, Indices, Indices]:
     """Levels are neighbours if their rows get like answers. A row moves to both of its own."""
     levels, which, counts = np.unique(cells, return_inverse=True, return_counts=True)
-    means = np.bincount(which, answers[:, answers.var(axis=0).argmax()]) / counts
+    means = np.bincount(which, y_pred[:, y_pred.var(axis=0).argmax()]) / counts
     order = np.argsort(means, kind="stable")
     place = np.argsort(order)[which]
     up, down = np.flatnonzero(place < len(levels) - 1), np.flatnonzero(place > 0)

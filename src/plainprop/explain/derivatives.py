@@ -3,12 +3,12 @@
 import numpy as np
 
 from plainprop.arrays import Floats
-from plainprop.encoding.encoder import Encoder, expand, scale
+from plainprop.data.encoder import Encoder, expand, scale
 from plainprop.errors import PlainpropError
-from plainprop.kernels.layouts import LEAST_PROBABILITY, PLAIN, SQUASHED
+from plainprop.kernels.layout import LEAST_PROBABILITY, PLAIN, SQUASHED
 from plainprop.model import Model
-from plainprop.network import step
-from plainprop.network.losses import output_error
+from plainprop.nn import backprop
+from plainprop.nn.losses import output_error
 
 _CELLS_AT_ONCE = 1 << 16
 
@@ -25,9 +25,9 @@ def derivatives(model: Model, values: Floats, output: int = 0) -> Floats:
     for start in range(0, len(values), at_once):
         rows = np.asarray(values[start : start + at_once], dtype=np.float64)
         features = scale(rows, model.encoder.features)
-        inputs = expand(features, model.encoder.units)
+        inputs = expand(features, model.encoder.input_units)
         by_unit = _by_units(model, inputs, output) * _unit_slopes(model.encoder, features, inputs)
-        by_unit *= _feature_slopes(model.encoder, rows)[:, model.encoder.units["feature"]]
+        by_unit *= _feature_slopes(model.encoder, rows)[:, model.encoder.input_units["feature"]]
         np.add.at(slopes[start : start + at_once].T, model.encoder.unit_columns, by_unit.T)
     return slopes
 
@@ -50,8 +50,8 @@ def _by_units(model: Model, inputs: Floats, output: int) -> Floats:
         activations = network.activations
         if model.target.classes:
             activations[-1] = activations[-1].smoothed()
-        passes.append((activations, step.forward(network.layers, activations, inputs)))
-    shares = [member.share for member in model.members]
+        passes.append((activations, backprop.forward(network.layers, activations, inputs)))
+    shares = [member.ensemble_weight for member in model.members]
     mean = np.average([signals.outputs[-1] for _, signals in passes], axis=0, weights=shares)
     by_output = _by_outputs(model, mean, output)
 
@@ -60,8 +60,8 @@ def _by_units(model: Model, inputs: Floats, output: int) -> Floats:
         # The squared loss passes back (target - output), so this target passes back `by_output`.
         target = signals.outputs[-1] + by_output
         last_error = output_error("squared", activations[-1], signals.net_inputs[-1], target)
-        errors = step.propagate(member.network.layers, activations, signals, last_error)
-        total += errors[0] @ (member.share * member.network.weights[0].T)
+        errors = backprop.propagate(member.network.layers, activations, signals, last_error)
+        total += errors[0] @ (member.ensemble_weight * member.network.weights[0].T)
     return total
 
 
@@ -71,7 +71,7 @@ def _by_outputs(model: Model, outputs: Floats, output: int) -> Floats:
     raw = readout["shift"] + readout["scale"] * outputs[:, readout["output"]]
     by_raw = np.zeros(raw.shape)
     by_raw[:, output] = 1.0
-    if readout[0]["is_one_of_many"]:
+    if readout[0]["is_multiclass"]:
         held = np.maximum(raw, LEAST_PROBABILITY)
         whole = held.sum(axis=1, keepdims=True)
         by_raw = (by_raw - held[:, [output]] / whole) / whole * (raw == held)
@@ -82,7 +82,7 @@ def _by_outputs(model: Model, outputs: Floats, output: int) -> Floats:
 
 def _unit_slopes(encoder: Encoder, features: Floats, inputs: Floats) -> Floats:
     """d unit / d its feature. On a ramp's corner it is half the slope, as is its neighbour's."""
-    units = encoder.units
+    units = encoder.input_units
     z = np.nan_to_num(features)
     softening = (1.0 + z * z / 9.0) ** -1.5
     kind, at = units["kind"], units["feature"]

@@ -7,16 +7,17 @@ from typing import Literal
 import numpy as np
 
 from plainprop.arrays import Floats, Records
-from plainprop.encoding.encoder import Encoder
+from plainprop.data.encoder import Encoder
 from plainprop.explain.links import PROBE_ROWS, Sparse, cut_links, without_idle_units
 from plainprop.explain.synthetic import rows_near
 from plainprop.model import Member, Model
-from plainprop.network import step
-from plainprop.network.losses import row_losses
-from plainprop.network.network import Network
+from plainprop.monitor import Monitor
+from plainprop.nn import backprop
+from plainprop.nn.losses import row_losses
+from plainprop.nn.network import Network
 from plainprop.training.adam import train_adam
-from plainprop.training.job import Control, Job
-from plainprop.training.recipe import Recipe
+from plainprop.training.config import TrainConfig
+from plainprop.training.job import Job
 from plainprop.training.samples import make_samples
 
 _MOST_REAL_ROWS = 40_000
@@ -62,8 +63,8 @@ class Student:
     Its inputs and linear outputs are standardised, so that one learning rate suits every model.
     """
 
-    def __init__(self, teacher: Model, values: Floats, manner: Manner, control: Control) -> None:
-        self._teacher, self._manner, self._control = teacher, manner, control
+    def __init__(self, teacher: Model, values: Floats, manner: Manner, monitor: Monitor) -> None:
+        self._teacher, self._manner, self._monitor = teacher, manner, monitor
         self._member = _peers(teacher)[0]
         self._is_classifier = bool(teacher.target.classes)
         self._steps = int(_STEPS * np.clip(len(values) / 1000, 1, 5) ** 0.7)
@@ -77,9 +78,9 @@ class Student:
         # Outputs that hardly vary, as for a rare class, would be flattened by the full penalty.
         self._penalty = manner.penalty * min(2 * deviation / self._output_scale, 1.0) ** 2
 
-        inputs = self._samples.inputs(teacher.encoder.units, np.arange(PROBE_ROWS))
+        inputs = self._samples.inputs(teacher.encoder.input_units, np.arange(PROBE_ROWS))
         self._centres, self._spreads = inputs.mean(axis=0), _spreads(teacher.encoder, inputs)
-        self._units = _standardised(teacher.encoder.units, self._centres, self._spreads)
+        self._units = _standardised(teacher.encoder.input_units, self._centres, self._spreads)
         self._probe = (inputs - self._centres) / self._spreads
         self._probe_wanted = wanted[:PROBE_ROWS]
         self._sparse = self._start()
@@ -107,12 +108,14 @@ class Student:
         teacher, inputs, network = self._teacher, self._sparse.inputs, self._sparse.network
         spreads, centres = self._spreads[inputs], self._centres[inputs]
         network = _rescaled(network, 1.0 / spreads, -centres / spreads, self._output_scale)
-        recipe = replace(self._member.recipe, hidden=network.sizes[1:-1])
+        config = replace(self._member.config, hidden=network.sizes[1:-1])
         member = replace(
-            self._member, network=network, share=1.0, recipe=recipe,
-            inputs=np.arange(len(inputs)), memory={},
+            self._member, network=network, ensemble_weight=1.0, config=config,
+            inputs=np.arange(len(inputs)), optimizer_state={},
         )  # fmt: skip
-        encoder = Encoder(teacher.schema, teacher.encoder.features, teacher.encoder.units[inputs])
+        encoder = Encoder(
+            teacher.schema, teacher.encoder.features, teacher.encoder.input_units[inputs]
+        )
         return replace(teacher, encoder=encoder, members=(member,))
 
     def _start(self) -> Sparse:
@@ -138,7 +141,7 @@ class Student:
         """Trained on for a while, unless that made it worse."""
         network, rows = sparse.network, np.arange(len(self._samples.table))
         rate = 0.02 * (200 / max(sparse.n_links, 200)) ** 0.3
-        recipe = Recipe(
+        config = TrainConfig(
             hidden=network.sizes[1:-1],
             activation=network.activation,
             output=network.output,
@@ -147,16 +150,16 @@ class Student:
             batch_size=_BATCH,
             learning_rate=rate,
             bias_learning_rate=rate,
-            square_memory=0.98,
+            beta2=0.98,
             schedule="cosine",
             penalty=self._penalty * len(rows),
             max_epochs=steps / math.ceil(len(rows) / _BATCH),
         )
         job = Job(
-            recipe, self._samples, self._units[sparse.inputs], rows, rows[:0],
+            config, self._samples, self._units[sparse.inputs], rows, rows[:0],
             self._manner.seed + sparse.n_links, network, links=None if may_grow else sparse.links,
         )  # fmt: skip
-        trained = replace(sparse, network=train_adam(job, self._control).network)
+        trained = replace(sparse, network=train_adam(job, self._monitor).network)
         return min(trained, sparse, key=self._loss)
 
     @property
@@ -166,7 +169,7 @@ class Student:
 
     def _loss(self, sparse: Sparse) -> float:
         network, inputs = sparse.network, self._probe[:, sparse.inputs]
-        net_input = step.forward(network.layers, network.activations, inputs).net_inputs[-1]
+        net_input = backprop.forward(network.layers, network.activations, inputs).net_inputs[-1]
         last = network.activations[-1]
         return float(row_losses(self._loss_name, last, net_input, self._probe_wanted).mean())
 
@@ -186,7 +189,7 @@ def _wanted_outputs(teacher: Model, values: Floats) -> Floats:
     readout = teacher.coding.readout(teacher.target)
     scales = np.where(readout["scale"] == 0, 1.0, readout["scale"])
     wanted = np.empty((len(values), len(teacher.coding.scale)))
-    wanted[:, readout["output"]] = (teacher.answers(values) - readout["shift"]) / scales
+    wanted[:, readout["output"]] = (teacher.predict_raw(values) - readout["shift"]) / scales
     return wanted
 
 
@@ -201,7 +204,7 @@ def _merged(members: list[Member]) -> Network:
     """One network that holds them all, and averages their last net inputs."""
     from scipy.linalg import block_diag
 
-    shares = np.array([member.share for member in members])
+    shares = np.array([member.ensemble_weight for member in members])
     shares /= shares.sum()
     first, *middle, last = zip(*(member.network.layers for member in members), strict=True)
     layers = [tuple(map(np.hstack, zip(*first, strict=True)))]
@@ -214,7 +217,7 @@ def _merged(members: list[Member]) -> Network:
 
 def _peers(model: Model) -> list[Member]:
     """The leading member, then those of its build. A linear one leads only if all are linear."""
-    ranked = sorted(model.members, key=lambda m: (len(m.network.weights) == 1, -m.share))
+    ranked = sorted(model.members, key=lambda m: (len(m.network.weights) == 1, -m.ensemble_weight))
     build = ranked[0].network.activations
     return [member for member in ranked if member.network.activations == build][:_MOST_MERGED]
 
@@ -239,6 +242,8 @@ def _rescaled(network: Network, factors: Floats, shifts: Floats, output_factor: 
     """x -> output_factor * network(factors * x + shifts). Only a linear output can be scaled."""
     layers = network.layers
     weights, biases = layers[0]
-    layers[0] = step.Layer(weights * factors[:, None], biases + shifts @ weights)
-    layers[-1] = step.Layer(layers[-1].weights * output_factor, layers[-1].biases * output_factor)
+    layers[0] = backprop.Layer(weights * factors[:, None], biases + shifts @ weights)
+    layers[-1] = backprop.Layer(
+        layers[-1].weights * output_factor, layers[-1].biases * output_factor
+    )
     return network.with_layers(layers)

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from plainprop.arrays import Floats
-from plainprop.encoding.schema import Column
+from plainprop.data.schema import Column
 from plainprop.explain.curves import Curve
-from plainprop.explain.varying import Varier, sample_rows
+from plainprop.explain.varying import Varier, rows_to_explain
 from plainprop.model import Model
 
 _MOST_ROWS = 2_000
@@ -40,7 +40,7 @@ def main_effect(model: Model, values: Floats, k: int, sweep: Curve, output: int)
     """`sweep` is the sweep of column k over these values."""
     column, means = model.schema.columns[k], sweep.outputs[:, output]
     height = float(np.ptp(means))
-    deviation = model.answers(values[sample_rows(len(values), _MOST_ROWS)])[:, output].std()
+    deviation = model.predict_raw(values[rows_to_explain(len(values), _MOST_ROWS)])[:, output].std()
     if column.kind != "number":
         if height <= _SLIGHT * deviation:
             return Effect(column, "slight" if height else "none")
@@ -50,13 +50,13 @@ def main_effect(model: Model, values: Floats, k: int, sweep: Curve, output: int)
     known = values[~np.isnan(values[:, k])]
     if not len(known) or column.low == column.high:
         return Effect(column, "none")
-    rows = np.asarray(known[sample_rows(len(known), _MOST_ROWS)], dtype=np.float64)
+    rows = np.asarray(known[rows_to_explain(len(known), _MOST_ROWS)], dtype=np.float64)
     cells, step = rows[:, k], _round_step(column, rows[:, k])
     # Rows at the top of the range are lowered instead, so that nothing is read past the data.
     lower = np.minimum(cells, column.high - step)
     trials = [lower, lower + step, cells, 1.1 * cells]
-    answers = Varier(model).vary(rows, k, trials)[:, :, output]
-    changes = answers[1] - answers[0]
+    y_pred = Varier(model).vary(rows, k, trials)[:, :, output]
+    changes = y_pred[1] - y_pred[0]
     if (largest := max(height, np.abs(changes).mean())) <= _SLIGHT * deviation:
         return Effect(column, "slight" if largest else "none")
     if height > np.abs(changes).mean():
@@ -66,7 +66,7 @@ def main_effect(model: Model, values: Floats, k: int, sweep: Curve, output: int)
     if abs(changes.mean()) < 0.4 * np.abs(changes).mean():
         return Effect(column, "mixed", float(np.abs(changes).mean()), (step,))
     # A threshold among the small values is hardly crossed by adding 10%, which would play it down.
-    by_percent = float((answers[3] - answers[2]).mean())
+    by_percent = float((y_pred[3] - y_pred[2]).mean())
     in_proportion = float(changes.mean()) * 0.1 * float(cells.mean()) / step
     if _suits_percent(column, cells) and in_proportion and by_percent / in_proportion > 0.5:
         return Effect(column, "percent", by_percent)

@@ -8,15 +8,16 @@ import numpy as np
 import polars as pl
 
 from plainprop.arrays import Floats, Mask
-from plainprop.encoding.schema import Column
-from plainprop.errors import PlainpropError, counted, notify, quoted
+from plainprop.data.schema import Column
+from plainprop.errors import PlainpropError, notify
+from plainprop.evaluation.baselines import to_outputs
 from plainprop.explain.connections import garson, olden
 from plainprop.explain.derivatives import derivatives, refuse_hard_limits
 from plainprop.explain.outputs import announce_output, pick_output
 from plainprop.explain.related import related_pairs
-from plainprop.explain.varying import Varier, sample_rows
-from plainprop.fitting.scoring.baselines import as_answers
+from plainprop.explain.varying import Varier, rows_to_explain
 from plainprop.model import Model
+from plainprop.text.formatting import counted, quoted
 
 SHUFFLES = 5
 _SOBOL_POINTS = 2_048
@@ -27,7 +28,7 @@ _MOST_LEVELS = 30
 @dataclass(frozen=True, eq=False)
 class _Question:
     values: Floats
-    truth: Floats | None
+    y_true: Floats | None
     outputs: list[int]
     """The columns of the answers that count."""
     is_rough: bool = False
@@ -48,30 +49,32 @@ def importance(
     if method not in _MEASURES:
         raise PlainpropError(f"method is one of {quoted(_MEASURES, 9)}, not {method!r}.")
     values = model.schema.values(X)
-    truth = None if y is None else model.target.truth(y)
-    if truth is not None and len(truth) != len(values):
-        raise PlainpropError(f"X has {counted(len(values), 'row')}, but y has {len(truth):,}.")
+    y_true = None if y is None else model.target.encode(y)
+    if y_true is not None and len(y_true) != len(values):
+        raise PlainpropError(f"X has {counted(len(values), 'row')}, but y has {len(y_true):,}.")
     if method in _POOLED:
         position = None if output is None else pick_output(model.target, output)
         _notify_of_related(model, values, method)
     else:
         position = announce_output(model.target, output)
-    return rank_columns(model, values, truth, method, position)
+    return rank_columns(model, values, y_true, method, position)
 
 
 def rank_columns(
     model: Model,
     values: Floats,
-    truth: Floats | None = None,
+    y_true: Floats | None = None,
     method: str = "permutation",
     output: int | None = None,
 ) -> pl.DataFrame:
     """`importance` for a matrix of values, without notices. No `output` means all of them."""
     measure, most_rows = _MEASURES[method]
-    outputs = list(range(len(model.target.answer_names))) if output is None else [output]
-    rows = sample_rows(len(values), most_rows)
+    outputs = list(range(len(model.target.output_names))) if output is None else [output]
+    rows = rows_to_explain(len(values), most_rows)
     question = _Question(
-        np.asarray(values[rows], dtype=np.float64), None if truth is None else truth[rows], outputs
+        np.asarray(values[rows], dtype=np.float64),
+        None if y_true is None else y_true[rows],
+        outputs,
     )
     draws = measure(model, question)
     variance = draws.var(axis=0) + _variance_among_members(model, question, measure)
@@ -90,15 +93,17 @@ def _variance_among_members(model: Model, question: _Question, measure: Measure)
     if len(model.members) == 1:
         return np.zeros(len(model.schema.columns))
     rough = replace(question, is_rough=True)
-    alone = [replace(model, members=(replace(member, share=1.0),)) for member in model.members]
+    alone = [
+        replace(model, members=(replace(member, ensemble_weight=1.0),)) for member in model.members
+    ]
     found = np.array([measure(one, rough).mean(axis=0) for one in alone])
-    shares = np.array([member.share for member in model.members])
+    shares = np.array([member.ensemble_weight for member in model.members])
     return shares @ (found - shares @ found) ** 2
 
 
 def _rows_to_use(question: _Question) -> Any:
     rows = len(question.values)
-    return sample_rows(rows, _ROWS_FOR_MEMBERS) if question.is_rough else slice(None)
+    return rows_to_explain(rows, _ROWS_FOR_MEMBERS) if question.is_rough else slice(None)
 
 
 def _permutation(model: Model, question: _Question) -> Floats:
@@ -107,13 +112,13 @@ def _permutation(model: Model, question: _Question) -> Floats:
         raise PlainpropError("Shuffling a column takes at least two rows, but the table has one.")
     varier, rows = Varier(model), _rows_to_use(question)
     values = question.values[rows]
-    answers = varier.unchanged(values)
-    if question.truth is None:
-        wanted, variance = answers, answers.var(axis=0)
+    y_pred = varier.unchanged(values)
+    if question.y_true is None:
+        wanted, variance = y_pred, y_pred.var(axis=0)
     else:
-        wanted = as_answers(model.target, question.truth)
+        wanted = to_outputs(model.target, question.y_true)
         wanted, variance = wanted[rows], wanted.var(axis=0)
-    before = ((answers - wanted) ** 2).mean(axis=0)
+    before = ((y_pred - wanted) ** 2).mean(axis=0)
     random, draws = np.random.default_rng(0), []
     for _ in range(1 if question.is_rough else SHUFFLES):
         misses = varier.squared_misses(values, _shuffled(values, random), wanted)
@@ -151,17 +156,15 @@ def _sobol(model: Model, question: _Question, is_total: bool) -> Floats:
         points = qmc.Sobol(2 * n_columns, rng=seed).random(_SOBOL_POINTS)
         ranks = (points * len(rising)).astype(np.int64)
         first, second = (np.take_along_axis(rising, half, 0) for half in np.hsplit(ranks, 2))
-        answers = varier.unchanged(first), varier.unchanged(second)
-        variance = np.concatenate(answers).var(axis=0)
+        y_pred = varier.unchanged(first), varier.unchanged(second)
+        variance = np.concatenate(y_pred).var(axis=0)
         if is_total:
-            parts = varier.squared_misses(first, second, answers[0]) / 2
+            parts = varier.squared_misses(first, second, y_pred[0]) / 2
         else:
-            centred, parts = answers[1] - answers[1].mean(axis=0), np.zeros((n_columns, 1))
+            centred, parts = y_pred[1] - y_pred[1].mean(axis=0), np.zeros((n_columns, 1))
             for rows in varier.batches(len(first), n_columns):
                 mixed = varier.vary(first[rows], np.arange(n_columns), second[rows].T)
-                parts = parts + (centred[rows] * (mixed - answers[0][rows])).sum(axis=1) / len(
-                    first
-                )
+                parts = parts + (centred[rows] * (mixed - y_pred[0][rows])).sum(axis=1) / len(first)
         draws.append(_share_of(variance, parts, model, question.outputs))
     return np.array(draws)
 
@@ -204,9 +207,9 @@ def _highest_less_lowest(
     common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
     if not len(common):
         return np.zeros(len(values))
-    answers = varier.vary(values, k, common[:, None])[:, :, output]
-    means = answers.mean(axis=1)
-    return answers[means.argmax()] - answers[means.argmin()]
+    y_pred = varier.vary(values, k, common[:, None])[:, :, output]
+    means = y_pred.mean(axis=1)
+    return y_pred[means.argmax()] - y_pred[means.argmin()]
 
 
 def _mean_and_error(by_row: Floats, counts: Mask) -> Floats:
@@ -220,7 +223,7 @@ def _mean_and_error(by_row: Floats, counts: Mask) -> Floats:
 def _from_weights(read: Callable[..., Floats]) -> Measure:
     def measure(model: Model, question: _Question) -> Floats:
         found = [read(model, network, *question.outputs) for network in model.networks]
-        return np.array([[member.share for member in model.members]]) @ np.array(found)
+        return np.array([[member.ensemble_weight for member in model.members]]) @ np.array(found)
 
     return measure
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from plainprop.arrays import Floats, Indices, Mask
-from plainprop.network import step
-from plainprop.network.network import Network
-from plainprop.network.step import Layer
+from plainprop.nn import backprop
+from plainprop.nn.backprop import Layer
+from plainprop.nn.network import Network
 
 PROBE_ROWS = 1024
 """Enough rows to judge links on."""
@@ -112,7 +112,7 @@ def without_idle_units(sparse: Sparse) -> Sparse | None:
 
 def _describe_sources(network: Network, inputs: Floats, by_doubt: bool) -> list[_Sources]:
     layers, activations = network.layers, network.activations
-    signals = step.forward(layers, activations, inputs)
+    signals = backprop.forward(layers, activations, inputs)
     last = activations[-1].smoothed()
     curvature = np.ones_like(signals.outputs[-1])
     if by_doubt and last.name != "linear":
@@ -121,7 +121,7 @@ def _describe_sources(network: Network, inputs: Floats, by_doubt: bool) -> list[
         curvature = share * (1.0 - share) + _LEAST_CURVATURE
     # With random signs, one backward pass measures the pull of all the outputs together.
     signs = np.random.default_rng(0).choice([-1.0, 1.0], curvature.shape)
-    errors = step.propagate(layers, activations, signals, signs * np.sqrt(curvature))
+    errors = backprop.propagate(layers, activations, signals, signs * np.sqrt(curvature))
     described = []
     fed = [inputs, *signals.outputs[:-1]]
     for source, error, weights in zip(fed, errors, network.weights, strict=True):

@@ -11,14 +11,15 @@ import numpy as np
 from rich.cells import cell_len
 
 from plainprop.arrays import Floats
-from plainprop.encoding.oddities import find_oddities
-from plainprop.encoding.region import narrowed, remoteness
-from plainprop.errors import PlainpropError, quoted
+from plainprop.data.oddities import check_inputs
+from plainprop.data.region import narrowed, ood_score
+from plainprop.errors import PlainpropError
 from plainprop.explain.climbing import Landscape, best_of, climb, scatter
 from plainprop.explain.derivatives import derivatives
 from plainprop.explain.outputs import announce_output
 from plainprop.explain.settings import Space, cell_of, is_used, make_space, written
 from plainprop.model import Model
+from plainprop.text.formatting import quoted
 
 _CLOSE_ENOUGH = 0.002
 """A wanted output is reached within this share of the output's spread."""
@@ -171,19 +172,19 @@ class _Search:
         self.output = announce_output(model.target, output)
         self.is_used = is_used(model)
         used = list(compress(model.schema.columns, self.is_used))
-        self.region = narrowed(model.notes.get("region"), used)
+        self.region = narrowed(model.metadata.region, used)
         self.generator = np.random.default_rng(0)
         self.scattered = scatter(space, self.generator)
         outputs = self._outputs(self.scattered)
         self.spread = float(outputs.std()) if np.ptp(outputs) else 1.0
 
     def _outputs(self, values: Floats) -> Floats:
-        return self.model.answers(values)[:, self.output]
+        return self.model.predict_raw(values)[:, self.output]
 
     def _remoteness(self, values: Floats) -> Floats:
         if not self.region:
             return np.zeros(len(values))
-        return remoteness(self.region, self.model.schema, values)
+        return ood_score(self.region, self.model.schema, values)
 
     def _excess(self, values: Floats) -> Floats:
         """The signed miss, whose size is to be made small; or without a number, the cost."""
@@ -244,19 +245,23 @@ class _Search:
     def result(self, place: Floats) -> Optimum:
         model, space, row = self.model, self.space, place[None]
         names, output = model.schema.names, float(self._outputs(row)[0])
-        alone = [replace(model, members=(replace(m, share=1.0),)) for m in model.members if m.share]
+        alone = [
+            replace(model, members=(replace(m, ensemble_weight=1.0),))
+            for m in model.members
+            if m.ensemble_weight
+        ]
         # A switch of 0 or 1 has nothing but ends.
         is_switch = np.array([c.is_whole and c.high - c.low == 1 for c in model.schema.columns])
         slides = (space.widths > 0) & ~is_switch
         at_ends = np.flatnonzero(slides & ((place == space.low) | (place == space.high)))
-        is_far_out = bool(find_oddities(model.encoder, row).far_out[0, self.is_used].any())
+        is_far_out = bool(check_inputs(model.encoder, row).out_of_range[0, self.is_used].any())
         is_remote = bool(self._remoteness(row)[0] > 1) if self.region else None
         return Optimum(
             self.goal,
             _output_name(model, self.output),
             {name: cell_of(model.schema, k, place[k]) for k, name in enumerate(names)},
             output,
-            tuple(float(one.answers(row)[0, self.output]) for one in alone),
+            tuple(float(one.predict_raw(row)[0, self.output]) for one in alone),
             tuple(names[k] for k in np.flatnonzero(space.is_fixed)),
             tuple(compress(names, ~self.is_used)),
             {names[k]: "low" if place[k] == space.low[k] else "high" for k in at_ends},
@@ -267,7 +272,7 @@ class _Search:
 
 def _output_name(model: Model, output: int) -> str:
     target = model.target
-    name = target.answer_names[output]
+    name = target.output_names[output]
     if target.is_multilabel:
         return f"P({name} = {target.classes[output][target.positives[output]]})"
     return f"P({target.names[0]} = {name})" if target.classes else name

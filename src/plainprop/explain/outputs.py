@@ -3,8 +3,9 @@
 from numbers import Integral
 from typing import Any
 
-from plainprop.encoding.targets import Target
-from plainprop.errors import PlainpropError, notify, quoted
+from plainprop.data.targets import Target
+from plainprop.errors import PlainpropError, notify
+from plainprop.text.formatting import quoted
 
 
 def pick_output(target: Target, output: Any = None) -> int:
@@ -12,7 +13,7 @@ def pick_output(target: Target, output: Any = None) -> int:
 
     None means the positive one of two classes, and otherwise the first class or target.
     """
-    names, has_classes = target.answer_names, len(target.classes) == 1
+    names, has_classes = target.output_names, len(target.classes) == 1
     if output is None:
         return target.positives[0] if has_classes and target.positives else 0
     is_position = isinstance(output, Integral) and not isinstance(output, bool)
@@ -34,6 +35,6 @@ def announce_output(target: Target, output: Any) -> int:
     """`pick_output`, with a notice where the user left a real choice open."""
     position = pick_output(target, output)
     if output is None and not has_one_output(target):
-        names = target.answer_names
+        names = target.output_names
         notify(f'This explains "{names[position]}". Set output to pick among {quoted(names)}.')
     return position

@@ -14,18 +14,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from plainprop.arrays import Floats, Indices
-from plainprop.encoding.fingerprint import fingerprint
-from plainprop.encoding.profiles import refuse_infinities
-from plainprop.errors import PlainpropError, counted, notify
+from plainprop.data.dataset import Dataset, make_dataset_like
+from plainprop.data.fingerprint import fingerprint
+from plainprop.data.profiles import refuse_infinities
+from plainprop.ensemble.encoded import residual_sizes, resolve_seed
+from plainprop.ensemble.fit import fit_ensemble
+from plainprop.errors import PlainpropError, notify
 from plainprop.explain.distilling import Manner, Start, Student, starts_for
 from plainprop.explain.links import budgets
 from plainprop.explain.tolerance import Basis, Examination, Verdict, expected_loss, plan_test
-from plainprop.fitting.course import residual_sizes, seed_of
-from plainprop.fitting.fit import fit_model
-from plainprop.fitting.problem import Problem, pose_like
+from plainprop.metadata import PruningSummary
 from plainprop.model import Model
-from plainprop.training.job import Control
-from plainprop.training.workers import run_all, serial_blas, thread_count
+from plainprop.monitor import Monitor
+from plainprop.parallel import map_threads, serial_blas, thread_count
+from plainprop.text.formatting import counted
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -101,24 +103,24 @@ def prune_model(
     ordered: bool = False,
 ) -> Pruning:
     """One smaller network that loses at most `tolerance` of accuracy or R2 on new rows."""
-    problem = pose_like(
+    dataset = make_dataset_like(
         model.schema, model.target, X, y, sample_weight, groups=groups, ordered=ordered
     )
-    return prune_on(model, problem, tolerance)
+    return prune_on(model, dataset, tolerance)
 
 
 def prune_on(
     model: Model,
-    problem: Problem,
+    dataset: Dataset,
     tolerance: float,
     on_progress: Callable[[float], None] | None = None,
 ) -> Pruning:
     """The same for rows that are already posed. Ctrl-C keeps the smallest that has passed."""
-    _check(problem, tolerance)
-    problem = _split_as_in_training(model, problem)
+    _check(dataset, tolerance)
+    dataset = _split_as_in_training(model, dataset)
     best, nearest = None, math.inf
     with serial_blas:
-        rehearsal = _Rehearsal(model, problem, float(tolerance), on_progress or (lambda _: None))
+        rehearsal = _Rehearsal(model, dataset, float(tolerance), on_progress or (lambda _: None))
         try:
             for start in starts_for(model):
                 if best is not None and (best.model.n_links <= _FEW_LINKS or start == "merged"):
@@ -139,29 +141,29 @@ def prune_on(
     return Pruning(model, Size.of(model), Size.of(model), float(tolerance), None)
 
 
-def _check(problem: Problem, tolerance: Any) -> None:
+def _check(dataset: Dataset, tolerance: Any) -> None:
     if not (isinstance(tolerance, Real) and 0 <= float(tolerance) < 1):
         raise PlainpropError(
             "tolerance is the accuracy or R2 that may be lost, from 0 to below 1, such as 0.01 "
             f"for one point. It is {tolerance!r}."
         )
-    if len(problem) < 2:
+    if len(dataset) < 2:
         raise PlainpropError(
-            f"Pruning retrains on the table, which has {counted(len(problem), 'row')}. Pass the "
+            f"Pruning retrains on the table, which has {counted(len(dataset), 'row')}. Pass the "
             "training table, or one like it."
         )
-    if np.isinf(problem.values).any():
-        refuse_infinities(problem.kinds, problem.values)
+    if np.isinf(dataset.values).any():
+        refuse_infinities(dataset.raw_schema, dataset.values)
 
 
-def _split_as_in_training(model: Model, problem: Problem) -> Problem:
-    training = model.notes.get("rows", {})
-    if training.get("grouped") and problem.groups is None:
+def _split_as_in_training(model: Model, dataset: Dataset) -> Dataset:
+    training = model.metadata.rows
+    if training.grouped and dataset.groups is None:
         notify(
             "The model was trained on rows in groups, but none are given here. Rows of one group "
             "may then vouch for each other and flatter the scores. Pass the groups too."
         )
-    return replace(problem, ordered=True) if training.get("ordered") else problem
+    return replace(dataset, ordered=True) if training.ordered else dataset
 
 
 def _rounded_up(value: float) -> float:
@@ -173,22 +175,22 @@ class _Rehearsal:
     """A teacher and its rows for each split, and last the model itself with all the rows."""
 
     def __init__(
-        self, model: Model, problem: Problem, tolerance: float, report: Callable[[float], None]
+        self, model: Model, dataset: Dataset, tolerance: float, report: Callable[[float], None]
     ) -> None:
-        self._model, self._problem, self._tolerance = model, problem, tolerance
-        self._control, self._report = Control(), report
-        self._seed = seed_of(model.options.random_state)
-        self._basis, splits = plan_test(model, problem, self._seed)
+        self._model, self._dataset, self._tolerance = model, dataset, tolerance
+        self._monitor, self._report = Monitor(), report
+        self._seed = resolve_seed(model.options.random_state)
+        self._basis, splits = plan_test(model, dataset, self._seed)
         teachers = []
         for split in splits:
             teachers.append(self._stand_in(split.train) if self._basis == "stand-ins" else model)
             report(0.3 * len(teachers) / len(splits))
-        self._examination = Examination(problem, splits, teachers)
+        self._examination = Examination(dataset, splits, teachers)
         self._teachers = [*teachers, model]
-        self._rows = [*(split.train for split in splits), np.arange(len(problem))]
+        self._rows = [*(split.train for split in splits), np.arange(len(dataset))]
         self._compared = [rows[:: len(rows) // _ROWS_COMPARED + 1] for rows in self._rows]
         self._taught = [
-            teacher.answers(problem.values[rows])
+            teacher.predict_raw(dataset.values[rows])
             for teacher, rows in zip(self._teachers, self._compared, strict=True)
         ]
 
@@ -197,8 +199,8 @@ class _Rehearsal:
         manner = Manner(start, min(self._tolerance, 0.02) / 100, self._seed)
 
         def enrol(k: int) -> Student:
-            values = self._problem.values[self._rows[k]]
-            return Student(self._teachers[k], values, manner, self._control)
+            values = self._dataset.values[self._rows[k]]
+            return Student(self._teachers[k], values, manner, self._monitor)
 
         students = self._side_by_side(enrol, range(len(self._teachers)))
         largest = max(student.n_links for student in students)
@@ -208,15 +210,15 @@ class _Rehearsal:
                 return
             self._report(0.3 + 0.7 * (rung + 1) / len(ladder))
             models = [student.model() for student in students]
-            answers = self._examination.answers(models[:-1])
+            y_pred = self._examination.y_pred(models[:-1])
             handicap = self._handicap(models)
-            verdict = self._examination.verdict(answers, handicap)
-            yield _Candidate(models[-1], verdict, answers, handicap)
+            verdict = self._examination.verdict(y_pred, handicap)
+            yield _Candidate(models[-1], verdict, y_pred, handicap)
             if verdict.expected_loss > _HOPELESS * self._tolerance:
                 return
 
     def result(self, chosen: _Candidate) -> Pruning:
-        model, problem, rows = self._model, self._problem, self._examination.rows
+        model, dataset, rows = self._model, self._dataset, self._examination.rows
         metric = "accuracy" if model.target.classes else "r2"
         scores = chosen.verdict.larger_score, chosen.verdict.smaller_score
         check = Check(self._basis, len(rows), metric, *scores)
@@ -225,31 +227,33 @@ class _Rehearsal:
             errors = self._examination.widened_errors(chosen.held_out_answers, chosen.handicap)
             residuals = residual_sizes(errors)
         marks = model.fingerprints
-        if model.share_seen(problem.values, problem.truth) < 1.0:  # these rows chose the size
-            marks = (*marks, fingerprint(problem.hashes))
-        notes = {name: note for name, note in model.notes.items() if name != "assessment"}
-        notes["pruning"] = {"links_before": model.n_links, "tolerance": self._tolerance}
-        notes["pruning"] |= vars(check)
-        pruned = replace(chosen.model, residuals=residuals, fingerprints=marks, notes=notes)
+        if (
+            model.overlap(dataset.values, dataset.y_true).fraction < 1.0
+        ):  # these rows chose the size
+            marks = (*marks, fingerprint(dataset.hashes))
+        summary = PruningSummary(model.n_links, self._tolerance, **vars(check))
+        chosen = replace(chosen, model=replace(chosen.model, metadata=model.metadata))
+        pruned = replace(chosen.model, residuals=residuals, fingerprints=marks)
+        pruned = pruned.with_metadata(evaluation=None, pruning=summary)
         return Pruning(pruned, Size.of(model), Size.of(pruned), self._tolerance, check)
 
     def _stand_in(self, rows: Indices) -> Model:
-        model = fit_model(self._problem.take(rows), self._model.options)
+        model = fit_ensemble(self._dataset.take(rows), self._model.options)
         if model.stop_reason == "interrupted":
             raise KeyboardInterrupt
         return model
 
     def _handicap(self, models: Sequence[Model]) -> float:
         """How much worse the real pruning went than its rehearsals, as a cut can by chance."""
-        problem = self._problem
+        dataset = self._dataset
         *rehearsed, own = (
-            expected_loss(problem, rows, taught, model.answers(problem.values[rows]))
+            expected_loss(dataset, rows, taught, model.predict_raw(dataset.values[rows]))
             for model, rows, taught in zip(models, self._compared, self._taught, strict=True)
         )
         return max(own - float(np.mean(rehearsed)), 0.0)
 
     def _side_by_side(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        results = run_all(work, items, thread_count(self._model.options.n_jobs), self._control)
-        if self._control.interrupted:
+        results = map_threads(work, items, thread_count(self._model.options.n_jobs), self._monitor)
+        if self._monitor.interrupted:
             raise KeyboardInterrupt
         return results

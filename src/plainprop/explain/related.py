@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from plainprop.arrays import Floats
-from plainprop.encoding.schema import Column, Schema
-from plainprop.explain.varying import sample_rows
+from plainprop.data.schema import Column, Schema
+from plainprop.explain.varying import rows_to_explain
 
 STRONG = 0.8
 _MOST_ROWS = 1_000
@@ -22,7 +22,7 @@ class RelatedPair(NamedTuple):
 
 def related_pairs(schema: Schema, values: Floats) -> list[RelatedPair]:
     """Strongly correlated columns, the strongest first."""
-    values = values[sample_rows(len(values), _MOST_ROWS)]
+    values = values[rows_to_explain(len(values), _MOST_ROWS)]
     if len(values) < 10:
         return []
     parts = [_scores(column, values[:, k]) for k, column in enumerate(schema.columns)]

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from plainprop.arrays import Floats, Mask
-from plainprop.encoding.schema import UNKNOWN, Schema
-from plainprop.errors import PlainpropError, notify, quoted
+from plainprop.data.schema import UNKNOWN, Schema
+from plainprop.errors import PlainpropError, notify
 from plainprop.model import Model
 from plainprop.tables.names import find_column
+from plainprop.text.formatting import quoted
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import polars as pl
 
 from plainprop.arrays import Floats, Indices
 from plainprop.explain.outputs import announce_output
-from plainprop.explain.varying import Varier, sample_rows
+from plainprop.explain.varying import Varier, rows_to_explain
 from plainprop.model import Model
 
 _EXACT_UP_TO = 1 << 13
@@ -31,7 +31,7 @@ def explain(model: Model, X: Any, background: Any, *, output: Any = None) -> pl.
 
 def shapley_values(model: Model, values: Floats, background: Floats, output: int) -> Floats:
     """`explain` for matrices of values."""
-    others = np.asarray(background[sample_rows(len(background), _MOST_BACKGROUND)], np.float64)
+    others = np.asarray(background[rows_to_explain(len(background), _MOST_BACKGROUND)], np.float64)
     is_small = len(others) << values.shape[1] <= _EXACT_UP_TO
     return (_exact if is_small else _sampled)(model, np.asarray(values, np.float64), others, output)
 
@@ -46,7 +46,7 @@ def _exact(model: Model, values: Floats, others: Floats, output: int) -> Floats:
     parts = np.empty(values.shape)
     for at, row in enumerate(values):
         mixed = np.where(kept[:, None], row, others).reshape(-1, n)
-        worth = model.answers(mixed)[:, output].reshape(len(kept), -1).mean(axis=1)
+        worth = model.predict_raw(mixed)[:, output].reshape(len(kept), -1).mean(axis=1)
         parts[at] = (worth - worth[0]) @ weights
     return parts
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from plainprop.arrays import Floats, Indices
-from plainprop.encoding.schema import Schema
+from plainprop.data.schema import Schema
 
 _WIDEST_SPREAD = 0.9
 """The part of a made-up row's distance from its group's middle that is new, on a small table."""

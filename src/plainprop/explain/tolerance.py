@@ -18,9 +18,9 @@ from typing import Literal
 import numpy as np
 
 from plainprop.arrays import Floats, Indices
-from plainprop.encoding.targets import Target
-from plainprop.fitting.problem import Problem
-from plainprop.fitting.splits import Split, make_splits
+from plainprop.data.dataset import Dataset
+from plainprop.data.splits import Split, make_splits
+from plainprop.data.targets import Target
 from plainprop.model import Model
 
 Basis = Literal["stand-ins", "new rows", "seen rows"]
@@ -29,7 +29,6 @@ _FEWEST_ROWS_TO_SPLIT = 25
 _ROWS_WANTED = 3_000
 _MOST_HELD_OUT = 20_000
 _FOLDS = 5
-_CHANCE_MATCHES = 0.02
 _SPARE = 0.25
 """A loss is taken as this much larger, since the last size to pass tends to be a lucky one."""
 
@@ -40,32 +39,32 @@ _RECALL_FACTOR = 10
 """A class's recall may fall by this many tolerances, beyond one row."""
 
 
-def plan_test(model: Model, problem: Problem, seed: int) -> tuple[Basis, list[Split]]:
+def plan_test(model: Model, dataset: Dataset, seed: int) -> tuple[Basis, list[Split]]:
     """What these rows can say about the model, and the splits to say it with."""
-    share = min(1 / _FOLDS, _MOST_HELD_OUT / len(problem))
-    count = min(math.ceil(_ROWS_WANTED / (share * len(problem))), _FOLDS)
-    can_split = len(problem) >= _FEWEST_ROWS_TO_SPLIT
-    if not (can_split and (splits := make_splits(problem, count, share, seed))):
-        return "seen rows", [Split(np.arange(len(problem)), np.arange(len(problem)))]
-    can_tell = all(problem.hashes.min() <= mark.ceiling for mark in model.fingerprints)
-    if can_tell and model.share_seen(problem.values, problem.truth) < _CHANCE_MATCHES:
+    share = min(1 / _FOLDS, _MOST_HELD_OUT / len(dataset))
+    count = min(math.ceil(_ROWS_WANTED / (share * len(dataset))), _FOLDS)
+    can_split = len(dataset) >= _FEWEST_ROWS_TO_SPLIT
+    if not (can_split and (splits := make_splits(dataset, count, share, seed))):
+        return "seen rows", [Split(np.arange(len(dataset)), np.arange(len(dataset)))]
+    can_tell = all(dataset.hashes.min() <= mark.ceiling for mark in model.fingerprints)
+    if can_tell and model.overlap(dataset.values, dataset.y_true).kind == "new":
         return "new rows", splits
     # Stand-ins from a much smaller or larger table would not be as good as the model.
     learned = sum(mark.rows for mark in set(model.fingerprints))
-    return "stand-ins" if 0.7 * learned <= len(problem) <= 1.5 * learned else "seen rows", splits
+    return "stand-ins" if 0.7 * learned <= len(dataset) <= 1.5 * learned else "seen rows", splits
 
 
-def expected_loss(problem: Problem, rows: Indices, larger: Floats, smaller: Floats) -> float:
+def expected_loss(dataset: Dataset, rows: Indices, larger: Floats, smaller: Floats) -> float:
     """The accuracy or R2 lost on these rows if the larger model's answers were right."""
-    if problem.target.classes:
-        losses = _regrets(problem.target, problem.truth[rows], larger, smaller)
+    if dataset.target.classes:
+        losses = _regrets(dataset.target, dataset.y_true[rows], larger, smaller)
     else:
-        losses = _squared_errors(problem, smaller, larger)
-    weights = None if problem.weights is None else problem.weights[rows]
+        losses = _squared_errors(dataset, smaller, larger)
+    weights = None if dataset.weights is None else dataset.weights[rows]
     return float(np.average(losses, weights=weights))
 
 
-def _regrets(target: Target, truth: Floats, larger: Floats, smaller: Floats) -> Floats:
+def _regrets(target: Target, y_true: Floats, larger: Floats, smaller: Floats) -> Floats:
     """By how much the larger model prefers its own class to the smaller one's."""
     preferred, chosen = target.decide(larger), target.decide(smaller)
     if target.positives:
@@ -76,15 +75,15 @@ def _regrets(target: Target, truth: Floats, larger: Floats, smaller: Floats) -> 
         second, first = np.sort(larger, axis=1)[:, -2:].T
         leads, regrets = first - second, first[:, None] - np.take_along_axis(larger, chosen, 1)
     # A model that is right more often than its probabilities claim is trusted that much more.
-    boldness = (2.0 * np.mean(preferred == truth) - 1.0) / max(leads.mean(), 1e-12)
+    boldness = (2.0 * np.mean(preferred == y_true) - 1.0) / max(leads.mean(), 1e-12)
     return np.minimum(max(boldness, 1.0) * regrets.max(axis=1), 1.0)
 
 
-def _squared_errors(problem: Problem, answers: Floats, right: Floats) -> Floats:
+def _squared_errors(dataset: Dataset, y_pred: Floats, right: Floats) -> Floats:
     """As shares of the targets' variances, so that their mean is 1 - R2."""
-    means = np.average(problem.truth, axis=0, weights=problem.weights)
-    variances = np.average((problem.truth - means) ** 2, axis=0, weights=problem.weights)
-    return ((answers - right) ** 2 / np.where(variances > 0, variances, 1.0)).mean(axis=1)
+    means = np.average(dataset.y_true, axis=0, weights=dataset.weights)
+    variances = np.average((dataset.y_true - means) ** 2, axis=0, weights=dataset.weights)
+    return ((y_pred - right) ** 2 / np.where(variances > 0, variances, 1.0)).mean(axis=1)
 
 
 @dataclass(frozen=True)
@@ -99,27 +98,27 @@ class Verdict:
 class Examination:
     """The held-out rows of some splits, and what the larger models answered for them."""
 
-    def __init__(self, problem: Problem, splits: Sequence[Split], larger: Sequence[Model]) -> None:
-        self._problem = problem
-        self._parts = [problem.values[split.test] for split in splits]
+    def __init__(self, dataset: Dataset, splits: Sequence[Split], larger: Sequence[Model]) -> None:
+        self._dataset = dataset
+        self._parts = [dataset.values[split.test] for split in splits]
         self.rows: Indices = np.concatenate([split.test for split in splits])
-        self._truth = problem.truth[self.rows]
-        weights = np.ones(len(self.rows)) if problem.weights is None else problem.weights[self.rows]
+        self._truth = dataset.y_true[self.rows]
+        weights = np.ones(len(self.rows)) if dataset.weights is None else dataset.weights[self.rows]
         self._shares = weights / weights.sum()
-        self._larger = self.answers(larger)
+        self._larger = self.y_pred(larger)
 
-    def answers(self, models: Sequence[Model]) -> Floats:
+    def y_pred(self, models: Sequence[Model]) -> Floats:
         """For `rows`, each from the model of its own split."""
         pairs = zip(models, self._parts, strict=True)
-        return np.concatenate([model.answers(values) for model, values in pairs])
+        return np.concatenate([model.predict_raw(values) for model, values in pairs])
 
     def verdict(self, smaller: Floats, handicap: float = 0.0) -> Verdict:
         """`handicap` is how much more the model that will be kept is expected to lose."""
         before, after = self._errors(self._larger), self._errors(smaller)
         measured = float(self._shares @ (after - before))
-        expected = expected_loss(self._problem, self.rows, self._larger, smaller)
+        expected = expected_loss(self._dataset, self.rows, self._larger, smaller)
         doubt = max(self._standard_error(after - before - measured), handicap, _SPARE * measured)
-        factor = 1.0 if self._problem.target.classes else _NUMBERS_FACTOR
+        factor = 1.0 if self._dataset.target.classes else _NUMBERS_FACTOR
         needs = (
             measured + doubt,
             factor * (expected + handicap),
@@ -133,21 +132,21 @@ class Examination:
         unexplained = max(float(self._shares @ self._errors(smaller)), 1e-300)
         return (smaller - self._truth) * math.sqrt(1.0 + handicap / unexplained)
 
-    def _errors(self, answers: Floats) -> Floats:
-        target = self._problem.target
+    def _errors(self, y_pred: Floats) -> Floats:
+        target = self._dataset.target
         if target.classes:
-            return (target.decide(answers) != self._truth).any(axis=1).astype(np.float64)
-        return _squared_errors(self._problem, answers, self._truth)
+            return (target.decide(y_pred) != self._truth).any(axis=1).astype(np.float64)
+        return _squared_errors(self._dataset, y_pred, self._truth)
 
     def _standard_error(self, deviations: Floats) -> float:
         """Rows of one group err together, so each group counts as one draw."""
-        parts, groups = self._shares * deviations, self._problem.groups
+        parts, groups = self._shares * deviations, self._dataset.groups
         if groups is not None:
             parts = np.bincount(groups[self.rows], parts)
         return float(np.sqrt(parts @ parts))
 
     def _worst_recall_loss(self, smaller: Floats) -> float:
-        target, worst = self._problem.target, 0.0
+        target, worst = self._dataset.target, 0.0
         if not target.classes:
             return worst
         lost = (target.decide(self._larger) == self._truth) * 1.0

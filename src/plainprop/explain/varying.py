@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plainprop.arrays import Floats, Indices
+from plainprop.arrays import Floats, Indices, sample_rows
 from plainprop.errors import PlainpropError
 from plainprop.kernels.columns import as_block
-from plainprop.kernels.layouts import BLOCK, Packed, aligned_zeros, padded
+from plainprop.kernels.layout import BLOCK, Packed, aligned_zeros, padded
 from plainprop.kernels.variation import STEP, Spaces, vary_rows
 from plainprop.model import Model
-from plainprop.training.committee import Committee
-from plainprop.training.workers import thread_count
+from plainprop.parallel import map_threads, thread_count
+from plainprop.predictor import Predictor
 
 _WORK_A_CALL = 2e8
 """Multiplications in one call of the kernel: worth a thread, yet Ctrl-C is seen at once."""
@@ -22,16 +21,7 @@ _WORK_A_CALL = 2e8
 _ANSWERS_AT_ONCE = 1 << 21
 
 
-def sample_rows(rows: int, most: int) -> Indices:
-    """All the rows, or the same random `most` of them every time."""
-    if not rows:
-        raise PlainpropError("The table has no rows, and an explanation needs at least one.")
-    if rows <= most:
-        return np.arange(rows)
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-
-
-class Varier(Committee):
+class Varier(Predictor):
     """A model's committee, with each column's input units side by side."""
 
     def __init__(self, model: Model) -> None:
@@ -43,9 +33,9 @@ class Varier(Committee):
             )
             for network in model.networks
         ]
-        shares = [member.share for member in model.members]
+        shares = [member.ensemble_weight for member in model.members]
         readout = model.coding.readout(model.target)
-        super().__init__(encoder.features, encoder.units[order], networks, shares, readout)
+        super().__init__(encoder.features, encoder.input_units[order], networks, shares, readout)
         self._threads = thread_count(model.options.n_jobs)
         self._unit_starts = np.searchsorted(
             encoder.unit_columns[order], np.arange(len(model.schema.columns) + 1)
@@ -75,29 +65,25 @@ class Varier(Committee):
         start, lines = padded(self._room), self._first_units * BLOCK
         spaces = Spaces(start, start + lines * (walk > 1), start + 2 * lines)
         room = spaces.change + BLOCK * int(np.diff(self._unit_starts).max())
-        answers = np.empty((len(steps), len(values), len(self._readout)))
+        y_pred = np.empty((len(steps), len(values), len(self._readout)))
 
         def vary_part(rows: slice) -> None:
             block, others = as_block(values[rows]), as_block(replacements[:, rows])
             found = np.empty((len(steps) * len(block), len(self._readout)))
             net = Packed(layers, weights, aligned_zeros(room))
             vary_rows(net, spaces, features, units, self._readout, block, steps, others, found)
-            answers[:, rows] = found.reshape(len(steps), len(block), -1)
+            y_pred[:, rows] = found.reshape(len(steps), len(block), -1)
 
         calls = math.ceil(len(values) * len(steps) * self.step_cost / _WORK_A_CALL)
         calls += -calls % self._threads if calls > 1 else 0  # so that the threads finish together
         at_once = BLOCK * math.ceil(len(values) / calls / BLOCK)
         parts = [slice(top, top + at_once) for top in range(0, len(values), at_once)]
-        if len(parts) == 1:
-            vary_part(parts[0])
-        else:
-            with ThreadPoolExecutor(self._threads) as pool:
-                list(pool.map(vary_part, parts))
-        return answers
+        map_threads(vary_part, parts, self._threads)
+        return y_pred
 
     def unchanged(self, values: Floats) -> Floats:
         """The answers, rounded just as `vary` rounds them, so that no change gives exactly 0."""
-        return self.answer(values, self._threads)[0]
+        return self.predict(values, self._threads)[0]
 
     def batches(self, rows: int, steps: int) -> Iterator[slice]:
         """Runs of rows whose answers to this many steps take little memory."""
@@ -113,3 +99,10 @@ class Varier(Committee):
             misses -= wanted[rows]
             total += np.einsum("crk,crk->ck", misses, misses)
         return total / len(values)
+
+
+def rows_to_explain(n_rows: int, most: int) -> Indices:
+    """Return all the rows, or the same random `most` of them every time."""
+    if not n_rows:
+        raise PlainpropError("The table has no rows, and an explanation needs at least one.")
+    return sample_rows(n_rows, most)

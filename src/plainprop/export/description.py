@@ -13,9 +13,9 @@ import numpy as np
 
 from plainprop.arrays import Floats, Indices, Mask
 from plainprop.export.fields import Field, describe_fields
-from plainprop.kernels.layouts import GAP, LEVEL, SQUASHED
+from plainprop.kernels.layout import LEVEL, MISSING, SQUASHED
 from plainprop.model import Member, Model
-from plainprop.network.activations import Activation
+from plainprop.nn.activations import Activation
 
 Label = str | int | float | bool
 
@@ -131,12 +131,12 @@ class Description:
 
 
 def describe(model: Model) -> Description:
-    nets = [_net(model, member) for member in model.members if member.share > 0]
+    nets = [_net(model, member) for member in model.members if member.ensemble_weight > 0]
     units = sorted({unit for net in nets for unit in net.inputs})
     places = {unit: place for place, unit in enumerate(units)}
     signals: dict[Signal, int] = {}
     inputs = []
-    for unit in model.encoder.units[units]:
+    for unit in model.encoder.input_units[units]:
         signal = signals.setdefault(_signal(model.encoder.features, unit), len(signals))
         inputs.append(Input(signal, *(_short(unit[p]) for p in ("slope", "shift", "low", "high"))))
     readout = model.coding.readout(model.target)[["output", "scale", "shift"]].tolist()
@@ -150,7 +150,7 @@ def describe(model: Model) -> Description:
         tuple(Answer(label, *parts) for label, parts in zip(labels, readout, strict=True)),
         _decisions(model),
         target.threshold,
-        not schema.named and all(reading.kind == "number" for reading in schema.readings),
+        not schema.named and all(reading.kind == "number" for reading in schema.formats),
     )
 
 
@@ -163,7 +163,7 @@ def _signal(features: Any, unit: Any) -> Signal:
     feature = features[unit["feature"]]
     field, fill = int(feature["column"]), _short(unit["fill"])
     center, scale, period = (float(feature[part]) for part in ("center", "scale", "period"))
-    if unit["kind"] == GAP:
+    if unit["kind"] == MISSING:
         return Signal(field, "gap")
     if unit["kind"] == LEVEL:
         return Signal(field, "level", int(unit["level"]), fill=fill)
@@ -185,13 +185,13 @@ def _net(model: Model, member: Member) -> Net:
         amplitude = activation.amplitude if is_sigmoid else 1.0
     layers = _without_constants(model, layers)
     inputs, layers = _without_dead_ends(layers)
-    return Net(tuple(inputs.tolist()), tuple(layers), member.share * amplitude)
+    return Net(tuple(inputs.tolist()), tuple(layers), member.ensemble_weight * amplitude)
 
 
 def _without_constants(model: Model, layers: list[Layer]) -> list[Layer]:
     """Move what never varies into the biases: constant columns, and units that nothing feeds."""
-    encoder, units = model.encoder, model.encoder.units
-    is_ignored = (encoder.features["scale"][units["feature"]] == 0) & (units["kind"] != GAP)
+    encoder, units = model.encoder, model.encoder.input_units
+    is_ignored = (encoder.features["scale"][units["feature"]] == 0) & (units["kind"] != MISSING)
     is_constant: Mask = is_ignored | (units["slope"] == 0)
     sources = encoder.inputs(np.zeros((1, len(model.schema.columns))))[0]
     folded = []

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from plainprop.export.description import Answer, Input, Signal
-from plainprop.kernels.layouts import LARGEST_FEATURE
+from plainprop.kernels.layout import LARGEST_FEATURE
 
 
 @dataclass(frozen=True)

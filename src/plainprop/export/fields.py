@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
 
-from plainprop.encoding.encoder import Encoder
-from plainprop.encoding.schema import Column
-from plainprop.tables.cells import GAPS, NO_LEVEL, SPACES
-from plainprop.tables.columns import ColumnReading
+from plainprop.data.encoder import Encoder
+from plainprop.data.schema import Column
+from plainprop.tables.cells import MISSING_WORDS, NO_LEVEL, SPACES
+from plainprop.tables.columns import ColumnFormat
 from plainprop.tables.dates import HOURS
 from plainprop.tables.levels import truth_digits
 
@@ -27,7 +27,7 @@ ODD_SPACES = SPACES.replace(" ", "").replace("\0", "")
 @dataclass(frozen=True)
 class Field:
     column: Column
-    reading: ColumnReading
+    reading: ColumnFormat
     usual: tuple[float, float]
     """A number or date outside these is far from the training range."""
 
@@ -71,7 +71,7 @@ class Field:
 
     @property
     def declared_gaps(self) -> list[str]:
-        return self.reading.gaps.split("\n") if self.reading.gaps else []
+        return self.reading.na_values.split("\n") if self.reading.na_values else []
 
     @property
     def gap_numbers(self) -> list[float]:
@@ -87,7 +87,7 @@ class Field:
         """What marks a gap: as typed among levels, and in lower case among numbers and dates."""
         if self.kind == "category":
             return sorted({"", *NO_LEVEL, *self.declared_gaps})
-        return sorted(GAPS | {gap.lower() for gap in self.declared_gaps})
+        return sorted(MISSING_WORDS | {gap.lower() for gap in self.declared_gaps})
 
     def show(self, value: float, digits: int = 12) -> str:
         """A number or date as a user would write it."""
@@ -108,10 +108,10 @@ class Field:
 
 
 def describe_fields(encoder: Encoder) -> tuple[Field, ...]:
-    readings = {reading.name: reading for reading in encoder.schema.readings}
+    formats = {reading.name: reading for reading in encoder.schema.formats}
     usual = encoder.features[["least", "most"]].tolist()
     return tuple(
-        Field(column, readings[column.name], usual[k])
+        Field(column, formats[column.name], usual[k])
         for k, column in enumerate(encoder.schema.columns)
     )
 

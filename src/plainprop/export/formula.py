@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from plainprop.arrays import Array, Floats
-from plainprop.encoding.encoder import squash
+from plainprop.data.encoder import squash
 from plainprop.export.description import Answer, Description, Input, Net, Signal
 from plainprop.export.fields import Field
-from plainprop.kernels.layouts import LEAST_PROBABILITY
-from plainprop.network.activations import Activation
+from plainprop.kernels.layout import LEAST_PROBABILITY
+from plainprop.nn.activations import Activation
 
 _ALLOWED_ERROR = 2e-5
 """What rounding may add, as a share of an answer's spread."""

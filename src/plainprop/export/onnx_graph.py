@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from plainprop.encoding.schema import UNKNOWN
+from plainprop.data.schema import UNKNOWN
 from plainprop.export.description import Decision, Description, Layer
 from plainprop.export.fields import ODD_SPACES, Field, case_folds
-from plainprop.kernels.layouts import LARGEST_FEATURE, LEAST_PROBABILITY
+from plainprop.kernels.layout import LARGEST_FEATURE, LEAST_PROBABILITY
 
 _SPACE = f"[ {ODD_SPACES}]"
 

@@ -13,7 +13,7 @@ from plainprop.export.description import Description
 from plainprop.export.expressions import Syntax
 from plainprop.export.fields import ODD_SPACES, Field, case_folds
 from plainprop.export.rendering import printable, render
-from plainprop.kernels.layouts import LEAST_PROBABILITY
+from plainprop.kernels.layout import LEAST_PROBABILITY
 
 _PYTHON = Syntax(
     choose="{1} if {0} else {2}",

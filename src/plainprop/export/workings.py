@@ -14,7 +14,7 @@ from plainprop.export import expressions
 from plainprop.export.description import Decision, Description, Label, Layer, Net
 from plainprop.export.expressions import Syntax
 from plainprop.export.fields import ODD_SPACES, Field
-from plainprop.kernels.layouts import LEAST_PROBABILITY
+from plainprop.kernels.layout import LEAST_PROBABILITY
 
 ROW = "§"
 """Stands for the row's number in a formula."""

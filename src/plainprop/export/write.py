@@ -9,7 +9,7 @@ from plainprop.export.description import Description, describe
 from plainprop.export.formula import count_terms
 from plainprop.export.latex import latex_source
 from plainprop.export.source_code import c_source, python_source
-from plainprop.files import FilePath, replacing
+from plainprop.io import FilePath, replacing
 from plainprop.model import Model
 
 MOST_WEIGHTS = {".py": 3_000_000, ".c": 10_000_000, ".onnx": 400_000_000, ".xlsx": 1_000_000}

@@ -7,7 +7,6 @@ import numpy as np
 from plainprop.arrays import Indices, Singles
 from plainprop.kernels.backward import Lesson, measure
 from plainprop.kernels.batches import Batch, Halves, sum_batch
-from plainprop.kernels.compiling import inlined, kernel, part
 from plainprop.kernels.formulas import (
     adam_increment,
     debias,
@@ -15,16 +14,18 @@ from plainprop.kernels.formulas import (
     running_mean,
     warm_cosine,
 )
-from plainprop.kernels.layouts import LANES, Packed, record_type
-from plainprop.kernels.vectors import Vector, absolute, filled, highest, load, maximum, store, total
+from plainprop.kernels.jit import inlined, kernel, part
+from plainprop.kernels.layout import LANES, Packed, record_type
+from plainprop.kernels.simd import Vector, absolute, filled, highest, load, maximum, store, total
 from plainprop.kernels.watching import RUNNING, Epoch, Watch, copy, draw, review, shuffle
 
 SCHEDULE_CODES = ("constant", "1/t", "cosine")
 CONSTANT, ONE_OVER_T, COSINE = range(3)
 
 PLAN = record_type(
-    whole="batch steps review_every shuffle schedule fading_decay earlier_steps judge_by_squared",
-    double="""memory square_memory penalty scale_rate scale_decay averaging
+    whole="""batch steps review_every shuffle schedule anneal_decay earlier_steps
+             select_by_squared_error""",
+    double="""memory beta2 penalty scale_rate scale_decay averaging
               loss_sum weight_sum largest_change""",
 )
 """Adam's settings, and last its sums since the latest review. The schedule spans `steps`."""
@@ -65,7 +66,7 @@ class Pace(NamedTuple):
     debias_mean: float
     debias_square: float
     memory: float
-    square_memory: float
+    beta2: float
 
 
 @inlined
@@ -73,7 +74,7 @@ def _increment(moments: Moments, at: int, downhill: Vector, pace: Pace) -> Vecto
     """Adam's increment at rate 1, for the vector of weights at `at`."""
     downhill += _TRACE
     mean = running_mean(load(moments.mean, at), downhill, pace.memory)
-    square = running_mean(load(moments.mean_square, at), downhill * downhill, pace.square_memory)
+    square = running_mean(load(moments.mean_square, at), downhill * downhill, pace.beta2)
     store(moments.mean, at, mean)
     store(moments.mean_square, at, square)
     return adam_increment(mean, square * pace.debias_square, pace.debias_mean)
@@ -139,11 +140,11 @@ def _pace(plan: Any, step: int, epoch: int, rows: int) -> Pace:
         share = warm_cosine(done, np)
     elif plan.schedule == ONE_OVER_T:
         share = one_over_t(epoch)
-    decay = 2.0 - 2.0 * done if plan.fading_decay and done > 0.5 else 1.0
+    decay = 2.0 - 2.0 * done if plan.anneal_decay and done > 0.5 else 1.0
     ever: Any = float(plan.earlier_steps + step)
-    memory, square_memory = plan.memory, plan.square_memory
-    debiases = debias(memory, ever), debias(square_memory, ever)
-    return Pace(share, 1.0 / rows, decay, debiases[0], debiases[1], memory, square_memory)
+    memory, beta2 = plan.memory, plan.beta2
+    debiases = debias(memory, ever), debias(beta2, ever)
+    return Pace(share, 1.0 / rows, decay, debiases[0], debiases[1], memory, beta2)
 
 
 @inlined
@@ -164,7 +165,7 @@ def _close_epoch(net: Packed, lesson: Lesson, adam: Adam, watch: Watch, number: 
         seen = measure(judged, lesson, adam.rows)
         loss, error_rate = seen.loss / seen.weight, seen.wrong / seen.weight
     unseen = measure(judged, lesson, adam.held_out)
-    score = (unseen.squared if plan.judge_by_squared else unseen.loss) / unseen.weight
+    score = (unseen.squared if plan.select_by_squared_error else unseen.loss) / unseen.weight
     score = score if len(adam.held_out) else loss
     epoch = Epoch(number, loss, error_rate, plan.largest_change, unseen.loss / unseen.weight, score)
     if review(watch, epoch) or len(adam.held_out) == 0:

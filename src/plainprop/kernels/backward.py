@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plainprop.arrays import Indices, Records, Singles
-from plainprop.kernels.compiling import inlined, part
 from plainprop.kernels.formulas import activate, exp, log, logistic
 from plainprop.kernels.forward import expand, fire, net_inputs, soften, whole_vectors
-from plainprop.kernels.layouts import BLOCK, LANES, SOFTMAX, Packed, record_type
-from plainprop.kernels.products import MULTIPLY, REPLACE, Matrix, multiply, transpose
-from plainprop.kernels.vectors import (
+from plainprop.kernels.jit import inlined, part
+from plainprop.kernels.layout import BLOCK, LANES, SOFTMAX, Packed, record_type
+from plainprop.kernels.matmul import MULTIPLY, REPLACE, Matrix, multiply, transpose
+from plainprop.kernels.simd import (
     Vector,
     absolute,
     filled,
@@ -21,10 +21,10 @@ from plainprop.kernels.vectors import (
     total,
 )
 
-OBJECTIVE = record_type(whole="width targets one_of_many cross_entropy", single="smoothing")
+OBJECTIVE = record_type(whole="width targets multiclass cross_entropy", single="label_smoothing")
 """A row is `width` floats: features, then from column `targets` the targets, and last its weight.
 
-With `one_of_many` there is one target, the number of the output that should be on.
+With `multiclass` there is one target, the number of the output that should be on.
 """
 
 DROPOUT_POOL = 4096
@@ -93,7 +93,7 @@ def _drop(work: Singles, layer: Any, lanes: int, kept: Singles, draw: int) -> No
 
 @inlined
 def _target(work: Singles, objective: Any, layer: Any, unit: int, lane: int) -> Vector:
-    if objective.one_of_many:
+    if objective.multiclass:
         return layer.low + layer.span * (load(work, objective.targets * BLOCK + lane) == unit)
     return load(work, (objective.targets + unit) * BLOCK + lane)
 
@@ -119,7 +119,7 @@ def _judge(work: Singles, objective: Any, layer: Any, lanes: int) -> Tally:
             error = slope * miss
             if objective.cross_entropy:
                 share = (target - layer.low) / layer.span
-                eased = share + objective.smoothing * (even - share)
+                eased = share + objective.label_smoothing * (even - share)
                 if is_softmax:
                     entropy -= share * log(output)
                     error = eased - output
@@ -142,7 +142,7 @@ def _judge(work: Singles, objective: Any, layer: Any, lanes: int) -> Tally:
                 store(work, layer.errors + at, load(work, layer.outputs + at) * centred)
         losses += weight * (entropy if objective.cross_entropy else squared)
         squares += weight * squared
-        wrongs += weight * (rival >= wanted if objective.one_of_many else astray)
+        wrongs += weight * (rival >= wanted if objective.multiclass else astray)
         weights += weight
     return Tally(
         total(losses) + 0.0, total(squares) + 0.0, total(wrongs) + 0.0, total(weights) + 0.0

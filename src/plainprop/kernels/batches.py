@@ -16,10 +16,10 @@ from numba.extending import intrinsic
 
 from plainprop.arrays import Floats, Indices, Singles
 from plainprop.kernels.backward import Lesson, Tally, fetch_ahead, plus, propagate, run_block
-from plainprop.kernels.compiling import inlined, kernel, part
-from plainprop.kernels.layouts import BLOCK, LANES, Packed, aligned_zeros
-from plainprop.kernels.products import ADD, REPLACE
-from plainprop.kernels.vectors import data_of, load, store
+from plainprop.kernels.jit import inlined, kernel, part
+from plainprop.kernels.layout import BLOCK, LANES, Packed, aligned_zeros
+from plainprop.kernels.matmul import ADD, REPLACE
+from plainprop.kernels.simd import data_of, load, store
 
 _WORTH_HALVING = 600_000
 """Weights times rows: about 15 microseconds."""

@@ -9,11 +9,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from plainprop.arrays import Indices, Singles
-from plainprop.kernels.compiling import inlined
 from plainprop.kernels.formulas import activate, logistic_ratio, momentum_increment
-from plainprop.kernels.layouts import LANES, SIGMOID, Packed
+from plainprop.kernels.jit import inlined
+from plainprop.kernels.layout import LANES, SIGMOID, Packed
 from plainprop.kernels.remedies import TRACE, rate_share
-from plainprop.kernels.vectors import (
+from plainprop.kernels.simd import (
     INTEGERS,
     Vector,
     absolute,

@@ -21,11 +21,10 @@ from plainprop.kernels.case_parts import (
     spread_total,
     unsigned,
 )
-from plainprop.kernels.compiling import inlined, kernel, part
-from plainprop.kernels.layouts import LANES, Packed
+from plainprop.kernels.jit import inlined, kernel, part
+from plainprop.kernels.layout import LANES, Packed
 from plainprop.kernels.remedies import Descent, close_epoch
-from plainprop.kernels.tiny import is_tiny, run_tiny
-from plainprop.kernels.vectors import (
+from plainprop.kernels.simd import (
     Vector,
     filled,
     highest,
@@ -34,6 +33,7 @@ from plainprop.kernels.vectors import (
     store,
     total,
 )
+from plainprop.kernels.tiny import is_tiny, run_tiny
 from plainprop.kernels.watching import RUNNING, Epoch, Watch, review, shuffle
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plainprop.arrays import Floats, Records, Singles
-from plainprop.kernels.compiling import inlined, kernel
-from plainprop.kernels.layouts import LARGEST_FEATURE
+from plainprop.kernels.jit import inlined, kernel
+from plainprop.kernels.layout import LARGEST_FEATURE
 
 _CELLS_PER_BLOCK = 1 << 17
 

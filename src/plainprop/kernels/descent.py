@@ -5,11 +5,11 @@ import numpy as np
 from plainprop.arrays import Indices, Singles
 from plainprop.kernels.backward import Lesson, Tally, measure
 from plainprop.kernels.batches import Batch, sum_rows
-from plainprop.kernels.compiling import inlined, kernel, part
 from plainprop.kernels.formulas import momentum_increment
-from plainprop.kernels.layouts import LANES, Packed
+from plainprop.kernels.jit import inlined, kernel, part
+from plainprop.kernels.layout import LANES, Packed
 from plainprop.kernels.remedies import TRACE, Descent, close_epoch, rate_share
-from plainprop.kernels.vectors import (
+from plainprop.kernels.simd import (
     Vector,
     absolute,
     filled,
@@ -20,11 +20,11 @@ from plainprop.kernels.vectors import (
     store,
 )
 from plainprop.kernels.watching import RUNNING, Watch, draw, shuffle
-from plainprop.network import updates
-from plainprop.network.updates import RPROP_LARGEST_STEP
+from plainprop.nn import optimizers
+from plainprop.nn.optimizers import RPROP_LARGEST_STEP
 
-resilient_step = inlined(updates.resilient_step)
-sign = inlined(updates.sign)
+resilient_step = inlined(optimizers.resilient_step)
+sign = inlined(optimizers.sign)
 
 _SMALLEST_STEP = 1e-12
 """A step that had been halved to 0 could never grow again."""

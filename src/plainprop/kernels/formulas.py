@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plainprop.kernels.compiling import inlined
-from plainprop.kernels.layouts import LINEAR, RELU, SILU, SOFTMAX, STEP, TANH
-from plainprop.kernels.vectors import (
+from plainprop.kernels.jit import inlined
+from plainprop.kernels.layout import LINEAR, RELU, SILU, SOFTMAX, STEP, TANH
+from plainprop.kernels.simd import (
     Vector,
     exponent_of,
     filled,
@@ -15,16 +15,16 @@ from plainprop.kernels.vectors import (
     power_of_two,
     rounded,
 )
-from plainprop.network import activations, schedules, updates
+from plainprop.nn import activations, optimizers, schedules
 
 sigmoid_slope = inlined(activations.sigmoid_slope)
 tanh_slope = inlined(activations.tanh_slope)
 relu_slope = inlined(activations.relu_slope)
 silu_slope = inlined(activations.silu_slope)
-momentum_increment = inlined(updates.momentum_increment)
-running_mean = inlined(updates.running_mean)
-debias = inlined(updates.debias)
-adam_increment = inlined(updates.adam_increment)
+momentum_increment = inlined(optimizers.momentum_increment)
+running_mean = inlined(optimizers.running_mean)
+debias = inlined(optimizers.debias)
+adam_increment = inlined(optimizers.adam_increment)
 one_over_t = inlined(schedules.one_over_t)
 warm_cosine = inlined(schedules.warm_cosine)
 

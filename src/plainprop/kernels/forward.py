@@ -3,11 +3,11 @@
 from typing import Any
 
 from plainprop.arrays import Records, Singles
-from plainprop.kernels.compiling import inlined, part
 from plainprop.kernels.formulas import activate, exp, shape_of
-from plainprop.kernels.layouts import BLOCK, GAP, LANES, LEVEL, SQUASHED, Packed
-from plainprop.kernels.products import REPLACE, Matrix, multiply
-from plainprop.kernels.vectors import filled, load, maximum, minimum, store, where
+from plainprop.kernels.jit import inlined, part
+from plainprop.kernels.layout import BLOCK, LANES, LEVEL, MISSING, SQUASHED, Packed
+from plainprop.kernels.matmul import REPLACE, Matrix, multiply
+from plainprop.kernels.simd import filled, load, maximum, minimum, store, where
 
 
 @inlined
@@ -27,7 +27,7 @@ def expand(work: Singles, units: Records, to: int, lanes: int) -> None:
             z = load(work, unit.feature * BLOCK + lane)
             if unit.kind == LEVEL:
                 base = where(z >= 0.0, z == unit.level, unit.fill)
-            elif unit.kind == GAP:
+            elif unit.kind == MISSING:
                 base = 1.0 - (z == z)
             else:
                 base = where(z == z, z, unit.fill)

@@ -19,10 +19,10 @@ from plainprop.kernels.case_parts import (
     row_start,
     unsigned,
 )
-from plainprop.kernels.compiling import inlined, kernel, part
-from plainprop.kernels.layouts import LANES, Packed
+from plainprop.kernels.jit import inlined, kernel, part
+from plainprop.kernels.layout import LANES, Packed
 from plainprop.kernels.remedies import Descent
-from plainprop.kernels.vectors import Vector, filled, load, maximum, store
+from plainprop.kernels.simd import Vector, filled, load, maximum, store
 from plainprop.kernels.watching import RUNNING, Epoch, Watch, review, shuffle
 
 LOSS, WRONG, CHANGE, VALIDATION_LOSS = range(4)
@@ -39,7 +39,7 @@ class Lanes(NamedTuple):
     sums: Floats
     """(4, LANES): this epoch's LOSS, WRONG, CHANGE and VALIDATION_LOSS."""
     spare: Singles
-    one_of_many: int
+    multiclass: int
 
 
 @inlined
@@ -79,7 +79,7 @@ def _judge(net: Packed, cases: Cases, row: int, factor: float) -> Vector:
 
 
 @inlined
-def _is_wrong(net: Packed, cases: Cases, row: int, one_of_many: int) -> Vector:
+def _is_wrong(net: Packed, cases: Cases, row: int, multiclass: int) -> Vector:
     last = net.layers[len(net.layers) - 1]
     middle = last.low + 0.5 * last.span
     astray, wanted, rival = filled(0.0), filled(-1e30), filled(-1e30)
@@ -89,7 +89,7 @@ def _is_wrong(net: Packed, cases: Cases, row: int, one_of_many: int) -> Vector:
             astray, wanted = maximum(astray, output < middle), output
         else:
             astray, rival = maximum(astray, output >= middle), maximum(rival, output)
-    return rival >= wanted if one_of_many else astray
+    return rival >= wanted if multiclass else astray
 
 
 @inlined
@@ -166,7 +166,7 @@ def _measure(net: Packed, cases: Cases, lanes: Lanes, rows: Indices, which: int)
             weight = cases.table[row + cases.width - 1]
             _forward(net, cases, row)
             losses += weight * _judge(net, cases, row, 1.0)
-            wrongs += weight * _is_wrong(net, cases, row, lanes.one_of_many)
+            wrongs += weight * _is_wrong(net, cases, row, lanes.multiclass)
             whole += weight
         _add(lanes, which, losses)
         _add(lanes, WRONG, wrongs)

@@ -6,11 +6,11 @@ import numpy as np
 
 from plainprop.arrays import Floats, Records, Singles
 from plainprop.kernels.columns import feature_of
-from plainprop.kernels.compiling import inlined, kernel, part
 from plainprop.kernels.forward import expand, fire, net_inputs, soften, whole_vectors
-from plainprop.kernels.layouts import BLOCK, LANES, LEAST_PROBABILITY, SOFTMAX, Packed
-from plainprop.kernels.products import REPLACE, Matrix, multiply
-from plainprop.kernels.vectors import filled, store
+from plainprop.kernels.jit import inlined, kernel, part
+from plainprop.kernels.layout import BLOCK, LANES, LEAST_PROBABILITY, SOFTMAX, Packed
+from plainprop.kernels.matmul import REPLACE, Matrix, multiply
+from plainprop.kernels.simd import filled, store
 
 
 class _Feature(NamedTuple):
@@ -48,7 +48,7 @@ def predict_rows(
     weights: Singles,
     room: Singles,
     readout: Records,
-    answers: Floats,
+    y_pred: Floats,
 ) -> int:
     """Fill `answers`, and count the cells that are gaps or outside a feature's usual range.
 
@@ -75,14 +75,14 @@ def predict_rows(
                 _net_inputs_of_one_row(net, layers[k])
             else:
                 net_inputs(net, layers[k], lanes)
-            finish_layer(net, k, readout, answers[start : start + count])
+            finish_layer(net, k, readout, y_pred[start : start + count])
     return unusual
 
 
 @part
-def finish_layer(net: Packed, k: int, readout: Records, answers: Floats) -> None:
+def finish_layer(net: Packed, k: int, readout: Records, y_pred: Floats) -> None:
     """From layer k's net inputs to its outputs, and from a member's last layer to the answers."""
-    layer, count = net.layers[k], len(answers)
+    layer, count = net.layers[k], len(y_pred)
     if layer.activation == SOFTMAX:
         soften(net.work, layer, whole_vectors(count))
     else:
@@ -90,27 +90,27 @@ def finish_layer(net: Packed, k: int, readout: Records, answers: Floats) -> None
     for column in range(len(readout)):
         if k == 0:
             for row in range(count):
-                answers[row, column] = readout[column].shift
+                y_pred[row, column] = readout[column].shift
         if layer.share > 0.0:
             line = layer.outputs + readout[column].output * BLOCK
             scale = readout[column].scale * layer.share
             for row in range(count):
-                answers[row, column] += scale * net.work[line + row]
+                y_pred[row, column] += scale * net.work[line + row]
     if k == len(net.layers) - 1 and readout[0].is_probability:
-        _make_probabilities(answers, readout[0].is_one_of_many)
+        _make_probabilities(y_pred, readout[0].is_multiclass)
 
 
 @inlined
-def _make_probabilities(answers: Floats, one_of_many: int) -> None:
-    for row in range(len(answers)):
+def _make_probabilities(y_pred: Floats, multiclass: int) -> None:
+    for row in range(len(y_pred)):
         whole = 0.0
-        for column in range(answers.shape[1]):
-            share = answers[row, column]
+        for column in range(y_pred.shape[1]):
+            share = y_pred[row, column]
             share = LEAST_PROBABILITY if share < LEAST_PROBABILITY else share
-            if not one_of_many and share > 1.0 - LEAST_PROBABILITY:
+            if not multiclass and share > 1.0 - LEAST_PROBABILITY:
                 share = 1.0 - LEAST_PROBABILITY
-            answers[row, column] = share
+            y_pred[row, column] = share
             whole += share
-        if one_of_many:
-            for column in range(answers.shape[1]):
-                answers[row, column] /= whole
+        if multiclass:
+            for column in range(y_pred.shape[1]):
+                y_pred[row, column] /= whole

@@ -6,18 +6,18 @@ import numpy as np
 
 from plainprop.arrays import Indices, Singles
 from plainprop.kernels.backward import Lesson, Tally, measure
-from plainprop.kernels.compiling import inlined, part
 from plainprop.kernels.formulas import one_over_t, warm_cosine
-from plainprop.kernels.layouts import LINEAR, RELU, SILU, Packed, record_type
+from plainprop.kernels.jit import inlined, part
+from plainprop.kernels.layout import LINEAR, RELU, SILU, Packed, record_type
 from plainprop.kernels.watching import Epoch, Watch, copy, review
-from plainprop.network import schedules
+from plainprop.nn import schedules
 
 adapted = inlined(schedules.adapted)
 
 CONSTANT, ONE_OVER_T, ADAPTIVE, COSINE = range(len(schedules.SCHEDULES))
 
 PLAN = record_type(
-    whole="""batch shuffle schedule summed resilient judge_by_squared measures
+    whole="""batch shuffle schedule summed resilient select_by_squared_error measures
              has_downhill is_flattened watched_epochs""",
     double="""epochs earlier_epochs momentum decay row_scale steepness large_loss
               loss_sum weight_sum largest_change adaptive_share last_loss watched_loss""",
@@ -144,7 +144,7 @@ def close_epoch(
     if len(descent.held_out):
         unseen = measure(net, lesson, descent.held_out)
         validation_loss = unseen.loss / unseen.weight
-        score = unseen.squared / unseen.weight if plan.judge_by_squared else validation_loss
+        score = unseen.squared / unseen.weight if plan.select_by_squared_error else validation_loss
     epoch = Epoch(number, loss, error_rate, change, validation_loss, score)
     if review(watch, epoch, plan.is_flattened == 0) and len(descent.best):
         copy(net.weights, descent.best)

@@ -1,7 +1,7 @@
 """The review between epochs, for many networks at once."""
 
 from plainprop.arrays import Floats, Mask, Records
-from plainprop.kernels.compiling import kernel
+from plainprop.kernels.jit import kernel
 from plainprop.kernels.watching import RUNNING, Epoch, Watch, review
 
 

@@ -15,11 +15,11 @@ from plainprop.kernels.case_parts import (
     spread_total,
     unsigned,
 )
-from plainprop.kernels.compiling import inlined, part
 from plainprop.kernels.formulas import momentum_increment
-from plainprop.kernels.layouts import LANES, Packed
+from plainprop.kernels.jit import inlined, part
+from plainprop.kernels.layout import LANES, Packed
 from plainprop.kernels.remedies import Descent, rate_share
-from plainprop.kernels.vectors import Vector, filled, load, store
+from plainprop.kernels.simd import Vector, filled, load, store
 from plainprop.kernels.watching import RUNNING, Epoch, Watch, review, shuffle
 
 Trio = tuple[Vector, Vector, Vector]

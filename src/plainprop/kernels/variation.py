@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from plainprop.arrays import Floats, Records, Singles
 from plainprop.kernels.columns import feature_of
-from plainprop.kernels.compiling import inlined, kernel, part
 from plainprop.kernels.forward import expand, net_inputs, whole_vectors
-from plainprop.kernels.layouts import BLOCK, LANES, Packed, record_type
+from plainprop.kernels.jit import inlined, kernel, part
+from plainprop.kernels.layout import BLOCK, LANES, Packed, record_type
+from plainprop.kernels.matmul import ADD, Matrix, multiply
 from plainprop.kernels.prediction import finish_layer
-from plainprop.kernels.products import ADD, Matrix, multiply
-from plainprop.kernels.vectors import load, store
+from plainprop.kernels.simd import load, store
 
 STEP = record_type(whole="column first_unit end_unit is_fresh")
 """A column to change, and its run of input units. Unless fresh, a step keeps earlier changes."""
@@ -40,7 +40,7 @@ def vary_rows(
     values: Floats,
     steps: Records,
     replacements: Floats,
-    answers: Floats,
+    y_pred: Floats,
 ) -> None:
     """`replacements` is (steps, rows) and `answers` is (steps * rows, answers).
 
@@ -62,7 +62,7 @@ def vary_rows(
                         x = replacements[s, start + row]
                         net.work[k * BLOCK + row] = feature_of(features[k], x)
             _find_change(net, spaces, units, steps[s], lanes)
-            _answer(net, spaces, steps[s], readout, answers, s * len(values) + start, count)
+            _answer(net, spaces, steps[s], readout, y_pred, s * len(values) + start, count)
 
 
 @inlined
@@ -109,7 +109,7 @@ def _add_change(net: Packed, spaces: Spaces, step: Any, layer: Any, at: int, lan
 
 @inlined
 def _answer(
-    net: Packed, spaces: Spaces, step: Any, readout: Records, answers: Floats, top: int, count: int
+    net: Packed, spaces: Spaces, step: Any, readout: Records, y_pred: Floats, top: int, count: int
 ) -> None:
     lanes, at = whole_vectors(count), 0
     for k in range(len(net.layers)):
@@ -119,4 +119,4 @@ def _answer(
             at += layer.units * BLOCK
         else:
             net_inputs(net, layer, lanes)
-        finish_layer(net, k, readout, answers[top : top + count])
+        finish_layer(net, k, readout, y_pred[top : top + count])

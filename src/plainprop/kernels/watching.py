@@ -6,8 +6,8 @@ import numpy as np
 
 from plainprop.arrays import Floats, Indices, Singles
 from plainprop.kernels.columns import scrambled
-from plainprop.kernels.compiling import inlined, part
-from plainprop.kernels.layouts import record_type
+from plainprop.kernels.jit import inlined, part
+from plainprop.kernels.layout import record_type
 
 STOP_REASONS = (
     "running", "max_epochs", "patience", "target_loss", "target_error_rate", "min_weight_change",

@@ -93,7 +93,7 @@ def _series(model: Model, response: Response) -> list[tuple[int, str, str | None
         own = PALETTE[output % len(PALETTE)]
         free.remove(colour := own if own in free else free[-1])
         # A leading space keeps matplotlib from hiding a class whose name starts with "_".
-        series.append((output, colour, " " + short(model.target.answer_names[output], 16)))
+        series.append((output, colour, " " + short(model.target.output_names[output], 16)))
     return series
 
 
@@ -118,7 +118,7 @@ def _answer_axis(axes: Axes, side: str, model: Model, response: Response, words:
     label = (
         target.classes[output][target.positives[output]]
         if target.is_multilabel
-        else target.answer_names[output]
+        else target.output_names[output]
     )
     key = "response.probability" if len(response.outputs) > 1 else "response.probability_of"
     axis.set_label_text(words(key, label=words.name(short(label, 12))))

@@ -11,7 +11,7 @@ def output_name(model: Model, output: int, words: Words) -> str:
     if not target.classes:
         return words.name(target.names[output])
     if not target.is_multilabel:
-        return words("effect.probability", label=words.name(target.answer_names[output]))
+        return words("effect.probability", label=words.name(target.output_names[output]))
     label = target.classes[output][target.positives[output]]
     return words("effect.label", target=words.name(target.names[output]), label=words.name(label))
 

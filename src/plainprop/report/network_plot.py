@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from plainprop.arrays import Floats, Indices
-from plainprop.kernels.layouts import GAP, LEVEL
+from plainprop.kernels.layout import LEVEL, MISSING
 from plainprop.model import Model
-from plainprop.network.network import Network
+from plainprop.nn.network import Network
 from plainprop.report.canvas import (
     BLUE,
     GREY,
@@ -46,7 +46,7 @@ class Sketch:
 
 
 def network_drawing(model: Model, words: Words) -> Picture:
-    network = max(model.members, key=lambda member: member.share).network
+    network = max(model.members, key=lambda member: member.ensemble_weight).network
     sketch = sketch_network(model, network, words)
     sizes = [len(sketch.inputs), *(layer.shape[1] for layer in sketch.weights)]
     rows = max(*sizes, 4)
@@ -158,13 +158,15 @@ def _inputs(model: Model, weights: Floats, words: Words) -> tuple[Floats, list[s
     """The linked input units by name, or where that would be too many, a row for each column."""
     linked = np.flatnonzero(weights.any(axis=1))
     columns, names = model.encoder.unit_columns[linked], []
-    for unit, k in zip(model.encoder.units[linked], columns, strict=True):
+    for unit, k in zip(model.encoder.input_units[linked], columns, strict=True):
         column = model.schema.columns[k]
         if unit["kind"] == LEVEL:
             names.append(f"{column.name} = {column.levels[int(unit['level'])]}")
         else:
             names.append(
-                words("network.blank", column=column.name) if unit["kind"] == GAP else column.name
+                words("network.blank", column=column.name)
+                if unit["kind"] == MISSING
+                else column.name
             )
     if len(set(columns)) == len(linked) or len(set(names)) == len(linked) <= _MOST_INPUTS:
         return weights[linked], names, False
@@ -176,7 +178,7 @@ def _inputs(model: Model, weights: Floats, words: Words) -> tuple[Floats, list[s
 
 
 def _output_names(model: Model, network: Network) -> list[str]:
-    names = model.target.answer_names
+    names = model.target.output_names
     return names if len(names) == network.sizes[-1] else [names[model.target.positives[0]]]
 
 

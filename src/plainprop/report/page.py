@@ -1,18 +1,18 @@
 """A model as one HTML page that needs nothing else."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from plainprop.encoding.profiles import refuse_infinities
-from plainprop.errors import PlainpropError, counted
+from plainprop.data.dataset import Dataset, make_dataset_like
+from plainprop.data.profiles import refuse_infinities
+from plainprop.errors import PlainpropError
 from plainprop.explain.rules import text as rule_words
 from plainprop.export.page import formula_html
-from plainprop.files import FilePath, replacing
-from plainprop.fitting.problem import Problem, pose_like
-from plainprop.fitting.scoring.assessment import Assessment
+from plainprop.io import FilePath, replacing
+from plainprop.metrics import Evaluation
 from plainprop.model import Model
 from plainprop.report import provenance
 from plainprop.report.canvas import drawing
@@ -22,6 +22,7 @@ from plainprop.report.score_plots import learning_curves, score_pictures, search
 from plainprop.report.summary import Explanation, Summary, summarise_model
 from plainprop.report.verdict import cautions, opening, recall_grid
 from plainprop.report.wording import Words
+from plainprop.text.formatting import counted
 
 SUFFIXES = (".html", ".htm")
 
@@ -33,7 +34,7 @@ def write_report(
     y: Any,
     language: str = "en",
     *,
-    assessment: Assessment | None = None,
+    evaluation: Evaluation | None = None,
     sample_weight: Any = None,
     groups: Any = None,
 ) -> None:
@@ -42,52 +43,54 @@ def write_report(
     `assessment` is that of the run which has just made the model. `sample_weight` and `groups`
     are those that `fit` was given.
     """
-    report_problem(model, path, _posed(model, X, y, sample_weight, groups), language, assessment)
+    report_dataset(model, path, _posed(model, X, y, sample_weight, groups), language, evaluation)
 
 
-def report_problem(
+def report_dataset(
     model: Model,
     path: FilePath,
-    problem: Problem,
+    dataset: Dataset,
     language: str,
-    assessment: Assessment | None = None,
+    evaluation: Evaluation | None = None,
 ) -> None:
     """`write_report` for rows that are already posed."""
     words = Words(language)
     if not str(path).lower().endswith(SUFFIXES):
         raise PlainpropError(f'A report is a web page, so "{path}" must end in .html.')
     with replacing(path) as draft:  # a place that cannot be written is found before the work
-        page = render(summarise_model(model, problem, assessment), words)
+        page = render(summarise_model(model, dataset, evaluation), words)
         draft.write_text(page, encoding="utf-8", newline="\n")
 
 
-def _posed(model: Model, X: Any, y: Any, sample_weight: Any, groups: Any) -> Problem:
+def _posed(model: Model, X: Any, y: Any, sample_weight: Any, groups: Any) -> Dataset:
     """Unlike training, a report takes classes that the model lacks: they count as mistakes."""
     if y is None:
         raise PlainpropError("A report needs y, the true answers, to score the model by.")
-    ordered = any(model.notes.get(note, {}).get("ordered") for note in ("rows", "roles"))
+    ordered = model.metadata.rows.ordered
     if sample_weight is None and groups is None:
-        problem = Problem(model.schema, model.schema.values(X), model.target, model.target.truth(y))
-    else:
-        problem = pose_like(model.schema, model.target, X, y, sample_weight, groups=groups)
-    if len(problem.truth) != len(problem):
-        raise PlainpropError(
-            f"X has {counted(len(problem), 'row')}, but y has {len(problem.truth):,}."
+        dataset = Dataset(
+            model.schema, model.schema.values(X), model.target, model.target.encode(y)
         )
-    if not len(problem):
+    else:
+        dataset = make_dataset_like(model.schema, model.target, X, y, sample_weight, groups=groups)
+    if len(dataset.y_true) != len(dataset):
+        raise PlainpropError(
+            f"X has {counted(len(dataset), 'row')}, but y has {len(dataset.y_true):,}."
+        )
+    if not len(dataset):
         raise PlainpropError("The table has no rows, and a report needs at least one.")
-    values = np.asarray(problem.values, dtype=np.float64)
+    values = np.asarray(dataset.values, dtype=np.float64)
     refuse_infinities(model.schema, values)
-    return replace(problem, values=values, ordered=ordered)
+    return replace(dataset, values=values, ordered=ordered)
 
 
 def render(summary: Summary, words: Words) -> str:
     model, standing = summary.model, summary.standing
-    search = model.notes.get("search")
+    search = model.metadata.search
     with drawing():
         pictures = {
             "training_picture": learning_curves(model, words),
-            "search_picture": search and search_curve(search, words),
+            "search_picture": search and search_curve(asdict(search), words),
             "score_pictures": list(score_pictures(standing.found, words)),
             "network_picture": network_drawing(model, words),
             "parts": [
@@ -111,7 +114,7 @@ def render(summary: Summary, words: Words) -> str:
         recall=recall_grid(standing.found, words),
         data=provenance.data_paragraph(summary, words),
         columns=provenance.column_grid(summary, words),
-        notices=model.notes.get("notices", ()),
+        notices=model.metadata.notices,
         stop=provenance.stop_sentence(model, words),
         search=provenance.search_grid(model, words),
         network=provenance.network_sentence(model, words),
@@ -121,12 +124,12 @@ def render(summary: Summary, words: Words) -> str:
         formula=formula_html(model, words.language),
         methods=provenance.methods_paragraph(summary, words),
         command=provenance.repeating_text(model),
-        is_updated="updates" in model.notes,
+        is_updated=bool(model.metadata.n_updates),
     )
 
 
 def _part(summary: Summary, explanation: Explanation, number: int, words: Words) -> dict[str, Any]:
-    model, values = summary.model, summary.problem.values
+    model, values = summary.model, summary.dataset.values
     is_class = bool(model.target.classes)
     return {
         "target": words.name(explanation.target),

@@ -5,18 +5,21 @@ import re
 import shlex
 import subprocess
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import fields
 
 import numpy as np
 
+from plainprop.data.roles import Roles
 from plainprop.explain.rules.wording import plain
 from plainprop.model import Member, Model
-from plainprop.network.network import Network
+from plainprop.nn.network import Network
 from plainprop.options import Options
 from plainprop.report.summary import Summary
 from plainprop.report.verdict import Grid, scheme_words
 from plainprop.report.wording import BLANK, Words, cell_text, figure
-from plainprop.tables.columns import ColumnReading
+from plainprop.tables.columns import ColumnFormat
+from plainprop.tables.table import Layout
 
 _MOST_COLUMNS = 60
 _MOST_CANDIDATES = 12
@@ -24,7 +27,7 @@ _MOST_CANDIDATES = 12
 
 def data_paragraph(summary: Summary, words: Words) -> str:
     model = summary.model
-    target, roles = model.target, model.notes.get("roles", {})
+    target, roles = model.target, vars(model.metadata.roles or Roles())
     size = words(
         "data.size",
         rows=words.count("row", sum(mark.rows for mark in model.fingerprints)),
@@ -33,10 +36,10 @@ def data_paragraph(summary: Summary, words: Words) -> str:
     )
     sentences = [size, _layout(model, words)]
     if len(target.classes) == 1:
-        labels = words.listed(map(words.name, target.answer_names), 6)
+        labels = words.listed(map(words.name, target.output_names), 6)
         sentences.append(words("data.classes", n=len(target.classes[0]), labels=labels))
         if target.positives:
-            label = words.name(target.answer_names[target.positives[0]])
+            label = words.name(target.output_names[target.positives[0]])
             sentences.append(
                 words("data.threshold", label=label, threshold=figure(target.threshold))
             )
@@ -53,7 +56,7 @@ def data_paragraph(summary: Summary, words: Words) -> str:
 
 
 def _layout(model: Model, words: Words) -> str:
-    layout = model.notes.get("layout") or {}
+    layout = vars(model.metadata.layout or Layout())
     parts = [words("data.sheet", sheet=words.name(layout["sheet"]))] if layout.get("sheet") else []
     if layout.get("encoding"):
         parts.append(words("data.encoding", encoding=plain(layout["encoding"])))
@@ -70,20 +73,20 @@ def _layout(model: Model, words: Words) -> str:
 
 
 def column_grid(summary: Summary, words: Words) -> Grid:
-    readings = summary.model.schema.readings
+    formats = summary.model.schema.formats
     places = {name: k for k, name in enumerate(summary.model.schema.names)}
     rows = [
         _column_row(summary, reading, places.get(reading.name), words)
-        for reading in readings[:_MOST_COLUMNS]
+        for reading in formats[:_MOST_COLUMNS]
     ]
-    more = len(readings) - _MOST_COLUMNS
+    more = len(formats) - _MOST_COLUMNS
     caption = words("data.more_columns", shown=_MOST_COLUMNS, more=f"{more:,}") if more > 0 else ""
     blanks = "blanks_here" if summary.standing.is_of_new_rows else "blanks"
     header = [words(f"data.{name}") for name in ("column", "kind", "values", blanks)]
     return Grid(caption, header, rows)
 
 
-def _column_row(summary: Summary, reading: ColumnReading, k: int | None, words: Words) -> list[str]:
+def _column_row(summary: Summary, reading: ColumnFormat, k: int | None, words: Words) -> list[str]:
     kind = words(f"kind.{reading.kind}")
     if k is None:
         return [plain(reading.name), kind, words("data.left_out"), BLANK]
@@ -99,7 +102,7 @@ def _column_row(summary: Summary, reading: ColumnReading, k: int | None, words: 
             if low == high
             else words("data.range", low=low, high=high)
         )
-    blanks = int(np.isnan(summary.problem.values[:, k]).sum())
+    blanks = int(np.isnan(summary.dataset.values[:, k]).sum())
     return [plain(reading.name), kind, values, f"{blanks:,}" if blanks else BLANK]
 
 
@@ -108,7 +111,7 @@ def stop_sentence(model: Model, words: Words) -> str:
     why = words(key) if key in words else plain(model.stop_reason)
     whose = "training.first_stopped" if len(model.members) > 1 else "training.stopped"
     stopped = words(whose, epochs=words.count("epoch", model.n_epochs), why=why)
-    return words.paragraph(stopped, words("training.unpruned") if "pruning" in model.notes else "")
+    return words.paragraph(stopped, words("training.unpruned") if model.metadata.pruning else "")
 
 
 def _shape(member: Member) -> str:
@@ -128,40 +131,40 @@ def network_sentence(model: Model, words: Words) -> str:
 
 def methods_paragraph(summary: Summary, words: Words) -> str:
     model, standing = summary.model, summary.standing
-    lead = max(model.members, key=lambda member: member.share)
-    recipe, columns = lead.recipe, model.schema.columns
-    is_uniform = len({(m.recipe.solver, m.recipe.activation) for m in model.members}) == 1
-    solver = f"solver.{recipe.solver}"
+    lead = max(model.members, key=lambda member: member.ensemble_weight)
+    config, columns = lead.config, model.schema.columns
+    is_uniform = len({(m.config.solver, m.config.activation) for m in model.members}) == 1
+    solver = f"solver.{config.solver}"
     sentences = [
         words("methods.software", preset=model.options.preset),
         network_sentence(model, words),
-        words(f"scaling.{recipe.scaling}") if any(c.kind != "category" for c in columns) else "",
-        words("methods.bins", bins=recipe.bins) if recipe.bins else "",
+        words(f"scaling.{config.scaling}") if any(c.kind != "category" for c in columns) else "",
+        words("methods.bins", bins=config.bins) if config.bins else "",
         words("methods.levels") if any(c.kind == "category" for c in columns) else "",
-        words("methods.gaps") if any(c.has_gaps for c in columns) else "",
+        words("methods.gaps") if any(c.has_missing for c in columns) else "",
         "" if is_uniform else words("methods.lead"),
         words(
-            "methods.units" if recipe.hidden else "methods.no_hidden",
+            "methods.units" if config.hidden else "methods.no_hidden",
             hidden=words(f"activation.{lead.network.activation}"),
             output=words(f"activation.{lead.network.output}"),
         ),
         words(
             "methods.learning",
-            loss=words(f"loss.{recipe.loss}"),
-            solver=words(solver) if solver in words else plain(recipe.solver),
+            loss=words(f"loss.{config.loss}"),
+            solver=words(solver) if solver in words else plain(config.solver),
         ),
     ]
-    if recipe.solver in ("adam", "gd"):
+    if config.solver in ("adam", "gd"):
         batch = (
-            words.count("row", recipe.batch_size)
-            if recipe.batch_size
+            words.count("row", config.batch_size)
+            if config.batch_size
             else words("methods.all_rows")
         )
-        sentences.append(words("methods.steps", batch=batch, rate=figure(recipe.learning_rate)))
-    if recipe.bayesian:
+        sentences.append(words("methods.steps", batch=batch, rate=figure(config.learning_rate)))
+    if config.bayesian:
         sentences.append(words("methods.bayesian"))
     sentences.append(words("methods.seed", seed=model.options.random_state))
-    if "pruning" in model.notes:
+    if model.metadata.pruning:
         sentences.append(words("methods.pruned"))
     if standing.source in ("training", "repeated"):
         sentences.append(words("methods.scored", scheme=scheme_words(standing.found, words)))
@@ -170,7 +173,7 @@ def methods_paragraph(summary: Summary, words: Words) -> str:
 
 def repeating_text(model: Model) -> str:
     """The command that trained the model, or for one fitted in Python, the call."""
-    if command := model.notes.get("command"):
+    if command := model.metadata.command:
         lines = [_command_line(command)]
     else:
         settings = [
@@ -178,7 +181,7 @@ def repeating_text(model: Model) -> str:
             for option in fields(Options)
             if (value := getattr(model.options, option.name)) != option.default
         ]
-        rows = model.notes.get("rows", {})
+        rows = vars(model.metadata.rows)
         extras = {
             "weighted": "sample_weight=weights",
             "grouped": "groups=groups",
@@ -189,12 +192,12 @@ def repeating_text(model: Model) -> str:
         made = f"{kind}({', '.join(settings)})"
         call = (
             f"search({made}, {', '.join(arguments)}).best"
-            if "search" in model.notes
+            if model.metadata.search
             else f"{made}.fit({', '.join(arguments)})"
         )
         lines = [f"model = {call}"]
-    if note := model.notes.get("pruning"):
-        tolerance = note["tolerance"]
+    if note := model.metadata.pruning:
+        tolerance = note.tolerance
         lines.append(
             f"plainprop prune MODEL DATA -o PRUNED --tolerance {tolerance}"
             if command
@@ -203,7 +206,7 @@ def repeating_text(model: Model) -> str:
     return "\n".join(map(plain, lines))
 
 
-def _command_line(command: list[str]) -> str:
+def _command_line(command: Sequence[str]) -> str:
     if os.name == "nt":
         return subprocess.list2cmdline(command)
     # `shlex` would also quote every Chinese name.
@@ -211,19 +214,19 @@ def _command_line(command: list[str]) -> str:
 
 
 def search_grid(model: Model, words: Words) -> Grid | None:
-    if not (note := model.notes.get("search")):
+    if not (note := model.metadata.search):
         return None
     rows = [
         [
-            words("search.none") if row["hidden"] == "none" else plain(row["hidden"]),
-            plain(row["settings"]),
-            f"{row['weights']:,}",
-            figure(row["error"]),
-            f"{row['share']:.0%}" if row["share"] else BLANK,
+            words("search.none") if row.hidden == "none" else plain(row.hidden),
+            plain(row.settings),
+            f"{row.weights:,}",
+            figure(row.error),
+            f"{row.share:.0%}" if row.share else BLANK,
         ]
-        for row in note["candidates"][:_MOST_CANDIDATES]
+        for row in note.candidates[:_MOST_CANDIDATES]
     ]
     header = [
         words(f"search.{name}") for name in ("hidden", "settings", "weights", "error", "share")
     ]
-    return Grid(words("search.caption", shown=len(rows), all=len(note["candidates"])), header, rows)
+    return Grid(words("search.caption", shown=len(rows), all=len(note.candidates)), header, rows)

@@ -9,8 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
 
 from plainprop.arrays import Floats
-from plainprop.fitting.scoring.assessment import Assessment
-from plainprop.fitting.scoring.tallies import Tally
+from plainprop.metrics import Evaluation, PlotData
 from plainprop.model import Model
 from plainprop.report.canvas import (
     BLUE,
@@ -105,8 +104,8 @@ def search_curve(note: Mapping[str, Any], words: Words) -> Picture | None:
     return picture(axes, "search", words("search.title"), words("search.curve"))
 
 
-def score_pictures(found: Assessment, words: Words) -> Iterator[Picture]:
-    for k, tally in enumerate(found.tallies[:MOST_TARGETS]):
+def score_pictures(found: Evaluation, words: Words) -> Iterator[Picture]:
+    for k, tally in enumerate(found.plot_data[:MOST_TARGETS]):
         scores = found.scores.targets.get(tally.target, found.scores)
         drawn = []
         if tally.classes:
@@ -117,7 +116,7 @@ def score_pictures(found: Assessment, words: Words) -> Iterator[Picture]:
             drawn = _errors(tally, found, k, words)
         for axes, name, caption in drawn:
             title = words(f"{name}.title")
-            if len(found.tallies) > 1:
+            if len(found.plot_data) > 1:
                 title = words("scores.of", target=words.name(tally.target), caption=title)
             is_wide = name == "confusion" and len(tally.classes) > 8
             yield picture(axes, f"{name}-{k + 1}", title, caption, is_wide)
@@ -127,7 +126,7 @@ Drawn = tuple[Axes, str, str]
 """A finished plot, its name among the words, and its caption."""
 
 
-def _confusion(tally: Tally, words: Words) -> Drawn:
+def _confusion(tally: PlotData, words: Words) -> Drawn:
     whole = np.array(tally.confusion)
     kept = np.sort(np.argsort(-whole.sum(axis=1), kind="stable")[:_MOST_CLASSES])
     counts, n = whole[np.ix_(kept, kept)], len(kept)
@@ -192,7 +191,7 @@ def _unit_square(x_label: str, y_label: str) -> Axes:
     return axes
 
 
-def _roc(tally: Tally, auc: float | None, words: Words) -> Drawn:
+def _roc(tally: PlotData, auc: float | None, words: Words) -> Drawn:
     axes = _unit_square(words("roc.false"), words("roc.true"))
     axes.plot(*np.transpose(tally.roc), color=BLUE)
     if len(tally.classes) > 2:
@@ -201,7 +200,7 @@ def _roc(tally: Tally, auc: float | None, words: Words) -> Drawn:
     return axes, "roc", words("roc.caption")
 
 
-def _calibration(tally: Tally, words: Words) -> Drawn:
+def _calibration(tally: PlotData, words: Words) -> Drawn:
     is_two = len(tally.classes) == 2
     axes = _unit_square(words("calibration.given"), words("calibration.observed"))
     given, came_true, rows = np.transpose(tally.calibration)
@@ -213,10 +212,10 @@ def _calibration(tally: Tally, words: Words) -> Drawn:
     return axes, "calibration", words("calibration.two" if is_two else "calibration.many")
 
 
-def _errors(tally: Tally, found: Assessment, k: int, words: Words) -> list[Drawn]:
+def _errors(tally: PlotData, found: Evaluation, k: int, words: Words) -> list[Drawn]:
     """A dot for each row where the rows are at hand and few; otherwise for each counted bin."""
     if found.unseen is not None and found.rows <= _MOST_DOTS:
-        actual, predicted = found.unseen.truth[:, k], found.unseen.answers[:, k]
+        actual, predicted = found.unseen.y_true[:, k], found.unseen.y_pred[:, k]
         area = float(np.clip(4_000 / found.rows, 8, 28))
         clouds = [(actual, predicted, area), (predicted, actual - predicted, area)]
         dots = ""

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plainprop.data.leakage import copies_of_target
 from plainprop.explain.rules.wording import plain
-from plainprop.fitting.scoring.assessment import Assessment
-from plainprop.fitting.scoring.scores import MEASURES, Scores
-from plainprop.fitting.suspicions import copies_of_target
+from plainprop.metrics import MEASURES, Evaluation, Scores
 from plainprop.model import Model
 from plainprop.report.standing import Standing
 from plainprop.report.summary import Summary
@@ -73,10 +72,10 @@ def _outcome(model: Model, standing: Standing) -> tuple[str, str]:
         trained_on = sum(mark.rows for mark in model.fingerprints)
         if "linear" not in standing.found.baselines or standing.found.rows < trained_on / 2:
             return "beats_constant", "constant"
-    return verdict.outcome, verdict.rival or "constant"
+    return verdict.outcome, verdict.baseline or "constant"
 
 
-def _scores_in_words(found: Assessment, words: Words) -> list[str]:
+def _scores_in_words(found: Evaluation, words: Words) -> list[str]:
     def sentence(key: str, measure: str, pick: str | None, **parts: str) -> str:
         def of(scores: Scores) -> str:
             return measure_text(measure, getattr(scores.targets[pick] if pick else scores, measure))
@@ -116,7 +115,7 @@ def _missed_classes(scores: Scores, words: Words) -> str:
     return words("verdict.missed", classes=words.listed(missed, 3)) if missed else ""
 
 
-def scheme_words(found: Assessment, words: Words) -> str:
+def scheme_words(found: Evaluation, words: Words) -> str:
     return words(f"scheme.{found.scheme}", folds=found.folds)
 
 
@@ -135,15 +134,15 @@ def _source(standing: Standing, words: Words) -> str:
 
 def cautions(summary: Summary, words: Words) -> list[str]:
     """Reasons why even an unseen score may promise too much."""
-    problem, found = summary.problem, summary.standing.found
+    dataset, found = summary.dataset, summary.standing.found
     lines = [
         words(
             "caution.copy", columns=words.listed(map(words.name, copies)), target=words.name(name)
         )
-        for k, name in enumerate(problem.target.names[:_MOST_TARGETS_LISTED])
-        if (copies := copies_of_target(problem, k))
+        for k, name in enumerate(dataset.target.names[:_MOST_TARGETS_LISTED])
+        if (copies := copies_of_target(dataset, k))
     ]
-    dates = [column.name for column in problem.kinds.columns if column.kind == "date"]
+    dates = [column.name for column in dataset.raw_schema.columns if column.kind == "date"]
     if dates and found.scheme in ("cross_validation", "held_out"):
         lines.append(words("caution.dates", column=words.name(dates[0])))
     if summary.standing.is_unseen and found.rows < _FEW_ROWS:
@@ -152,19 +151,19 @@ def cautions(summary: Summary, words: Words) -> list[str]:
 
 
 def _pruning(model: Model, words: Words) -> str:
-    if not (note := model.notes.get("pruning")):
+    if not (note := model.metadata.pruning):
         return ""
-    sizes = words("verdict.pruned", before=f"{note['links_before']:,}", after=f"{model.n_links:,}")
-    if note["basis"] == "seen rows":
+    sizes = words("verdict.pruned", before=f"{note.links_before:,}", after=f"{model.n_links:,}")
+    if note.basis == "seen rows":
         return sizes
-    before, after = (measure_text(note["metric"], note[when]) for when in ("before", "after"))
-    measure = words(f"measure.{note['metric']}")
+    before, after = (measure_text(note.metric, getattr(note, when)) for when in ("before", "after"))
+    measure = words(f"measure.{note.metric}")
     return words.paragraph(
         sizes, words("verdict.pruning_check", measure=measure, before=before, after=after)
     )
 
 
-def _grids(found: Assessment, caption: str, words: Words) -> list[Grid]:
+def _grids(found: Evaluation, caption: str, words: Words) -> list[Grid]:
     """Numbers in different units have no mean, so several of them get a table each."""
     names, each = MEASURES[found.task], list(found.scores.targets)[:_MOST_TARGETS_LISTED]
     header = ["", *(words(f"measure.{name}") for name in names)]
@@ -201,9 +200,9 @@ def _spread_text(name: str, spread: float | None) -> str:
     return "± " + (figure(spread, 2) if name in ("rmse", "mae") else measure_text(name, spread))
 
 
-def recall_grid(found: Assessment, words: Words) -> Grid | None:
+def recall_grid(found: Evaluation, words: Words) -> Grid | None:
     """Class by class, for a single target; of very many classes, those found least."""
-    if len(found.tallies) != 1 or not (tally := found.tallies[0]).classes:
+    if len(found.plot_data) != 1 or not (tally := found.plot_data[0]).classes:
         return None
     counts = np.array(tally.confusion)
     right, actual, predicted = np.diag(counts), counts.sum(axis=1), counts.sum(axis=0)

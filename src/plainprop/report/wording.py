@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from importlib.resources import files
 from typing import Any
 
-from plainprop.encoding.schema import Schema
-from plainprop.errors import PlainpropError, quoted
+from plainprop.data.schema import Schema
+from plainprop.errors import PlainpropError
 from plainprop.explain.rules.spelling import number_text
 from plainprop.explain.rules.wording import plain, value_text
+from plainprop.text.formatting import quoted
 
 LANGUAGES = ("en", "zh")
 BLANK = "–"

@@ -18,7 +18,7 @@ NO_LEVEL = frozenset(
     "#NV #WERT! #BEZUG! #ZAHL! Err:502".split()
 )
 # These are gaps among numbers and dates only: "NA" may well be North America.
-GAPS = frozenset(
+MISSING_WORDS = frozenset(
     {word.lower() for word in NO_LEVEL}
     | {"", "na", "n/a", "n.a.", "nat", "null", "none", "missing", "\\n", "k.a.", "缺失", "缺测"}
     | {"-", "--", "---", "–", "—", "——", "/", ".", "..", "...", "…"}
@@ -131,7 +131,7 @@ def look_of(cell: str | None) -> Look:
 def _look_of(cell: str) -> Look:
     text = narrowed(cell)
     lower = text.lower()
-    if lower in GAPS:
+    if lower in MISSING_WORDS:
         return "gap" if text else "blank"
     if not _DIGIT.search(text):
         return "word"

@@ -7,8 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from plainprop.errors import PlainpropError, notify
-from plainprop.files import FilePath
-from plainprop.tables.columns import ColumnReading, ReadOptions
+from plainprop.io import FilePath
+from plainprop.tables.columns import ColumnFormat, ReadOptions
 from plainprop.tables.content import open_content
 from plainprop.tables.formats import PARQUET_MAGIC, WORKBOOK_MAGIC, open_source
 from plainprop.tables.read import NO_OPTIONS, Column, Request, checked, read_parts
@@ -38,9 +38,9 @@ class Chunks:
         spaced = sorted({round(at * (self._parts - 1) / max(count - 1, 1)) for at in range(count)})
         self.sample = checked(read_parts(source, spaced, request, self._tell), request.options)
         """Rows from all over the file, with the readings that every chunk will have."""
-        self.readings = self.sample.readings
+        self.formats = self.sample.formats
         self.layout = self.sample.layout
-        self._request = replace(request, settled=self.readings)
+        self._request = replace(request, settled=self.formats)
 
     def __len__(self) -> int:
         return -(-self._parts // self._step)
@@ -78,7 +78,7 @@ def read_chunks(
     options: ReadOptions = NO_OPTIONS,
     *,
     categorical: Sequence[Column] = (),
-    known: Sequence[ColumnReading] = (),
+    known: Sequence[ColumnFormat] = (),
     unused: Sequence[Column] = (),
     keep: Sequence[Column] = (),
     chunk_cells: int = CHUNK_CELLS,

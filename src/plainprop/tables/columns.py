@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from plainprop.errors import PlainpropError, quoted
+from plainprop.errors import PlainpropError
+from plainprop.text.formatting import quoted
 
 Kind = Literal["number", "category", "date", "identifier", "empty"]
 
@@ -11,7 +12,7 @@ MOST_COLUMNS = 50_000
 
 
 @dataclass(frozen=True)
-class ColumnReading:
+class ColumnFormat:
     """How one column's cells are read. A model stores it, so that later files read alike."""
 
     name: str
@@ -22,7 +23,7 @@ class ColumnReading:
     """What the numbers carried beside their digits, such as "mg/L", "$" or "%"."""
     date_order: str = ""
     """For dates such as 01/02/24: "dmy", "mdy" or "ymd". Otherwise empty."""
-    gaps: str = ""
+    na_values: str = ""
     """The words that the user declared to be gaps, a line each."""
     digits: int = 0
     """How long its codes are, where zeros pad them all to one length; otherwise 0."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from plainprop.errors import PlainpropError
-from plainprop.files import FilePath
+from plainprop.io import FilePath
 
 
 @dataclass(frozen=True)

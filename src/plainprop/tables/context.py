@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from plainprop.errors import PlainpropError, notify
-from plainprop.tables.columns import ColumnReading, ReadOptions
+from plainprop.tables.columns import ColumnFormat, ReadOptions
 
 _SHOWN_CELLS, _SHOWN_LETTERS = 3, 40
 
@@ -26,7 +26,7 @@ class Context:
     is_typed: bool = False
     """Whether numbers came with their types, as in a frame or a Parquet file."""
     tell: Callable[[str], None] = notify
-    neighbours: Sequence[ColumnReading] | None = None
+    neighbours: Sequence[ColumnFormat] | None = None
     """The table's columns that left no doubt, or None while they are still being read."""
 
     @property
@@ -50,7 +50,7 @@ class Context:
         return ", ".join(cited) + (f" (and {more:,} more)" if more else "")
 
     def misfit(
-        self, cells: pl.Series, chosen: pl.Series, holds: str, known: ColumnReading | None
+        self, cells: pl.Series, chosen: pl.Series, holds: str, known: ColumnFormat | None
     ) -> PlainpropError:
         """The error for cells that are not what the rest of their column is."""
         ways = ["Correct the cell" if chosen.sum() == 1 else "Correct the cells"]
@@ -75,7 +75,7 @@ class TypedColumn:
     """A column that has been read, and anything that the user should hear about it."""
 
     values: pl.Series
-    reading: ColumnReading
+    reading: ColumnFormat
     notice: str = ""
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 import polars as pl
 
 from plainprop.tables.cells import DATE_FORMS, MONTHS, TIME
-from plainprop.tables.columns import ColumnReading
+from plainprop.tables.columns import ColumnFormat
 from plainprop.tables.context import AmbiguousCells, Context, TypedColumn
 
 HOURS = "hours"
@@ -22,7 +22,7 @@ _MICROSECONDS = 1_000_000
 
 
 def read_dates(
-    cells: pl.Series, text: pl.Series, context: Context, known: ColumnReading | None
+    cells: pl.Series, text: pl.Series, context: Context, known: ColumnFormat | None
 ) -> TypedColumn:
     """Read a column of dates. `text` is its cells, narrowed and with null for gaps."""
     if text.str.contains(_ISO).all():
@@ -34,7 +34,7 @@ def read_dates(
         moments = text.replace_strict(spellings, _moments(lower, order), return_dtype=_MOMENT)
     if (misfits := moments.is_null() & text.is_not_null()).any():
         raise context.misfit(cells, misfits, "dates", known)
-    reading = ColumnReading(cells.name, "date", date_order=order)
+    reading = ColumnFormat(cells.name, "date", date_order=order)
     return TypedColumn(_days_if_possible(moments), reading)
 
 
@@ -70,14 +70,14 @@ def dates_from_numbers(numbers: pl.Series) -> pl.Series:
 
 
 def read_times(
-    cells: pl.Series, text: pl.Series, context: Context, known: ColumnReading | None
+    cells: pl.Series, text: pl.Series, context: Context, known: ColumnFormat | None
 ) -> TypedColumn:
     """Read times of day and durations as hours: 9:15 is 9.25."""
     parts = text.str.to_lowercase().str.extract_groups(TIME).struct.unnest()
     hours = parts.select(_seconds() / 3600).to_series().alias(cells.name)
     if (misfits := hours.is_null() & text.is_not_null()).any():
         raise context.misfit(cells, misfits, "times", known)
-    return TypedColumn(hours, ColumnReading(cells.name, "number", unit=HOURS))
+    return TypedColumn(hours, ColumnFormat(cells.name, "number", unit=HOURS))
 
 
 def iso_days(cells: pl.Series) -> pl.Series | None:
@@ -106,7 +106,7 @@ def _order(
     text: pl.Series,
     spellings: pl.Series,
     context: Context,
-    known: ColumnReading | None,
+    known: ColumnFormat | None,
 ) -> str:
     """Which part of dates such as 01/02/24 is the day, or "" if there are none."""
     short = spellings.filter(spellings.str.contains(DATE_FORMS["short"]))

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from plainprop.tables.body import Grid
-from plainprop.tables.cells import GAPS
-from plainprop.tables.columns import ColumnReading, ReadOptions
+from plainprop.tables.cells import MISSING_WORDS
+from plainprop.tables.columns import ColumnFormat, ReadOptions
 from plainprop.tables.context import Context
 from plainprop.tables.dialect import find_dialect
 from plainprop.tables.numbers import plain_types
@@ -33,9 +33,7 @@ Hints = list[Schema]
 class Delimited(GridSource):
     """A text file whose cells are parted by a separator."""
 
-    def __init__(
-        self, file: TextFile, options: ReadOptions, known: Sequence[ColumnReading]
-    ) -> None:
+    def __init__(self, file: TextFile, options: ReadOptions, known: Sequence[ColumnFormat]) -> None:
         super().__init__(options, known)
         self.file = file
         self.part_rows = [piece.lines for piece in file.pieces]
@@ -181,7 +179,7 @@ def _without_gaps(cells: pl.Series) -> pl.Series:
     if cells.cast(pl.Float64, strict=False).null_count() == cells.null_count():
         return cells
     stripped = cells.str.strip_chars()
-    return stripped.set(stripped.str.to_lowercase().is_in(GAPS).fill_null(False), None)
+    return stripped.set(stripped.str.to_lowercase().is_in(MISSING_WORDS).fill_null(False), None)
 
 
 def _narrowed_to(hints: Hints, cells: pl.DataFrame) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 
 from plainprop.errors import PlainpropError
 from plainprop.tables.cells import SPACES, VALUES, look_of
-from plainprop.tables.columns import ColumnReading, ReadOptions
+from plainprop.tables.columns import ColumnFormat, ReadOptions
 from plainprop.tables.header import TOP_ROWS, Header, find_header
 from plainprop.tables.names import check_width, folded
 from plainprop.tables.profile import Row
@@ -44,7 +44,7 @@ class Lengths:
 
 
 def find_dialect(
-    file: TextFile, options: ReadOptions, known: Sequence[ColumnReading]
+    file: TextFile, options: ReadOptions, known: Sequence[ColumnFormat]
 ) -> tuple[Separator, Header, Lengths]:
     """Work out whatever the options leave open."""
     named_rows = header_rows(options) or (0,)
@@ -61,7 +61,7 @@ def find_dialect(
     return separator, *_row_lengths(find_header(top, options, known), top, options, separator)
 
 
-def _for_one_input(text: str, known: Sequence[ColumnReading]) -> Separator | None:
+def _for_one_input(text: str, known: Sequence[ColumnFormat]) -> Separator | None:
     """A file of just a model's one input is not cut at the commas or spaces in its cells."""
     first = folded(text.partition("\n")[0]) if known else ""
     return Separator("\t") if any(folded(reading.name) == first for reading in known) else None

@@ -8,7 +8,7 @@ import polars as pl
 
 from plainprop.errors import PlainpropError
 from plainprop.tables.arff import Arff, is_arff
-from plainprop.tables.columns import ColumnReading, ReadOptions
+from plainprop.tables.columns import ColumnFormat, ReadOptions
 from plainprop.tables.content import Content
 from plainprop.tables.delimited import Delimited
 from plainprop.tables.names import check_width, distinct_names
@@ -34,7 +34,7 @@ _FOREIGN = {
 }
 
 
-def open_source(content: Content, options: ReadOptions, known: Sequence[ColumnReading]) -> Source:
+def open_source(content: Content, options: ReadOptions, known: Sequence[ColumnFormat]) -> Source:
     """Open a file in whichever format it is."""
     head = content.read(0, 512)
     if head.startswith(WORKBOOK_MAGIC):

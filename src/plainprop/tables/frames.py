@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plainprop.errors import PlainpropError, counted, quoted
-from plainprop.tables.columns import ColumnReading, ReadOptions
+from plainprop.errors import PlainpropError
+from plainprop.tables.columns import ColumnFormat, ReadOptions
 from plainprop.tables.context import Context
 from plainprop.tables.kinds import Wishes, type_columns
 from plainprop.tables.names import check_width, distinct_names, find_column, is_needed, locate
 from plainprop.tables.series import as_series
 from plainprop.tables.table import Table
+from plainprop.text.formatting import counted, quoted
 
 _NO_OPTIONS = ReadOptions()
 
@@ -33,7 +34,7 @@ def typed_table(
     X: Any,
     *,
     categorical: Sequence[str | int] = (),
-    known: Sequence[ColumnReading] = (),
+    known: Sequence[ColumnFormat] = (),
     keep: Sequence[str | int] = (),
 ) -> Table:
     """Type the columns of a frame, a dict of lists, a list of rows or of dicts, or an array.
@@ -56,15 +57,11 @@ def typed_table(
         wishes = Wishes(categorical=_chosen(names, categorical), keep=_chosen(names, keep))
     rows = range(1, frame.height + 1)
     context = Context(rows, _NO_OPTIONS, in_memory=True, is_typed=True)
-    typed, readings = type_columns(frame, wishes, context, source.named)
-    return Table(
-        typed, readings, rows, named=source.named, typed_cells=partial(pl.DataFrame, frame)
-    )
+    typed, formats = type_columns(frame, wishes, context, source.named)
+    return Table(typed, formats, rows, named=source.named, typed_cells=partial(pl.DataFrame, frame))
 
 
-def _known_frame(
-    source: _Columns, names: list[str], known: Sequence[ColumnReading]
-) -> pl.DataFrame:
+def _known_frame(source: _Columns, names: list[str], known: Sequence[ColumnFormat]) -> pl.DataFrame:
     places = locate(names, source.named, known)
     if missing := [r.name for r in known if is_needed(r) and r.name not in places]:
         raise PlainpropError(

@@ -5,13 +5,14 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from plainprop.errors import PlainpropError, counted
+from plainprop.errors import PlainpropError
 from plainprop.tables.cells import look_of, unguarded
-from plainprop.tables.columns import ColumnReading, ReadOptions
+from plainprop.tables.columns import ColumnFormat, ReadOptions
 from plainprop.tables.guess import UNIT, is_lab_result
 from plainprop.tables.names import folded, position_of
 from plainprop.tables.profile import Profile, Row
 from plainprop.tables.row_options import header_rows, row_range
+from plainprop.text.formatting import counted
 
 TOP_ROWS = 200
 """How many rows, past any that the user names, are looked at."""
@@ -34,7 +35,7 @@ class Header:
     notices: tuple[str, ...] = ()
 
 
-def find_header(top: Sequence[Row], options: ReadOptions, known: Sequence[ColumnReading]) -> Header:
+def find_header(top: Sequence[Row], options: ReadOptions, known: Sequence[ColumnFormat]) -> Header:
     """Work out the header from a file's first rows that are not blank."""
     first, last = row_range(options)
     chosen = header_rows(options)
@@ -185,7 +186,7 @@ def _joined(rows: Sequence[Row]) -> Header:
     return Header(tuple(row.number for row in rows), tidy, rows[-1].number + 1)
 
 
-def _best_for(known: Sequence[ColumnReading], detected: Header, profile: Profile) -> Header:
+def _best_for(known: Sequence[ColumnFormat], detected: Header, profile: Profile) -> Header:
     """A model's names show the header better than a few rows can."""
     if not known:
         return detected

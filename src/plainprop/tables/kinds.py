@@ -7,16 +7,17 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from plainprop.errors import PlainpropError, quoted
+from plainprop.errors import PlainpropError
 from plainprop.tables import guess
-from plainprop.tables.cells import GAPS, look_of, narrowed, narrowed_cells, spread
-from plainprop.tables.columns import ColumnReading
+from plainprop.tables.cells import MISSING_WORDS, look_of, narrowed, narrowed_cells, spread
+from plainprop.tables.columns import ColumnFormat
 from plainprop.tables.context import AmbiguousCells, Context, TypedColumn
 from plainprop.tables.dates import HOURS, dates_from_numbers, iso_days, read_dates, read_times
 from plainprop.tables.identifiers import is_identifier
 from plainprop.tables.levels import read_levels
 from plainprop.tables.names import is_needed
 from plainprop.tables.numbers import finite, plain_numbers, read_numbers, whole_if_possible
+from plainprop.text.formatting import quoted
 
 _MICROSECONDS_AN_HOUR = 3.6e9
 _USUAL_NUMBERS = {pl.Float64, pl.Float32, pl.Int64, pl.Int32}
@@ -30,9 +31,9 @@ class Wishes:
     dates: Collection[str] = ()
     unused: Collection[str] = ()
     keep: Collection[str] = ()
-    known: Mapping[str, ColumnReading] = field(default_factory=dict)
+    known: Mapping[str, ColumnFormat] = field(default_factory=dict)
 
-    def model_of(self, name: str) -> ColumnReading | None:
+    def model_of(self, name: str) -> ColumnFormat | None:
         """How a model reads this column, if it uses it."""
         known = self.known.get(name)
         return known if known and is_needed(known) else None
@@ -49,7 +50,7 @@ class Wishes:
 
 def type_columns(
     frame: pl.DataFrame, wishes: Wishes, context: Context, named: bool
-) -> tuple[pl.DataFrame, tuple[ColumnReading, ...]]:
+) -> tuple[pl.DataFrame, tuple[ColumnFormat, ...]]:
     """A frame with every column typed, and how each was read."""
     originals = frame.get_columns()
     text = [c for c in originals if c.dtype == pl.String and wishes.kind_of(c.name) != "category"]
@@ -70,11 +71,11 @@ def type_columns(
         frame = pl.DataFrame([column.values for column in done])
     if wishes.known:
         return frame, tuple(wishes.known.get(c.reading.name, c.reading) for c in done)
-    readings = _with_identifiers(done, wishes, named, context.in_memory)
-    gaps, width = "\n".join(context.options.gap), 0 if named else len(readings)
+    formats = _with_identifiers(done, wishes, named, context.in_memory)
+    gaps, width = "\n".join(context.options.gap), 0 if named else len(formats)
     if gaps or width:
-        readings = [replace(reading, gaps=gaps, table_width=width) for reading in readings]
-    return frame, tuple(readings)
+        formats = [replace(reading, na_values=gaps, table_width=width) for reading in formats]
+    return frame, tuple(formats)
 
 
 def _first_try(
@@ -92,10 +93,15 @@ def _first_try(
     return replace(column, reading=replace(column.reading, decimal=decimal))
 
 
-def _as_it_is(cells: pl.Series, wishes: Wishes) -> ColumnReading | None:
+def _as_it_is(cells: pl.Series, wishes: Wishes) -> ColumnFormat | None:
     """A short cut for sound numbers that a model knows, which a wide frame has by the thousand."""
     known = wishes.known.get(cells.name)
-    if known and known.kind == "number" and not known.gaps and type(cells.dtype) in _USUAL_NUMBERS:
+    if (
+        known
+        and known.kind == "number"
+        and not known.na_values
+        and type(cells.dtype) in _USUAL_NUMBERS
+    ):
         return known if math.isfinite(cells.sum()) else None
     return None
 
@@ -107,9 +113,9 @@ def _typed_or_text(cells: pl.Series, wishes: Wishes, context: Context) -> TypedC
         may_yet_settle = isinstance(error, AmbiguousCells) and context.neighbours is None
         if may_yet_settle or not wishes.is_unused(cells.name):
             raise
-        return TypedColumn(cells, ColumnReading(cells.name, "category"))
+        return TypedColumn(cells, ColumnFormat(cells.name, "category"))
     if column.values.null_count() == len(cells):
-        return TypedColumn(column.values, ColumnReading(cells.name, "empty"))
+        return TypedColumn(column.values, ColumnFormat(cells.name, "empty"))
     return column
 
 
@@ -117,8 +123,8 @@ def _typed(cells: pl.Series, wishes: Wishes, context: Context) -> TypedColumn:
     name, dtype = cells.name, cells.dtype
     known, kind = wishes.model_of(name), wishes.kind_of(name)
     gaps = context.options.gap
-    if known and known.gaps:
-        gaps = (*gaps, *known.gaps.split("\n"))
+    if known and known.na_values:
+        gaps = (*gaps, *known.na_values.split("\n"))
     if dtype.is_numeric() and kind != "category":
         return _from_numbers(cells, kind, gaps, context, known)
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
@@ -129,7 +135,7 @@ def _typed(cells: pl.Series, wishes: Wishes, context: Context) -> TypedColumn:
     if dtype.is_temporal() and kind != "category":
         return _from_temporal(cells, kind)
     if dtype == pl.Boolean and kind == "number":
-        return TypedColumn(cells.cast(pl.Int8), ColumnReading(name, "number"))
+        return TypedColumn(cells.cast(pl.Int8), ColumnFormat(name, "number"))
     if kind == "category" or (kind is None and dtype != pl.String):
         column = read_levels(cells, gaps, known)
         return column if known else _marked_as_levels(column)
@@ -141,7 +147,7 @@ def _from_numbers(
     kind: str | None,
     gaps: Collection[str],
     context: Context,
-    known: ColumnReading | None,
+    known: ColumnFormat | None,
 ) -> TypedColumn:
     name, dtype = values.name, values.dtype
     if not dtype.is_integer() and dtype not in (pl.Float64, pl.Float32):
@@ -158,11 +164,11 @@ def _from_numbers(
         misfits = dates.is_null() & values.is_not_null()
         if not misfits.any():
             notice = f'The numbers in column "{name}" were read as dates.' if guessed else ""
-            return TypedColumn(dates, ColumnReading(name, "date"), notice)
+            return TypedColumn(dates, ColumnFormat(name, "date"), notice)
         if not guessed:
             raise context.misfit(values, misfits, "dates", known)
     has_point = not context.is_typed and dtype.is_float()
-    reading = ColumnReading(name, "number", "." if has_point else "")
+    reading = ColumnFormat(name, "number", "." if has_point else "")
     if kind is None and not context.is_typed and guess.may_be_serial_dates(values):
         notice = f'If the numbers in column "{name}" are Excel\'s dates, pass --date "{name}".'
         return TypedColumn(values, reading, notice)
@@ -176,10 +182,10 @@ def _from_temporal(values: pl.Series, kind: str | None) -> TypedColumn:
         raise PlainpropError(f'Column "{name}" should hold {kind}s, but its type is {dtype}.')
     if not is_date:
         hours = values.cast(pl.Duration("us")).to_physical() / _MICROSECONDS_AN_HOUR
-        return TypedColumn(hours, ColumnReading(name, "number", unit=HOURS))
+        return TypedColumn(hours, ColumnFormat(name, "number", unit=HOURS))
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:
         values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    return TypedColumn(values, ColumnReading(name, "date"))
+    return TypedColumn(values, ColumnFormat(name, "date"))
 
 
 def _from_text(
@@ -187,20 +193,20 @@ def _from_text(
     kind: str | None,
     gaps: Collection[str],
     context: Context,
-    known: ColumnReading | None,
+    known: ColumnFormat | None,
 ) -> TypedColumn:
-    gap_words = GAPS | {narrowed(gap).lower() for gap in gaps}
+    gap_words = MISSING_WORDS | {narrowed(gap).lower() for gap in gaps}
     if kind is None and guess.is_plainly_words(cells, gap_words):
         return read_levels(cells, gaps, None)
     if kind != "number" and (days := iso_days(cells)) is not None and not gaps:
-        return TypedColumn(days, ColumnReading(cells.name, "date"))
+        return TypedColumn(days, ColumnFormat(cells.name, "date"))
     text = narrowed_cells(cells)
     is_gap = text.str.to_lowercase().is_in(gap_words)
     if is_gap.any():
         text = text.set(is_gap.fill_null(False), None)
     if text.null_count() == len(text):
         nothing = text.cast(pl.Date if kind == "date" else pl.Float64)
-        return TypedColumn(nothing, ColumnReading(cells.name, "empty"))
+        return TypedColumn(nothing, ColumnFormat(cells.name, "empty"))
 
     holds = _holds(text, kind)
     if holds == "dates":
@@ -244,21 +250,21 @@ def _marked_as_levels(column: TypedColumn) -> TypedColumn:
 
 def _with_identifiers(
     columns: list[TypedColumn], wishes: Wishes, named: bool, in_memory: bool
-) -> list[ColumnReading]:
-    readings = [column.reading for column in columns]
+) -> list[ColumnFormat]:
+    formats = [column.reading for column in columns]
     free = [
         position
-        for position, reading in enumerate(readings)
+        for position, reading in enumerate(formats)
         if reading.kind != "empty" and reading.name not in wishes.keep
     ]
     found = {
         position
         for position in free
-        if wishes.kind_of(readings[position].name) is None
+        if wishes.kind_of(formats[position].name) is None
         and is_identifier(columns[position].values, position, named, in_memory)
     }
-    inputs = [p for p in free if p not in found and readings[p].name not in wishes.unused]
+    inputs = [p for p in free if p not in found and formats[p].name not in wishes.unused]
     # A file also holds the target. An only input is never an identifier.
     if len(inputs) <= (0 if in_memory or wishes.keep else 1):
-        return readings
-    return [replace(r, kind="identifier") if p in found else r for p, r in enumerate(readings)]
+        return formats
+    return [replace(r, kind="identifier") if p in found else r for p, r in enumerate(formats)]

@@ -7,11 +7,11 @@ from collections.abc import Collection, Sequence
 
 import polars as pl
 
-from plainprop.errors import quoted
 from plainprop.tables.cells import NO_LEVEL, SPACES, unguarded
-from plainprop.tables.columns import ColumnReading
+from plainprop.tables.columns import ColumnFormat
 from plainprop.tables.context import TypedColumn
 from plainprop.tables.names import folded
+from plainprop.text.formatting import quoted
 
 _WHOLE = re.compile(r"-?[0-9]+\.0+")
 _UNTIDY = rf"^$|^[{SPACES}']|[\s{SPACES}]$|\s\s|[\s&&[^ ]]|\.0+$|\p{{M}}|[\u1100-\u11ff]"
@@ -37,15 +37,13 @@ def truth_digits(levels: Sequence[str]) -> dict[str, str]:
     return {digits[level.lower()]: level for level in levels if level.lower() in digits}
 
 
-def read_levels(
-    cells: pl.Series, gaps: Collection[str], known: ColumnReading | None
-) -> TypedColumn:
+def read_levels(cells: pl.Series, gaps: Collection[str], known: ColumnFormat | None) -> TypedColumn:
     """Read a column as a category.
 
     Letter case is left alone for a known column, whose levels the model matches for itself.
     """
     if cells.dtype == pl.Boolean:
-        return TypedColumn(cells, ColumnReading(cells.name, "category"))
+        return TypedColumn(cells, ColumnFormat(cells.name, "category"))
     text = level_text(cells)
     levels = _distinct(text)
     tidy = {level: _tidied(level, gaps) for level in _maybe_untidy(levels, gaps)}
@@ -64,7 +62,7 @@ def read_levels(
         )
     if not cells.dtype.is_numeric() and not changes and not notice and known is None:
         text = cells if isinstance(cells.dtype, pl.Categorical | pl.Enum) else text
-    return TypedColumn(text, ColumnReading(cells.name, "category", digits=_padding(levels)), notice)
+    return TypedColumn(text, ColumnFormat(cells.name, "category", digits=_padding(levels)), notice)
 
 
 def _distinct(text: pl.Series) -> list[str] | pl.Series:

@@ -5,8 +5,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from plainprop.errors import PlainpropError, counted, quoted
-from plainprop.tables.columns import MOST_COLUMNS, ColumnReading
+from plainprop.errors import PlainpropError
+from plainprop.tables.columns import MOST_COLUMNS, ColumnFormat
+from plainprop.text.formatting import counted, quoted
 
 
 def folded(name: str) -> str:
@@ -79,12 +80,12 @@ def check_width(width: int) -> None:
         )
 
 
-def is_needed(reading: ColumnReading) -> bool:
+def is_needed(reading: ColumnFormat) -> bool:
     """Whether a later table must have this column."""
     return reading.kind not in ("identifier", "empty")
 
 
-def locate(names: Sequence[str], named: bool, known: Sequence[ColumnReading]) -> dict[str, int]:
+def locate(names: Sequence[str], named: bool, known: Sequence[ColumnFormat]) -> dict[str, int]:
     """Where, from 0, each known column is in a table with these names. Absent ones are left out."""
     exact = {name: position for position, name in enumerate(names)}
     found = {reading.name: exact[reading.name] for reading in known if reading.name in exact}
@@ -102,7 +103,7 @@ def locate(names: Sequence[str], named: bool, known: Sequence[ColumnReading]) ->
 
 
 def _by_position(
-    width: int, known: Sequence[ColumnReading], positions: list[int], named: bool
+    width: int, known: Sequence[ColumnFormat], positions: list[int], named: bool
 ) -> dict[str, int]:
     if all(positions):
         trained = known[0].table_width

@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plainprop.tables.cells import AMOUNT, digits_pattern, spread
-from plainprop.tables.columns import ColumnReading
+from plainprop.tables.columns import ColumnFormat
 from plainprop.tables.context import AmbiguousCells, Context, TypedColumn
 
 # What any program writes, and a float holds exactly. Zeros in front would make it a code.
@@ -72,7 +72,7 @@ def whole_if_possible(values: pl.Series) -> pl.Series:
     return whole if (values.abs() < _EXACT_IN_FLOAT).all() else values
 
 
-def finite(values: pl.Series, context: Context, known: ColumnReading | None) -> pl.Series:
+def finite(values: pl.Series, context: Context, known: ColumnFormat | None) -> pl.Series:
     """Floats with NaN as a gap. Infinity is refused, since nothing can be learned from it."""
     if math.isfinite(values.sum()):
         return values
@@ -89,7 +89,7 @@ def commonest_unit(cells: Sequence[str]) -> tuple[str, int]:
 
 
 def read_numbers(
-    cells: pl.Series, text: pl.Series, context: Context, known: ColumnReading | None
+    cells: pl.Series, text: pl.Series, context: Context, known: ColumnFormat | None
 ) -> TypedColumn:
     """Read a column of numbers. `text` is its cells, narrowed and with null for gaps."""
     unit = _unit(text, known)
@@ -121,10 +121,10 @@ def read_numbers(
     values = digits.cast(pl.Int64, strict=False)
     if values.null_count() > digits.null_count():
         values = digits.cast(pl.Float64)
-    return TypedColumn(values, ColumnReading(cells.name, "number", decimal, unit), notice)
+    return TypedColumn(values, ColumnFormat(cells.name, "number", decimal, unit), notice)
 
 
-def _unit(text: pl.Series, known: ColumnReading | None) -> str:
+def _unit(text: pl.Series, known: ColumnFormat | None) -> str:
     """The unit that the column shares. One that few cells carry is more likely a slip."""
     if known and known.unit:
         return known.unit
@@ -149,7 +149,7 @@ def _with_leading_minus(text: pl.Series) -> pl.Series:
 
 
 def _settle_decimal(
-    cells: pl.Series, bare: pl.Series, context: Context, known: ColumnReading | None
+    cells: pl.Series, bare: pl.Series, context: Context, known: ColumnFormat | None
 ) -> tuple[str, str]:
     """The decimal mark, and any notice, for a column whose cells fit both marks."""
     marked = bare.str.contains("[.,]")

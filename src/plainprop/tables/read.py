@@ -7,9 +7,9 @@ from typing import Literal
 
 import polars as pl
 
-from plainprop.errors import PlainpropError, counted, notify
-from plainprop.files import FilePath
-from plainprop.tables.columns import ColumnReading, ReadOptions
+from plainprop.errors import PlainpropError, notify
+from plainprop.io import FilePath
+from plainprop.tables.columns import ColumnFormat, ReadOptions
 from plainprop.tables.content import open_content
 from plainprop.tables.context import Context
 from plainprop.tables.formats import open_source
@@ -17,6 +17,7 @@ from plainprop.tables.kinds import Wishes, type_columns
 from plainprop.tables.names import distinct_names, find_column, locate, position_of
 from plainprop.tables.source import Source, Tell
 from plainprop.tables.table import Table
+from plainprop.text.formatting import counted
 
 __all__ = ["find_column", "read_file", "read_table"]
 
@@ -30,10 +31,10 @@ class Request:
 
     options: ReadOptions
     categorical: Sequence[Column] = ()
-    known: Sequence[ColumnReading] = ()
+    known: Sequence[ColumnFormat] = ()
     unused: Sequence[Column] = ()
     keep: Sequence[Column] = ()
-    settled: Sequence[ColumnReading] = ()
+    settled: Sequence[ColumnFormat] = ()
     """The reading of every column, where a sample has been read before."""
 
 
@@ -42,7 +43,7 @@ def read_file(
     options: ReadOptions = NO_OPTIONS,
     *,
     categorical: Sequence[Column] = (),
-    known: Sequence[ColumnReading] = (),
+    known: Sequence[ColumnFormat] = (),
     unused: Sequence[Column] = (),
     keep: Sequence[Column] = (),
 ) -> Table:
@@ -134,8 +135,8 @@ def read_parts(source: Source, parts: Sequence[int], request: Request, tell: Tel
         is_ragged = _marked(frame.height, cells.ragged)
         frame = pl.DataFrame([column.set(is_ragged, None) for column in frame])
         tell(_ragged_notice(cells))
-    frame, readings = type_columns(frame, wishes, context, cells.named)
-    return replace(cells, frame=frame, readings=readings, typed_cells=as_text)
+    frame, formats = type_columns(frame, wishes, context, cells.named)
+    return replace(cells, frame=frame, formats=formats, typed_cells=as_text)
 
 
 def checked(table: Table, options: ReadOptions) -> Table:

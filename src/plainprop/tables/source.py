@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from plainprop.errors import quoted
 from plainprop.tables.body import Grid, data_rows, is_blank
-from plainprop.tables.columns import ColumnReading, ReadOptions
+from plainprop.tables.columns import ColumnFormat, ReadOptions
 from plainprop.tables.header import Header
 from plainprop.tables.names import distinct_names, position_of
 from plainprop.tables.row_options import NO_END, row_range
 from plainprop.tables.table import Layout, Table
+from plainprop.text.formatting import quoted
 
 Tell = Callable[[str], None]
 
@@ -40,7 +40,7 @@ class GridSource(Source):
 
     header: Header
 
-    def __init__(self, options: ReadOptions, known: Sequence[ColumnReading]) -> None:
+    def __init__(self, options: ReadOptions, known: Sequence[ColumnFormat]) -> None:
         self.options, self.known = options, known
         self._columns: list[int] | None = None
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from plainprop.tables.columns import ColumnReading
+from plainprop.tables.columns import ColumnFormat
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Table:
     """Typed columns: numbers, categories and dates, with null for each gap."""
 
     frame: pl.DataFrame
-    readings: tuple[ColumnReading, ...]
+    formats: tuple[ColumnFormat, ...]
     """One for each column of the frame, in order."""
     row_numbers: Sequence[int]
     """What the user would call each row of the frame: its line or its row on the sheet."""

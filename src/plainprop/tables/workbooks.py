@@ -9,10 +9,10 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from plainprop.errors import PlainpropError, quoted
+from plainprop.errors import PlainpropError
 from plainprop.tables.body import Grid
 from plainprop.tables.cells import SPACES, VALUES, look_of
-from plainprop.tables.columns import ColumnReading, ReadOptions
+from plainprop.tables.columns import ColumnFormat, ReadOptions
 from plainprop.tables.content import Content
 from plainprop.tables.header import TOP_ROWS, find_header
 from plainprop.tables.markup import SheetMarks, cell_name, open_markup
@@ -21,6 +21,7 @@ from plainprop.tables.profile import Row
 from plainprop.tables.row_options import header_rows, row_range
 from plainprop.tables.source import GridSource, Tell
 from plainprop.tables.table import Layout, Table
+from plainprop.text.formatting import quoted
 
 _NOTES = frozenset({"notes", "note", "readme", "read me", "about", "info", "说明", "备注", "注释"})
 _DAY_ZERO = "1899-12-31 "
@@ -50,7 +51,7 @@ class Workbook(GridSource):
     """The one sheet of a workbook that holds the table."""
 
     def __init__(
-        self, content: Content, options: ReadOptions, known: Sequence[ColumnReading]
+        self, content: Content, options: ReadOptions, known: Sequence[ColumnFormat]
     ) -> None:
         super().__init__(options, known)
         data = content.read()

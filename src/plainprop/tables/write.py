@@ -10,9 +10,10 @@ from typing import IO, Any
 
 import polars as pl
 
-from plainprop.errors import PlainpropError, quoted
-from plainprop.files import FilePath, replacing
+from plainprop.errors import PlainpropError
+from plainprop.io import FilePath, replacing
 from plainprop.tables.names import distinct_names
+from plainprop.text.formatting import quoted
 
 Append = Callable[[pl.DataFrame], None]
 
@@ -25,7 +26,7 @@ _FORMULA = r"^\s*[-+=@]"
 _HARMLESS = (
     r"^\s*(?:[-+]+|[-+][$€£¥]?[.,]?[0-9][0-9.,'\s]*(?:[eE][-+]?[0-9]+)?[\p{L}%‰°℃$€£¥/]*)\s*$"
 )
-_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+_MONITOR = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
 def check_suffix(path: FilePath) -> str:
@@ -87,7 +88,7 @@ def _is_text(cells: pl.Series) -> bool:
 def _to_standard_output(text: str) -> None:
     if sys.stdout.isatty():
         # An escape sequence in a cell would otherwise be run by the terminal.
-        shown = pl.Series([text]).str.replace_all(_CONTROL, "\ufffd").item()
+        shown = pl.Series([text]).str.replace_all(_MONITOR, "\ufffd").item()
         encoding = sys.stdout.encoding or "utf-8"
         sys.stdout.write(shown.encode(encoding, "replace").decode(encoding))
     elif hasattr(sys.stdout, "buffer"):

@@ -10,7 +10,7 @@ import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
 from plainprop.errors import PlainpropError
-from plainprop.tables.cells import GAPS
+from plainprop.tables.cells import MISSING_WORDS
 from plainprop.tables.numbers import PLAIN
 
 MOST_ROWS, MOST_SHEET_COLUMNS, _LONGEST_CELL = 1_048_576, 16_384, 32_767
@@ -90,7 +90,7 @@ class _Sheet:
 
 
 def _is_gap(cells: pl.Series) -> pl.Series:
-    return cells.str.to_lowercase().is_in(GAPS)
+    return cells.str.to_lowercase().is_in(MISSING_WORDS)
 
 
 def _for_excel(cells: pl.Series) -> pl.Series:

@@ -11,14 +11,14 @@ import jax
 import jax.numpy as jnp
 
 from plainprop.arrays import Array
-from plainprop.encoding.encoder import expand
+from plainprop.data.encoder import expand
 from plainprop.kernels.adam import AVERAGE_EVERY, COSINE, ONE_OVER_T
-from plainprop.network import step
-from plainprop.network.activations import Activation
-from plainprop.network.losses import output_error, row_losses
-from plainprop.network.schedules import one_over_t, warm_cosine
-from plainprop.network.step import Layer
-from plainprop.network.updates import adam_increment, debias, running_mean
+from plainprop.nn import backprop
+from plainprop.nn.activations import Activation
+from plainprop.nn.backprop import Layer
+from plainprop.nn.losses import output_error, row_losses
+from plainprop.nn.optimizers import adam_increment, debias, running_mean
+from plainprop.nn.schedules import one_over_t, warm_cosine
 
 ROWS_AT_ONCE = 256
 """Lists of rows are measured in blocks of this many, and padded to whole blocks with -1."""
@@ -28,7 +28,7 @@ class Form(NamedTuple):
     activations: tuple[Activation, ...]
     loss: str
     n_features: int
-    one_of_many: bool
+    multiclass: bool
     batch: int
     has_dropout: bool
 
@@ -68,18 +68,18 @@ def _examples(form: Form, table: Array, plan: Plan, rows: Array) -> tuple[Array,
     """Inputs, targets and weights. A row of -1 is padding, and has no weight."""
     block = table[rows]
     targets = block[:, form.n_features : -1]
-    if form.one_of_many:
+    if form.multiclass:
         off, on = form.activations[-1].ends
         targets = jnp.where(targets == jnp.arange(len(plan.links[-1].biases)), on, off)
     return expand(block[:, : form.n_features], plan.units), targets, block[:, -1] * (rows >= 0)
 
 
-def _eased(form: Form, targets: Array, smoothing: Array) -> Array:
+def _eased(form: Form, targets: Array, label_smoothing: Array) -> Array:
     if form.loss != "cross_entropy":
         return targets
     last = form.activations[-1]
     even = 1.0 / targets.shape[1] if last.name == "softmax" else sum(last.ends) / 2
-    return targets + smoothing * (even - targets)
+    return targets + label_smoothing * (even - targets)
 
 
 def _kept(form: Form, plan: Plan, number: Array) -> list[Array]:
@@ -99,7 +99,7 @@ def _pace(settings: dict[str, Array], number: Array, epoch: Array) -> tuple[Arra
     done = (number - 0.5) / settings["steps"]
     share = jnp.where(settings["schedule"] == ONE_OVER_T, one_over_t(epoch), 1.0)
     share = jnp.where(settings["schedule"] == COSINE, warm_cosine(done, jnp), share)
-    return share, jnp.where((settings["fading_decay"] > 0) & (done > 0.5), 2.0 - 2.0 * done, 1.0)
+    return share, jnp.where((settings["anneal_decay"] > 0) & (done > 0.5), 2.0 - 2.0 * done, 1.0)
 
 
 def _scaled(layers: list[Layer], factors: Array) -> list[Layer]:
@@ -118,13 +118,13 @@ def _update(plan: Plan, state: State, downhill: list[Layer], number: Array, epoc
     for_scales = jnp.sum(downhill[0].weights * layers[0].weights, axis=1) / scales
     pulls = Learned(_scaled(penalised, scales), for_scales)
 
-    memory, square_memory = settings["memory"], settings["square_memory"]
+    memory, beta2 = settings["memory"], settings["beta2"]
     mean = jax.tree.map(lambda old, new: running_mean(old, new, memory), state.mean, pulls)
     square = jax.tree.map(
-        lambda old, new: running_mean(old, new * new, square_memory), state.mean_square, pulls
+        lambda old, new: running_mean(old, new * new, beta2), state.mean_square, pulls
     )
     ever = settings["earlier_steps"] + number
-    rate, widening = share * debias(memory, ever), debias(square_memory, ever)
+    rate, widening = share * debias(memory, ever), debias(beta2, ever)
     moves = jax.tree.map(lambda m, s: adam_increment(m, s * widening, rate), mean, square)
 
     shrinking = share * decay_share
@@ -161,12 +161,12 @@ def _step(
     layers, activations = state.learned.layers, form.activations
     inputs, targets, weights = _examples(form, table, plan, rows)
     kept = _kept(form, plan, number)
-    signals = step.forward(layers, activations, inputs, kept)
-    eased = _eased(form, targets, plan.settings["smoothing"])
+    signals = backprop.forward(layers, activations, inputs, kept)
+    eased = _eased(form, targets, plan.settings["label_smoothing"])
     error = output_error(form.loss, activations[-1], signals.net_inputs[-1], eased)
     error *= weights[:, None] / jnp.sum(rows >= 0)
-    errors = step.propagate(layers, activations, signals, error, kept)
-    after = _update(plan, state, step.gather_downhill(inputs, signals, errors), number, epoch)
+    errors = backprop.propagate(layers, activations, signals, error, kept)
+    after = _update(plan, state, backprop.weight_gradients(inputs, signals, errors), number, epoch)
 
     loss = weights @ row_losses(form.loss, activations[-1], signals.net_inputs[-1], targets)
     changes = jax.tree.map(lambda a, b: jnp.abs(a - b).max(), layers, after.learned.layers)
@@ -215,9 +215,9 @@ def measure(form: Form, table: Array, plans: Plan, networks: list[Layer], rows: 
 
     def tally(plan: Plan, layers: list[Layer], rows: Array) -> Array:
         inputs, targets, weights = _examples(form, table, plan, rows)
-        signals = step.forward(layers, form.activations, inputs)
+        signals = backprop.forward(layers, form.activations, inputs)
         net_input, output, middle = signals.net_inputs[-1], signals.outputs[-1], sum(last.ends) / 2
-        if form.one_of_many:
+        if form.multiclass:
             rivals = jnp.where(targets < middle, output, -jnp.inf).max(axis=1)
             is_wrong = rivals >= jnp.where(targets < middle, -jnp.inf, output).max(axis=1)
         else:

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from plainprop.arrays import Indices
 from plainprop.errors import PlainpropError
-from plainprop.training.job import Control, Job
+from plainprop.monitor import Monitor
+from plainprop.parallel import map_threads, serial_blas
+from plainprop.training.job import Job
 from plainprop.training.samples import Samples
-from plainprop.training.workers import run_all, serial_blas
 
 Result = TypeVar("Result")
 
@@ -68,9 +69,9 @@ class _Parcel:
         return Job(**self.parts, samples=samples, rows=rows)
 
 
-def _parcel(job: Job, samples: Samples | str, control: Control) -> _Parcel:
+def _parcel(job: Job, samples: Samples | str, monitor: Monitor) -> _Parcel:
     names = {field.name for field in fields(job)} - {"samples", "rows"}
-    deadline = time.time() + control.deadline - time.monotonic()
+    deadline = time.time() + monitor.deadline - time.monotonic()
     return _Parcel({n: getattr(job, n) for n in names}, _packed(job.rows), samples, deadline)
 
 
@@ -79,7 +80,7 @@ def _packed(rows: Indices) -> NDArray[Any]:
     return np.packbits(np.bincount(rows).astype(bool)) if is_rising else rows
 
 
-def _work_on(work: Callable[[Job, Control], Result], k: int, parcel: _Parcel) -> tuple[int, Result]:
+def _work_on(work: Callable[[Job, Monitor], Result], k: int, parcel: _Parcel) -> tuple[int, Result]:
     """What a worker does."""
     if isinstance(parcel.samples, str):
         from plainprop.training.depot import client_of, held_here
@@ -87,12 +88,12 @@ def _work_on(work: Callable[[Job, Control], Result], k: int, parcel: _Parcel) ->
         if (depot := held_here(parcel.samples)) is None:
             # While a cluster has a single thread, joblib runs its tasks at home.
             return client_of(parcel.samples).submit(_work_on, work, k, parcel, pure=False).result()
-        job, control = parcel.opened(depot.samples), depot.new_control()
+        job, monitor = parcel.opened(depot.samples), depot.new_monitor()
     else:
-        job, control = parcel.opened(parcel.samples), Control()
-    control.deadline = time.monotonic() + parcel.deadline - time.time()
+        job, monitor = parcel.opened(parcel.samples), Monitor()
+    monitor.limit(parcel.deadline - time.time())
     with serial_blas:  # a terminal's Ctrl-C reaches local workers too, and `run_all` catches it
-        return k, run_all(lambda job: work(job, control), [job], 1, control)[0]
+        return k, map_threads(lambda job: work(job, monitor), [job], 1, monitor)[0]
 
 
 def worker_count(backend: Any, n_jobs: int | None) -> int:
@@ -108,11 +109,11 @@ def worker_count(backend: Any, n_jobs: int | None) -> int:
 
 
 def run_elsewhere(
-    work: Callable[[Job, Control], Result],
+    work: Callable[[Job, Monitor], Result],
     jobs: Sequence[Job],
     backend: Any,
     n_jobs: int | None,
-    control: Control,
+    monitor: Monitor,
 ) -> dict[int, Result]:
     """work(job, control) by position, for those jobs that were sent before `control` said stop."""
     import joblib
@@ -134,24 +135,24 @@ def run_elsewhere(
 
     def tasks() -> Iterator[Any]:
         for k, job in enumerate(jobs):
-            if not control.stop_reason:
-                yield joblib.delayed(_work_on)(work, k, _parcel(job, tables[job.samples], control))
+            if not monitor.stop_reason:
+                yield joblib.delayed(_work_on)(work, k, _parcel(job, tables[job.samples], monitor))
 
     def collect() -> None:
         try:
             for k, result in parallel(tasks()):
                 results[k] = result
-                control.advance(jobs[k].recipe.restarts)
+                monitor.advance(jobs[k].config.restarts)
         except (Exception, KeyboardInterrupt):
-            if control.stop_reason != "interrupted":  # Ctrl-C can end an idle local worker
+            if monitor.stop_reason != "interrupted":  # Ctrl-C can end an idle local worker
                 raise
         finally:
             is_over.set()
 
     def pass_on_interruption() -> None:
         while client is not None and not is_over.wait(0.1):
-            if control.stop_reason == "interrupted":
+            if monitor.stop_reason == "interrupted":
                 return interrupt(client, list(tables))
 
-    run_all(lambda duty: duty(), [collect, pass_on_interruption], 2, control)
+    map_threads(lambda duty: duty(), [collect, pass_on_interruption], 2, monitor)
     return results

@@ -12,7 +12,7 @@ from contextlib import suppress
 from distributed import Client, Worker, WorkerPlugin, get_worker
 
 from plainprop.errors import PlainpropError
-from plainprop.training.job import Control
+from plainprop.monitor import Monitor
 from plainprop.training.samples import Samples
 
 _names: weakref.WeakKeyDictionary[Samples, dict[str, str]] = weakref.WeakKeyDictionary()
@@ -25,18 +25,19 @@ class Depot(WorkerPlugin):
         self.samples = samples
 
     def setup(self, worker: Worker) -> None:
-        self._controls: weakref.WeakSet[Control] = weakref.WeakSet()
+        self._monitors: weakref.WeakSet[Monitor] = weakref.WeakSet()
         self._is_interrupted = False
 
-    def new_control(self) -> Control:
-        self._controls.add(control := Control())
-        control.interrupted = self._is_interrupted
-        return control
+    def new_monitor(self) -> Monitor:
+        self._monitors.add(monitor := Monitor())
+        if self._is_interrupted:
+            monitor.interrupt()
+        return monitor
 
     def interrupt(self) -> None:
         self._is_interrupted = True
-        for control in list(self._controls):
-            control.interrupted = True
+        for monitor in list(self._monitors):
+            monitor.interrupt()
 
 
 def held_here(name: str) -> Depot | None:

@@ -5,10 +5,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from plainprop.errors import PlainpropError
+from plainprop.monitor import Monitor
 from plainprop.options import Options
+from plainprop.parallel import chosen_backend, map_threads
 from plainprop.training.adam import set_up_adam
-from plainprop.training.job import Control, Job, Trained
-from plainprop.training.workers import chosen_backend, run_all
+from plainprop.training.job import Job, TrainResult
 
 _OWN_SOLVERS = {"auto": "adam", "compact": "lm", "textbook": "gd"}
 
@@ -54,7 +55,7 @@ def gpu_for(options: Options) -> Any:
     return find_gpu()
 
 
-def train_stacked(jobs: Sequence[Job], device: Any, control: Control) -> list[list[Trained]]:
+def train_stacked(jobs: Sequence[Job], device: Any, monitor: Monitor) -> list[list[TrainResult]]:
     """Every restart of every Adam job. Those not begun when `control` says stop are left out."""
     import jax
 
@@ -63,21 +64,21 @@ def train_stacked(jobs: Sequence[Job], device: Any, control: Control) -> list[li
     tables = {s: jax.device_put(s.table, device) for s in {job.samples for job in jobs}}
     alike = defaultdict(list)
     for k, job in enumerate(jobs):
-        for restart in range(job.recipe.restarts):
+        for restart in range(job.config.restarts):
             entry = Entry(job, set_up_adam(job, restart))
             review_every = int(entry.run.adam.plan["review_every"])
             alike[_kind(job), entry.per_epoch, review_every].append((k, entry))
 
-    def train_stack(stack: list[tuple[int, Entry]]) -> list[tuple[int, Trained]]:
-        if control.stop_reason:
+    def train_stack(stack: list[tuple[int, Entry]]) -> list[tuple[int, TrainResult]]:
+        if monitor.stop_reason:
             return []
         owners, entries = zip(*stack, strict=True)
-        trained = Stack(entries, tables[entries[0].job.samples]).train(control)
+        trained = Stack(entries, tables[entries[0].job.samples]).train(monitor)
         return list(zip(owners, trained, strict=True))
 
     stacks = [stack for group in alike.values() for stack in _within_memory(group)]
-    tries: list[list[Trained]] = [[] for _ in jobs]
-    for results in run_all(train_stack, stacks, _STACKS_AT_ONCE, control):
+    tries: list[list[TrainResult]] = [[] for _ in jobs]
+    for results in map_threads(train_stack, stacks, _STACKS_AT_ONCE, monitor):
         for k, trained in results:
             tries[k].append(trained)
     return tries
@@ -85,14 +86,14 @@ def train_stacked(jobs: Sequence[Job], device: Any, control: Control) -> list[li
 
 def _kind(job: Job) -> Hashable:
     """What the networks of a stack must have in common."""
-    recipe = job.recipe
-    widths = tuple((max(width, _NARROWEST) - 1).bit_length() for width in recipe.hidden)
-    return job.samples, widths, recipe.activation, recipe.last_activation, recipe.loss
+    config = job.config
+    widths = tuple((max(width, _NARROWEST) - 1).bit_length() for width in config.hidden)
+    return job.samples, widths, config.activation, config.last_activation, config.loss
 
 
 def _within_memory(group: list[Any]) -> Iterator[list[Any]]:
     def floats(job: Job) -> int:
-        batch = job.recipe.batch_size or len(job.rows)
+        batch = job.config.batch_size or len(job.rows)
         return 8 * job.n_weights + 4 * len(job.rows) + 3 * max(batch, 256) * sum(job.sizes)
 
     most = max(_FLOATS_IN_A_STACK // max(floats(entry.job) for _, entry in group), 1)

@@ -6,32 +6,33 @@ from collections.abc import Sequence
 import numpy as np
 
 from plainprop.kernels.lanes import Lanes, run_lanes
-from plainprop.kernels.layouts import LANES, Packed, aligned_zeros, pack
+from plainprop.kernels.layout import LANES, Packed, aligned_zeros, pack
 from plainprop.kernels.remedies import Descent
 from plainprop.kernels.watching import Watch
-from plainprop.network.network import Network
-from plainprop.network.step import Layer
+from plainprop.monitor import Monitor
+from plainprop.nn.backprop import Layer
+from plainprop.nn.network import Network
 from plainprop.training.cases import make_cases, suits_cases
 from plainprop.training.descent import make_plan
-from plainprop.training.job import Control, Job, Trained
+from plainprop.training.job import Job, TrainResult
 from plainprop.training.lessons import count_steps, make_watch, outcome, run_in_turns, set_rates
 
 
 def suits_lanes(job: Job, restarts: int) -> bool:
     """Whether this many restarts are faster side by side than one after another."""
-    recipe = job.recipe
-    if recipe.schedule == "adaptive" or recipe.steepness_factor > 1 or job.memory:
+    config = job.config
+    if config.schedule == "adaptive" or config.steepness_factor > 1 or job.optimizer_state:
         return False
     # Rough cycles for a row: a lane's weights are 16 times the size, and leave the cache sooner.
     together = 200 + job.n_weights * (3 if job.n_weights < 600 else 5)
     return suits_cases(job) and together < restarts * (200 + job.n_weights / 5)
 
 
-def train_lanes(job: Job, control: Control, restarts: Sequence[int]) -> list[Trained]:
+def train_lanes(job: Job, monitor: Monitor, restarts: Sequence[int]) -> list[TrainResult]:
     """Up to LANES restarts, each with the result that it would have had alone, rounding aside."""
     starts, steps = [job.starting_network(restart) for restart in restarts], count_steps(job)
     net = _interleaved(job, starts)
-    watch, nothing = make_watch(job, math.ceil(steps * job.share_to_run)), aligned_zeros(0)
+    watch, nothing = make_watch(job, math.ceil(steps * job.stop_fraction)), aligned_zeros(0)
     descent = Descent(
         plan=make_plan(job),
         downhill=nothing,
@@ -49,14 +50,14 @@ def train_lanes(job: Job, control: Control, restarts: Sequence[int]) -> list[Tra
         histories=np.empty((len(starts), *watch.history.shape)),
         sums=np.zeros((4, LANES)),
         spare=aligned_zeros(LANES),
-        one_of_many=int(job.samples.one_of_many),
+        multiclass=int(job.samples.multiclass),
     )
     cases = make_cases(job)
     reason = run_in_turns(
         lambda turn: run_lanes(net, descent, cases, lanes, turn),
         lanes.pacer,
         LANES * len(net.weights),
-        control,
+        monitor,
         len(starts),
     )
     is_best = len(job.held_out) > 0
@@ -65,7 +66,7 @@ def train_lanes(job: Job, control: Control, restarts: Sequence[int]) -> list[Tra
     return [
         outcome(
             job, start, layers, watch, steps, is_best=is_best, reason=reason,
-            memory={"epochs": np.array([watch.progress["reviews"]], dtype=np.float32)},
+            optimizer_state={"epochs": np.array([watch.progress["reviews"]], dtype=np.float32)},
         )
         for start, layers, watch in zip(starts, kept, watches, strict=True)
     ]  # fmt: skip

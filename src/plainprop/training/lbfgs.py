@@ -8,10 +8,11 @@ from scipy.optimize import minimize
 from plainprop.arrays import Floats
 from plainprop.kernels.backward import Tally
 from plainprop.kernels.descent import survey
-from plainprop.kernels.layouts import aligned_zeros, flatten, pack, unflatten
-from plainprop.network.network import Network
-from plainprop.network.step import Layer
-from plainprop.training.job import Control, Job, Trained
+from plainprop.kernels.layout import aligned_zeros, flatten, pack, unflatten
+from plainprop.monitor import Monitor
+from plainprop.nn.backprop import Layer
+from plainprop.nn.network import Network
+from plainprop.training.job import Job, TrainResult
 from plainprop.training.lessons import cut_links, make_lesson
 from plainprop.training.referee import Referee
 
@@ -25,7 +26,7 @@ class _Surface:
     def __init__(self, job: Job, start: Network) -> None:
         self.net, self._lesson = pack([start], job.samples.width), make_lesson(job)
         self.free = np.flatnonzero(cut_links(job, self.net))
-        decay = job.recipe.weight_decay + job.recipe.penalty / job.n_counted
+        decay = job.config.weight_decay + job.config.penalty / job.n_counted
         self._decays = flatten(self.net.layers, [Layer(decay, 0.0)] * len(start.weights))[self.free]
         self._downhill = aligned_zeros(len(self.net.weights))
         self._rows, self._held_out = (np.array(r, dtype=np.int64) for r in (job.rows, job.held_out))
@@ -47,11 +48,11 @@ class _Surface:
         return survey(self.net, self._lesson, self._held_out, self._downhill[:0])
 
 
-def train_lbfgs(job: Job, control: Control, restart: int = 0) -> Trained:
+def train_lbfgs(job: Job, monitor: Monitor, restart: int = 0) -> TrainResult:
     start = job.starting_network(restart)
     surface = _Surface(job, start)
     weights = surface.net.weights[surface.free].astype(np.float64)
-    referee = Referee(job, control, weights)
+    referee = Referee(job, monitor, weights)
 
     def close_epoch(intermediate_result: Any) -> None:  # SciPy goes by the argument's name
         referee.close_epoch(intermediate_result.x, surface.seen, surface.unseen())

@@ -8,7 +8,7 @@ import numpy as np
 
 from plainprop.arrays import Floats, Records, Singles
 from plainprop.kernels.backward import DROPOUT_POOL, OBJECTIVE, Lesson
-from plainprop.kernels.layouts import BLOCK, Packed, flatten, unflatten
+from plainprop.kernels.layout import BLOCK, Packed, flatten, unflatten
 from plainprop.kernels.watching import (
     HISTORY_COLUMNS,
     MAX_EPOCHS,
@@ -17,9 +17,10 @@ from plainprop.kernels.watching import (
     STOP_REASONS,
     Watch,
 )
-from plainprop.network.network import Network
-from plainprop.network.step import Layer
-from plainprop.training.job import Control, Job, Memory, Trained
+from plainprop.monitor import Monitor
+from plainprop.nn.backprop import Layer
+from plainprop.nn.network import Network
+from plainprop.training.job import Job, OptimizerState, TrainResult
 
 _WORK_BETWEEN_RETURNS = 2e8
 """Weights times rows: some hundredths of a second, so that Ctrl-C and time limits are seen."""
@@ -37,25 +38,25 @@ def record(dtype: np.dtype, **fields: Any) -> Any:
 
 
 def make_lesson(job: Job) -> Lesson:
-    samples, recipe = job.samples, job.recipe
+    samples, config = job.samples, job.config
     objective = record(
         OBJECTIVE,
         width=samples.width,
         targets=samples.n_features,
-        one_of_many=samples.one_of_many,
-        cross_entropy=recipe.loss == "cross_entropy",
-        smoothing=recipe.smoothing,
+        multiclass=samples.multiclass,
+        cross_entropy=config.loss == "cross_entropy",
+        label_smoothing=config.label_smoothing,
     )
     kept = np.zeros(0)
-    if recipe.dropout:
+    if config.dropout:
         places = np.random.default_rng(job.seed).permutation(DROPOUT_POOL + BLOCK)
-        kept = (places >= recipe.dropout * len(places)) / (1.0 - recipe.dropout)
+        kept = (places >= config.dropout * len(places)) / (1.0 - config.dropout)
     flat = np.require(samples.flat, requirements="W")  # another process may get it read-only
-    return Lesson(flat, job.units.copy(), objective, kept.astype(np.float32))
+    return Lesson(flat, job.input_units.copy(), objective, kept.astype(np.float32))
 
 
 def make_watch(job: Job, last_update: int, restart: int = 0) -> Watch:
-    recipe = job.recipe
+    config = job.config
     progress = record(
         PROGRESS,
         last_update=last_update,
@@ -63,42 +64,42 @@ def make_watch(job: Job, last_update: int, restart: int = 0) -> Watch:
         stop=RUNNING if last_update else MAX_EPOCHS,
         log_every=1,
         best_score=np.inf,
-        patience=recipe.patience,
-        target_loss=recipe.target_loss,
-        target_error_rate=recipe.target_error_rate,
-        min_weight_change=recipe.min_weight_change,
+        patience=config.patience,
+        target_loss=config.target_loss,
+        target_error_rate=config.target_error_rate,
+        min_weight_change=config.min_weight_change,
     )
     return Watch(progress, np.empty((HISTORY_ENTRIES, len(HISTORY_COLUMNS))))
 
 
 def batch_rows(job: Job) -> int:
-    return min(job.recipe.batch_size or len(job.rows), len(job.rows))
+    return min(job.config.batch_size or len(job.rows), len(job.rows))
 
 
 def count_steps(job: Job) -> int:
     per_epoch = math.ceil(len(job.rows) / batch_rows(job))
-    return min(math.ceil(job.recipe.max_epochs * per_epoch), 2**62)
+    return min(math.ceil(job.config.max_epochs * per_epoch), 2**62)
 
 
 def run_in_turns(
-    run: Callable[[int], None], progress: Any, work: float, control: Control, networks: int = 1
+    run: Callable[[int], None], progress: Any, work: float, monitor: Monitor, networks: int = 1
 ) -> str | None:
     """Call run(updates), each of them `work`, to the end. Gives the reason if `control` ends it."""
     planned, reason = max(int(progress["last_update"]), 1), None
     while progress["stop"] == RUNNING:
         before = int(progress["updates"])
-        if reason := control.stop_reason:
+        if reason := monitor.stop_reason:
             progress["last_update"] = before + 1  # one more update, and its review
         run(math.ceil(_WORK_BETWEEN_RETURNS / work))
-        control.advance(networks * (progress["updates"] - before) / planned)
-    control.advance(networks * (1.0 - progress["updates"] / planned))
+        monitor.advance(networks * (progress["updates"] - before) / planned)
+    monitor.advance(networks * (1.0 - progress["updates"] / planned))
     return reason
 
 
 def set_rates(job: Job, layers: Records) -> None:
-    recipe = job.recipe
-    layers["rate"] = recipe.learning_rate / (np.sqrt(layers["inputs"]) if recipe.per_fan_in else 1)
-    layers["bias_rate"] = recipe.bias_learning_rate
+    config = job.config
+    layers["rate"] = config.learning_rate / (np.sqrt(layers["inputs"]) if config.per_fan_in else 1)
+    layers["bias_rate"] = config.bias_learning_rate
 
 
 def named_views(name: str, layers: Records, flat: Singles) -> dict[str, Singles]:
@@ -110,7 +111,7 @@ def named_views(name: str, layers: Records, flat: Singles) -> dict[str, Singles]
     }
 
 
-def recall(state: Memory, memory: Memory) -> None:
+def recall(state: OptimizerState, memory: OptimizerState) -> None:
     """Fill views of a solver's state. Inputs or outputs added since, at the end, start afresh."""
     for name, view in state.items():
         if name in memory:
@@ -144,18 +145,18 @@ def outcome(
     *,
     is_best: bool,
     reason: str | None = None,
-    memory: Memory | None = None,
-) -> Trained:
+    optimizer_state: OptimizerState | None = None,
+) -> TrainResult:
     """`kept` are the best weights or else the last, and `reason` one that the watch cannot know."""
     progress, history = watch.progress, history_of(watch)
     stop = STOP_REASONS[progress["stop"]]
     if stop == "diverged" or not all(np.isfinite(part).all() for layer in kept for part in layer):
-        return Trained(start, history, "diverged", np.inf)
-    return Trained(
+        return TrainResult(start, history, "diverged", np.inf)
+    return TrainResult(
         start.with_layers(kept) if progress["updates"] else start,
         history,
         reason or stop,
         float(progress["best_score"] if is_best or not len(history) else history[-1, 2]),
         float(progress["best_updates" if is_best else "updates"]) / max(steps, 1),
-        memory or {},
+        optimizer_state or {},
     )

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from plainprop.arrays import Indices
-from plainprop.network import step
-from plainprop.network.losses import row_losses
-from plainprop.network.network import Network
+from plainprop.nn import backprop
+from plainprop.nn.losses import row_losses
+from plainprop.nn.network import Network
 from plainprop.training.job import Job
 
 _CELLS_AT_ONCE = 1 << 18
@@ -24,18 +24,20 @@ def mean_loss(job: Job, network: Network, rows: Indices | None = None) -> float:
     rows = job.rows if rows is None else rows
     samples, last, total = job.samples, network.activations[-1], 0.0
     for run in runs_of(rows, max(job.sizes)):
-        signals = step.forward(network.layers, network.activations, samples.inputs(job.units, run))
+        signals = backprop.forward(
+            network.layers, network.activations, samples.inputs(job.input_units, run)
+        )
         targets = samples.targets(run, last.ends)
-        losses = row_losses(job.recipe.loss, last, signals.net_inputs[-1], targets)
+        losses = row_losses(job.config.loss, last, signals.net_inputs[-1], targets)
         total += float(samples.weights(run) @ losses)
     return total / max(float(samples.weights(rows).sum()), 1e-300)
 
 
 def constant_loss(job: Job) -> float:
     """About the training loss of the best answer that ignores the inputs."""
-    rows, last = job.rows[:: len(job.rows) // 4096 + 1], job.recipe.last_activation
+    rows, last = job.rows[:: len(job.rows) // 4096 + 1], job.config.last_activation
     targets = job.samples.targets(rows, last.ends)
-    if job.recipe.loss == "squared":
+    if job.config.loss == "squared":
         return 0.5 * float(targets.var(axis=0).sum())
     shares = (targets.mean(axis=0) - last.ends[0]) / np.ptp(last.ends)
     if last.name != "softmax":

@@ -13,12 +13,13 @@ from scipy.linalg import blas, lapack
 from plainprop.arrays import Floats, Indices
 from plainprop.errors import PlainpropError
 from plainprop.kernels.backward import Tally
-from plainprop.network import step
-from plainprop.network.activations import logistic
-from plainprop.network.losses import row_losses
-from plainprop.network.network import Network
-from plainprop.network.step import Layer, Signals
-from plainprop.training.job import Control, Job, Trained
+from plainprop.monitor import Monitor
+from plainprop.nn import backprop
+from plainprop.nn.activations import logistic
+from plainprop.nn.backprop import Layer, Signals
+from plainprop.nn.losses import row_losses
+from plainprop.nn.network import Network
+from plainprop.training.job import Job, TrainResult
 from plainprop.training.lessons import link_layers
 from plainprop.training.losses import runs_of
 from plainprop.training.referee import Referee
@@ -62,7 +63,7 @@ class _Surface:
         job, samples, ends = self._job, self._job.samples, self._activations[-1].ends
         return [  # units by rows in memory, which is the way that the Jacobian is built
             _Rows(
-                np.asfortranarray(samples.inputs(job.units, run)),
+                np.asfortranarray(samples.inputs(job.input_units, run)),
                 samples.targets(run, ends),
                 samples.weights(run) * job.weight_scale,
             )
@@ -81,39 +82,39 @@ class _Surface:
         return layers
 
     def fit(self, weights: Floats, runs: list[_Rows]) -> _Fit:
-        layers, last, name = self.layers(weights), self._activations[-1], self._job.recipe.loss
+        layers, last, name = self.layers(weights), self._activations[-1], self._job.config.loss
         signals, loss = [], 0.0
         for rows in runs:
-            signals.append(step.forward(layers, self._activations, rows.inputs))
+            signals.append(backprop.forward(layers, self._activations, rows.inputs))
             loss += rows.weights @ row_losses(name, last, signals[-1].net_inputs[-1], rows.targets)
         return _Fit(layers, signals, float(loss))
 
     def tally(self, fit: _Fit, runs: list[_Rows]) -> Tally:
         """Only the parts that the recipe has a use for are worked out."""
-        recipe, squared, wrong = self._job.recipe, 0.0, 0.0
+        config, squared, wrong = self._job.config, 0.0, 0.0
         for rows, signals in zip(runs, fit.signals, strict=True):
-            if recipe.judge_by_squared:
+            if config.select_by_squared_error:
                 squared += 0.5 * rows.weights @ ((rows.targets - signals.outputs[-1]) ** 2).sum(1)
-            if recipe.target_error_rate is not None:
+            if config.target_error_rate is not None:
                 wrong += float(rows.weights @ self._are_wrong(signals.outputs[-1], rows.targets))
         return Tally(fit.loss, squared, wrong, sum(float(rows.weights.sum()) for rows in runs))
 
     def _are_wrong(self, outputs: Floats, targets: Floats) -> Floats:
-        if self._job.samples.one_of_many:
+        if self._job.samples.multiclass:
             return outputs.argmax(axis=1) != targets.argmax(axis=1)
         middle = sum(self._activations[-1].ends) / 2
         return ((outputs >= middle) != (targets >= middle)).any(axis=1)
 
-    def normal_equations(self, fit: _Fit, control: Control) -> tuple[Floats, Floats] | None:
+    def normal_equations(self, fit: _Fit, monitor: Monitor) -> tuple[Floats, Floats] | None:
         """J'J, of which only the lower triangle is filled, and J'e; or None if told to stop."""
         size = int(np.count_nonzero(self.free))
         curvature, downhill = np.zeros((size, size), order="F"), np.zeros(size)
         for rows, signals in zip(self.training, fit.signals, strict=True):
-            if rows is not self.training[0] and control.stop_reason:
+            if rows is not self.training[0] and monitor.stop_reason:
                 return None
             root = np.sqrt(rows.weights)
             for last_error, miss in self._residuals(signals, rows.targets):
-                errors = step.propagate(
+                errors = backprop.propagate(
                     fit.layers, self._activations, signals, root[:, None] * last_error
                 )
                 jacobian = self._jacobian([rows.inputs, *signals.outputs[:-1]], errors)
@@ -127,7 +128,7 @@ class _Surface:
         For cross-entropy, they make J'J the Fisher information and J'e the gradient.
         """
         last, net_input, output = self._activations[-1], signals.net_inputs[-1], signals.outputs[-1]
-        is_squared = self._job.recipe.loss == "squared"
+        is_squared = self._job.config.loss == "squared"
         if is_squared:
             slopes = output if last.name == "softmax" else last.slope(net_input, output)
             misses = targets - output
@@ -176,7 +177,7 @@ def _reestimated(
     inverse = lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
     gamma = max(len(weights) - float(penalties @ np.einsum("ij,ij->j", inverse, inverse)), 1e-3)
     noise = 1.0
-    if job.recipe.loss == "squared":
+    if job.config.loss == "squared":
         noise = 2.0 * loss / max(residuals - gamma, 1.0)
     wanted = noise * gamma / max(float(weights @ weights), 1e-12)
     # From an untrained network's misses, one whole update would crush the weights for good.
@@ -185,10 +186,14 @@ def _reestimated(
 
 def _first_penalties(job: Job, start: Network) -> Floats:
     """Each adds penalty / 2 * w^2 to the summed loss. Only the Bayesian ones cover the biases."""
-    if job.recipe.bayesian:
-        first = job.memory["penalty"][0] if "penalty" in job.memory else _FIRST_PENALTY
+    if job.config.bayesian:
+        first = (
+            job.optimizer_state["penalty"][0]
+            if "penalty" in job.optimizer_state
+            else _FIRST_PENALTY
+        )
         return np.full(job.n_weights, float(first))
-    penalty = job.recipe.penalty + job.recipe.weight_decay * job.n_counted
+    penalty = job.config.penalty + job.config.weight_decay * job.n_counted
     return _joined([Layer(np.full(w.shape, penalty), 0.0 * b) for w, b in start.layers])
 
 
@@ -203,20 +208,20 @@ def check_affordable(job: Job) -> None:
 
 
 @np.errstate(all="ignore")  # a step that overflows is only a step that does not help
-def train_marquardt(job: Job, control: Control, restart: int = 0) -> Trained:
+def train_marquardt(job: Job, monitor: Monitor, restart: int = 0) -> TrainResult:
     check_affordable(job)
     start = job.starting_network(restart)
     surface = _Surface(job, start)
     weights = _joined(start.layers)[surface.free]
     penalties = _first_penalties(job, start)[surface.free]
-    referee, mu, idle = Referee(job, control, weights), FIRST_MU, 0
+    referee, mu, idle = Referee(job, monitor, weights), FIRST_MU, 0
     fit = surface.fit(weights, surface.training)
     residuals = job.n_counted * job.samples.n_outputs
     while referee.is_running and mu <= LARGEST_MU and idle < 3:
-        if (equations := surface.normal_equations(fit, control)) is None:
+        if (equations := surface.normal_equations(fit, monitor)) is None:
             break
         curvature, downhill = equations
-        if job.recipe.bayesian and referee.updates % 2:  # it costs more than the step does
+        if job.config.bayesian and referee.updates % 2:  # it costs more than the step does
             penalties = _reestimated(job, penalties, curvature, weights, fit.loss, residuals)
         downhill -= penalties * weights
         before = after = fit.loss + 0.5 * (penalties * weights) @ weights
@@ -228,12 +233,12 @@ def train_marquardt(job: Job, control: Control, restart: int = 0) -> Trained:
             if after < before:
                 weights, fit = moved, trial
             mu = max(mu * 0.1, SMALLEST_MU) if after < before else mu * 10.0
-        idle = idle + 1 if job.recipe.bayesian and after > (1.0 - _SETTLED) * before else 0
+        idle = idle + 1 if job.config.bayesian and after > (1.0 - _SETTLED) * before else 0
         unseen = surface.held_out and surface.fit(weights, surface.held_out)
         referee.close_epoch(
             weights,
             surface.tally(fit, surface.training),
             surface.tally(unseen, surface.held_out) if unseen else None,
         )
-    memory = {"penalty": penalties[:1].astype(np.float32)} if job.recipe.bayesian else {}
+    memory = {"penalty": penalties[:1].astype(np.float32)} if job.config.bayesian else {}
     return referee.outcome(start, surface.layers(referee.kept), memory)

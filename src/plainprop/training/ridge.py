@@ -3,24 +3,27 @@
 import numpy as np
 
 from plainprop.arrays import Floats
-from plainprop.network.network import Network
-from plainprop.training.job import Control, Job, Trained
+from plainprop.monitor import Monitor
+from plainprop.nn.network import Network
+from plainprop.training.job import Job, TrainResult
 
 _PENALTIES = np.logspace(-6, 4, 31)
 _MOST_CELLS = 4_000_000
 """A larger table is sampled down to this, or to 20 rows an input, which a line hardly feels."""
 
 
-def solve_ridge(job: Job, control: Control, restart: int = 0) -> Trained:
-    rows, most = job.rows, max(_MOST_CELLS // len(job.units), 20 * len(job.units))
+def solve_ridge(job: Job, monitor: Monitor, restart: int = 0) -> TrainResult:
+    rows, most = job.rows, max(_MOST_CELLS // len(job.input_units), 20 * len(job.input_units))
     if len(rows) > most:
         rows = np.sort(np.random.default_rng(job.seed).choice(rows, most, replace=False))
     samples = job.samples
-    inputs, targets = samples.inputs(job.units, rows), samples.targets(rows, (0.0, 1.0))
+    inputs, targets = samples.inputs(job.input_units, rows), samples.targets(rows, (0.0, 1.0))
     weights, biases, loss, left_out_loss = ridge(inputs, targets, samples.weights(rows))
-    control.advance(1.0)
-    network = Network([weights], [biases], job.recipe.activation, "linear")
-    return Trained(network, np.array([[1.0, 1.0, loss, left_out_loss]]), "solved", left_out_loss)
+    monitor.advance(1.0)
+    network = Network([weights], [biases], job.config.activation, "linear")
+    return TrainResult(
+        network, np.array([[1.0, 1.0, loss, left_out_loss]]), "solved", left_out_loss
+    )
 
 
 def ridge(inputs: Floats, targets: Floats, weights: Floats) -> tuple[Floats, Floats, float, float]:

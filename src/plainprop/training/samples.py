@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from plainprop.arrays import Floats, Indices, Records, Singles
-from plainprop.encoding.encoder import expand
+from plainprop.data.encoder import expand
 from plainprop.kernels.columns import blocks, scale_rows
-from plainprop.kernels.layouts import LANES
+from plainprop.kernels.layout import LANES
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,14 +16,14 @@ class Samples:
     """The rows end to end, and LANES floats more, since kernels read whole vectors."""
     n_features: int
     n_outputs: int
-    one_of_many: bool
+    multiclass: bool
     """Whether a row's target is one number: which output should be on."""
     mean_weight: float
     """The rows' weights have been divided by this."""
 
     @property
     def width(self) -> int:
-        return self.n_features + (1 if self.one_of_many else self.n_outputs) + 1
+        return self.n_features + (1 if self.multiclass else self.n_outputs) + 1
 
     @property
     def table(self) -> Singles:
@@ -41,7 +41,7 @@ class Samples:
     def targets(self, rows: Indices, ends: tuple[float, float]) -> Floats:
         """(rows, outputs), given the outputs that stand for off and on."""
         targets = self.table[rows, self.n_features : -1].astype(np.float64)
-        if self.one_of_many:
+        if self.multiclass:
             return np.where(targets == np.arange(self.n_outputs), ends[1], ends[0])
         return targets
 

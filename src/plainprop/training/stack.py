@@ -8,14 +8,15 @@ import jax
 import numpy as np
 
 from plainprop.arrays import Array, Floats, Indices, Singles
-from plainprop.kernels.layouts import unflatten
+from plainprop.kernels.layout import unflatten
 from plainprop.kernels.reviewing import review_all
 from plainprop.kernels.watching import RUNNING
-from plainprop.network.step import Layer
+from plainprop.monitor import Monitor
+from plainprop.nn.backprop import Layer
 from plainprop.training import batched
 from plainprop.training.adam import AdamRun, adam_outcome
 from plainprop.training.batched import ROWS_AT_ONCE, Form, Learned, Plan, State
-from plainprop.training.job import Control, Job, Trained
+from plainprop.training.job import Job, TrainResult
 
 _MOST_STEPS_AT_ONCE = 256
 """Between calls, Ctrl-C and time limits are seen."""
@@ -43,14 +44,14 @@ class Stack:
         self._review_every = int(entries[0].run.adam.plan["review_every"])
         self._form = Form(
             tuple(entries[0].run.start.activations),
-            jobs[0].recipe.loss,
+            jobs[0].config.loss,
             jobs[0].samples.n_features,
-            jobs[0].samples.one_of_many,
+            jobs[0].samples.multiclass,
             max(int(entry.run.adam.plan["batch"]) for entry in entries),
-            any(job.recipe.dropout for job in jobs),
+            any(job.config.dropout for job in jobs),
         )
         self._is_validated = np.array([len(job.held_out) > 0 for job in jobs])
-        self._by_squared = np.array([job.recipe.judge_by_squared for job in jobs])
+        self._by_squared = np.array([job.config.select_by_squared_error for job in jobs])
         self._longest_held_out = max(len(job.held_out) for job in jobs)
         self._progress = np.array([entry.run.watch.progress for entry in entries])
         self._histories = np.array([entry.run.watch.history for entry in entries])
@@ -58,12 +59,12 @@ class Stack:
         self._states = self._stacked([self._state(entry) for entry in entries])
         self._best = self._stacked([self._layers(e, e.run.adam.best) for e in entries])
 
-    def train(self, control: Control) -> list[Trained]:
+    def train(self, monitor: Monitor) -> list[TrainResult]:
         progress, done, reported = self._progress, 0, 0.0
         planned = np.maximum(progress["last_update"], 1)
         reasons = np.full(len(progress), None)
         while (is_running := progress["stop"] == RUNNING).any():
-            if reason := control.stop_reason:
+            if reason := monitor.stop_reason:
                 progress["last_update"] = np.minimum(progress["last_update"], done + 1)
                 reasons[is_running] = reason  # one more step, and its review
             lasts = np.where(is_running, progress["last_update"], 0).clip(max=2**31 - 1)
@@ -81,9 +82,9 @@ class Stack:
                 self._review()
             jax.block_until_ready(self._states)
             share = float(np.sum(progress["updates"] / planned))
-            control.advance(share - reported)
+            monitor.advance(share - reported)
             reported = share
-        control.advance(len(progress) - reported)
+        monitor.advance(len(progress) - reported)
         return self._results(reasons.tolist())
 
     def _review(self) -> None:
@@ -120,7 +121,7 @@ class Stack:
     def _plan(self, entry: Entry) -> Plan:
         job, (_, net, adam, watch) = entry
         settings = {name: adam.plan[name] for name in adam.plan.dtype.names}
-        settings |= {"dropout": job.recipe.dropout, "smoothing": job.recipe.smoothing}
+        settings |= {"dropout": job.config.dropout, "label_smoothing": job.config.label_smoothing}
         links = adam.links if len(adam.links) else np.ones_like(net.weights)
         return Plan(
             {name: np.float32(value) for name, value in settings.items()},
@@ -128,8 +129,8 @@ class Stack:
             list(net.layers["decay"]),
             self._layers(entry, links),
             {
-                name: _padded(job.units[name], self._sizes[:1])
-                for name in job.units.dtype.names or ()
+                name: _padded(job.input_units[name], self._sizes[:1])
+                for name in job.input_units.dtype.names or ()
             },
             _listed(job.rows, self._per_epoch * self._form.batch),
             _listed(job.held_out, self._longest_held_out),
@@ -158,7 +159,7 @@ class Stack:
             for k, (weights, biases) in enumerate(unflatten(entry.run.net.layers, flat))
         ]
 
-    def _results(self, reasons: Sequence[str | None]) -> list[Trained]:
+    def _results(self, reasons: Sequence[str | None]) -> list[TrainResult]:
         """Put all back where the kernels would have left it."""
         states, best = jax.device_get((self._states, self._best))
         results = []

@@ -8,11 +8,12 @@ from importlib import import_module
 import numpy as np
 
 from plainprop.errors import PlainpropError, notify
-from plainprop.kernels.layouts import LANES
-from plainprop.training.job import CUT_SHORT, Control, Job, Trained
+from plainprop.kernels.layout import LANES
+from plainprop.monitor import CUT_SHORT, Monitor
+from plainprop.parallel import map_threads
+from plainprop.training.job import Job, TrainResult
 from plainprop.training.lanes import suits_lanes, train_lanes
 from plainprop.training.losses import mean_loss
-from plainprop.training.workers import run_all
 
 # Loaded on first use, since some of them need SciPy.
 _SOLVERS = {
@@ -26,47 +27,47 @@ _SOLVERS = {
 _ROWS_CHECKED = 256
 
 
-def train(job: Job, control: Control) -> Trained:
+def train(job: Job, monitor: Monitor) -> TrainResult:
     """The best of the job's restarts. The caller plans `recipe.restarts` networks of progress."""
     job.check_size()
     parts = _parts(job)
     if job.threads == 1 or len(parts) == 1:
-        tries = [_attempt_all(job, control, part) for part in parts]
+        tries = [_attempt_all(job, monitor, part) for part in parts]
     else:
-        tries = run_all(
-            partial(_attempt_all, replace(job, threads=1), control), parts, job.threads, control
+        tries = map_threads(
+            partial(_attempt_all, replace(job, threads=1), monitor), parts, job.threads, monitor
         )
     return best_try(job, [trained for part in tries for trained in part])
 
 
 def _parts(job: Job) -> list[range]:
     """The restarts in sets that are trained together."""
-    count = job.recipe.restarts
+    count = job.config.restarts
     size = LANES if count > 1 and suits_lanes(job, min(count, LANES)) else 1
     return [range(first, min(first + size, count)) for first in range(0, count, size)]
 
 
-def _attempt_all(job: Job, control: Control, restarts: range) -> list[Trained]:
-    if restarts.start and control.stop_reason:  # each would still make an update and review it
-        control.advance(len(restarts))
-        return [Trained(job.starting_network(), np.zeros((0, 4)), control.stop_reason, np.inf)]
+def _attempt_all(job: Job, monitor: Monitor, restarts: range) -> list[TrainResult]:
+    if restarts.start and monitor.stop_reason:  # each would still make an update and review it
+        monitor.advance(len(restarts))
+        return [TrainResult(job.starting_network(), np.zeros((0, 4)), monitor.stop_reason, np.inf)]
     if len(restarts) > 1 and suits_lanes(job, len(restarts)):
-        return train_lanes(job, control, restarts)
-    return [attempt(job, control, restart) for restart in restarts]
+        return train_lanes(job, monitor, restarts)
+    return [attempt(job, monitor, restart) for restart in restarts]
 
 
-def attempt(job: Job, control: Control, restart: int = 0) -> Trained:
+def attempt(job: Job, monitor: Monitor, restart: int = 0) -> TrainResult:
     """One restart, diverged or not."""
-    module, function = _SOLVERS[job.recipe.solver]
-    return getattr(import_module(f"plainprop.training.{module}"), function)(job, control, restart)
+    module, function = _SOLVERS[job.config.solver]
+    return getattr(import_module(f"plainprop.training.{module}"), function)(job, monitor, restart)
 
 
-def best_try(job: Job, tries: Sequence[Trained]) -> Trained:
+def best_try(job: Job, tries: Sequence[TrainResult]) -> TrainResult:
     sound = [trained for trained in tries if not _has_diverged(job, trained)]
-    has_rate = job.recipe.solver in ("adam", "gd")
+    has_rate = job.config.solver in ("adam", "gd")
     if not sound:
         way_out = (
-            f"Lower learning_rate (it was {job.recipe.learning_rate:g}), perhaps to a tenth."
+            f"Lower learning_rate (it was {job.config.learning_rate:g}), perhaps to a tenth."
             if has_rate
             else "Start from smaller weights (init), scale the inputs, or choose another solver."
         )
@@ -81,11 +82,11 @@ def best_try(job: Job, tries: Sequence[Trained]) -> Trained:
     return replace(best, stop_reason=min(cut_short)) if cut_short else best
 
 
-def _has_diverged(job: Job, trained: Trained) -> bool:
+def _has_diverged(job: Job, trained: TrainResult) -> bool:
     """Weights can be wrecked and still be finite, since steps or outputs may be bounded."""
     if trained.stop_reason == "diverged":
         return True
-    if job.recipe.solver not in ("adam", "gd") or not len(trained.history):
+    if job.config.solver not in ("adam", "gd") or not len(trained.history):
         return False
     if (loss := trained.history[-1, 2]) < 0.5:
         return False

@@ -3,17 +3,17 @@ from itertools import product
 import numpy as np
 import pytest
 
-from plainprop.encoding.schema import Column, Schema
+from plainprop.data.schema import Column, Schema
 from plainprop.explain.links import Sparse
 from plainprop.explain.neurorule import reading as reading_module
 from plainprop.explain.neurorule.covering import Grid, conditioned, cover
 from plainprop.explain.neurorule.lessons import make_lesson
 from plainprop.explain.neurorule.reading import Reading
 from plainprop.explain.neurorule.student import _Cost, _untrained
+from plainprop.explain.rules.boxes import GAP_BIN
 from plainprop.explain.rules.conditions import Interval, LevelSet, Rule
 from plainprop.explain.rules.examples import Examples
-from plainprop.kernels.boxes import GAP_BIN
-from plainprop.network.network import Network
+from plainprop.nn.network import Network
 
 SCHEMA = Schema(
     (Column("a", "number"), Column("b", "number"), Column("c", "category", ("x", "y", "z"))),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from plainprop.encoding.schema import Column, Schema
+from plainprop.data.schema import Column, Schema
 from plainprop.explain.rules.conditions import Interval, Rule
 from plainprop.explain.rules.examples import Examples
 from plainprop.explain.rules.rounding import rounded, roundest, sharpened

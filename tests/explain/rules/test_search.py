@@ -3,17 +3,17 @@ import itertools
 import numpy as np
 import pytest
 
+from plainprop.explain.rules.annealing import Terms
 from plainprop.explain.rules.binning import Groups, Ranges, binned
 from plainprop.explain.rules.conditions import Interval, count_conditions, outcomes_of
 from plainprop.explain.rules.examples import Examples
 from plainprop.explain.rules.listing import _as_rules
 from plainprop.explain.rules.search import Chain, Race
-from plainprop.kernels.annealing import Terms
 
 BINNINGS = [Ranges(0, np.arange(1.0, 6)), Ranges(1, np.arange(1.0, 6)), Groups(2, np.arange(7))]
 
 
-def problem(seed, n_classes):
+def dataset(seed, n_classes):
     random = np.random.default_rng(seed)
     values = random.integers(6, size=(300, 3)).astype(float)
     score = np.sin(values @ random.normal(size=3)) + random.normal(0, 0.3, 300)
@@ -26,7 +26,7 @@ def problem(seed, n_classes):
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("n_classes", [0, 2, 4])
 def test_the_kernel_reports_the_cost_that_plain_arrays_give(seed, n_classes):
-    examples, data, random = problem(seed, n_classes)
+    examples, data, random = dataset(seed, n_classes)
     terms = Terms(2 + 2 * seed, 2 + seed, 0.001, 0.0005, holds_default=False)
     chain = Chain(data, terms, random)
     cost = chain.advance(data, terms, 0.05, 200)
@@ -41,7 +41,7 @@ def test_the_kernel_reports_the_cost_that_plain_arrays_give(seed, n_classes):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_one_condition_is_as_good_as_any_interval(seed):
-    examples, data, random = problem(seed, 2)
+    examples, data, random = dataset(seed, 2)
     best = Race(data, Terms(1, 1, 1e-9, 0.0, holds_default=False), 1, random).run()
     found = examples.losses(outcomes_of(_as_rules(best, BINNINGS, 0.0, 1.0), examples.values))
     for column, low, high, gap in itertools.product((0, 1), range(7), range(7), (False, True)):

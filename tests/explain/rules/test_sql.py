@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from plainprop.encoding.schema import read_inputs
+from plainprop.data.schema import read_inputs
 from plainprop.explain.rules.conditions import Interval, LevelSet, Rule, deciding_rules
 from plainprop.explain.rules.sql import case_expression
 
@@ -54,9 +54,9 @@ def test_sqlite_decides_as_the_rules_do(seed):
     database.execute("""CREATE TABLE t ([a"b'c], [*/ --], [<script> 温度], [select], `[bold]`)""")
     cells[NAMES[2]] = [day and day.isoformat() for day in cells[NAMES[2]]]
     database.executemany("INSERT INTO t VALUES (?, ?, ?, ?, ?)", zip(*cells.values(), strict=True))
-    answers = database.execute(f"SELECT {case_expression(rules, LABELS, schema)} FROM t").fetchall()
+    y_pred = database.execute(f"SELECT {case_expression(rules, LABELS, schema)} FROM t").fetchall()
     database.close()
-    assert [answer for (answer,) in answers] == [LABELS[k] for k in deciding_rules(rules, values)]
+    assert [answer for (answer,) in y_pred] == [LABELS[k] for k in deciding_rules(rules, values)]
 
 
 @pytest.mark.parametrize("outcome", [True, 7, -2.5, 1.25e-9, "text"])

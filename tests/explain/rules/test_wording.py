@@ -1,20 +1,20 @@
 import pytest
 
-from plainprop.encoding.schema import Column, Schema
+from plainprop.data.schema import Column, Schema
 from plainprop.explain.rules.conditions import Interval, LevelSet
 from plainprop.explain.rules.wording import condition_text
-from plainprop.tables.columns import ColumnReading
+from plainprop.tables.columns import ColumnFormat
 
 SCHEMA = Schema(
     (
-        Column("dose", "number", has_gaps=True),
+        Column("dose", "number", has_missing=True),
         Column("day", "date"),
         Column("kind", "category", ("a", "b, c", "d", "e")),
         Column("shop", "category", ("x", "y", "z"), has_rare_levels=True),
         Column("\x1b[2J{x}\n", "number"),
         Column("flag", "number", high=1, is_whole=True),
     ),
-    (ColumnReading("dose", "number", unit="mg/L"),),
+    (ColumnFormat("dose", "number", unit="mg/L"),),
     named=True,
 )
 

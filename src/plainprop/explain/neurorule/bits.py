@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from plainprop.arrays import Floats
-from plainprop.encoding.schema import Column
+from plainprop.data.schema import Column
 from plainprop.explain.neurorule.clusters import Clusters, fewest_clusters
 from plainprop.explain.rules.binning import Binning, Groups, Ranges
 from plainprop.explain.rules.conditions import Condition, Interval, LevelSet
@@ -33,8 +33,8 @@ class _Banded(Teacher):
 
     bands: Clusters = field(kw_only=True)
 
-    def decide(self, answers: Floats) -> Floats:
-        return self.bands.of(super().decide(answers)).astype(np.float64)
+    def decide(self, y_pred: Floats) -> Floats:
+        return self.bands.of(super().decide(y_pred)).astype(np.float64)
 
 
 def choose_bits(teacher: Teacher, examples: Examples) -> list[Condition]:

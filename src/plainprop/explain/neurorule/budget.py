@@ -81,11 +81,11 @@ class _Pool:
 
     def _decided(self, chosen: list[int], default: int) -> tuple[Indices, Floats]:
         """Which rule decides each pattern, and at what loss."""
-        deciding = np.full(len(self._costs), len(chosen))
+        with_threshold = np.full(len(self._costs), len(chosen))
         for position in reversed(range(len(chosen))):
-            deciding[self._covered[chosen[position]]] = position
-        choices = np.append(self._choices[chosen], default)[deciding]
-        return deciding, self._costs[np.arange(len(deciding)), choices]
+            with_threshold[self._covered[chosen[position]]] = position
+        choices = np.append(self._choices[chosen], default)[with_threshold]
+        return with_threshold, self._costs[np.arange(len(with_threshold)), choices]
 
     def _cost(self, chosen: list[int], default: int) -> float:
         unheard = self._costs.shape[1] - len({default, *self._choices[chosen].tolist()})
@@ -94,8 +94,8 @@ class _Pool:
 
     def _gains(self, chosen: list[int], default: int) -> Floats:
         """(offers, positions): what inserting each there would save."""
-        deciding, losses = self._decided(chosen, default)
-        reaches = (deciding[:, None] >= np.arange(len(chosen) + 1)).astype(np.float32)
+        with_threshold, losses = self._decided(chosen, default)
+        reaches = (with_threshold[:, None] >= np.arange(len(chosen) + 1)).astype(np.float32)
         gains = np.empty((len(self._boxes), len(chosen) + 1))
         for choice, start, count in zip(*np.unique(self._choices, True, False, True), strict=True):
             own = slice(start, start + count)

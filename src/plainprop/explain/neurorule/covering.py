@@ -12,7 +12,7 @@ import numpy as np
 
 from plainprop.arrays import Floats, Indices, Mask
 from plainprop.explain.neurorule.lessons import distinct_rows
-from plainprop.kernels.boxes import BINS, GAP_BIN
+from plainprop.explain.rules.boxes import BINS, GAP_BIN
 
 _MOST_BOXES = 10
 _LEFT_UNCOVERED = 0.005

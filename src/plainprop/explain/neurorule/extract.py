@@ -16,7 +16,7 @@ from plainprop.explain.rules.examples import Examples, examples_from
 from plainprop.explain.rules.result import Draft
 from plainprop.explain.rules.rounding import rounded, sharpened
 from plainprop.explain.rules.teacher import Teacher
-from plainprop.training.workers import serial_blas
+from plainprop.parallel import serial_blas
 
 _CONDITION_PRICE = 0.003
 """What a condition must save, as a share of a bare default's loss; on a small table, more."""
@@ -72,9 +72,9 @@ def _with_mean_values(rules: list[Rule], examples: Examples) -> list[Rule]:
     """A rule for a number gives the mean over the rows that it decides."""
     if examples.n_classes:
         return rules
-    deciding = deciding_rules(rules, examples.values)
-    weights = np.bincount(deciding, examples.weights, len(rules))
-    sums = np.bincount(deciding, examples.weights * examples.outcomes, len(rules))
+    with_threshold = deciding_rules(rules, examples.values)
+    weights = np.bincount(with_threshold, examples.weights, len(rules))
+    sums = np.bincount(with_threshold, examples.weights * examples.outcomes, len(rules))
     return [
         replace(rule, outcome=float(total / weight)) if weight else rule
         for rule, total, weight in zip(rules, sums, weights, strict=True)

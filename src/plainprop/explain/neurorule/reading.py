@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plainprop.arrays import Indices, Mask
-from plainprop.encoding.schema import Schema
+from plainprop.data.schema import Schema
 from plainprop.explain.links import Sparse
 from plainprop.explain.neurorule.bits import binnings_of
 from plainprop.explain.neurorule.clusters import Clusters
@@ -15,7 +15,7 @@ from plainprop.explain.neurorule.lessons import Lesson
 from plainprop.explain.neurorule.student import choices_from, cluster_units, hidden_outputs
 from plainprop.explain.rules.binning import Binning, Ranges
 from plainprop.explain.rules.conditions import Condition
-from plainprop.network.network import Network
+from plainprop.nn.network import Network
 
 _MOST_PRODUCTS = 60
 """A premise that would multiply out to more rules than this is covered as a whole instead."""

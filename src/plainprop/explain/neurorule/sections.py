@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from plainprop.arrays import Floats
-from plainprop.errors import counted
 from plainprop.explain.neurorule.reading import Reading, State
 from plainprop.explain.rules.result import Section
 from plainprop.explain.rules.spelling import number_text
 from plainprop.explain.rules.teacher import Teacher
 from plainprop.explain.rules.wording import condition_text, plain, premise_text
+from plainprop.text.formatting import counted
 
 _MOST_LINES = 40
 _NETWORK_TITLES = ("Pruned network", "剪枝后的网络")

@@ -9,9 +9,9 @@ from plainprop.arrays import Floats, Indices
 from plainprop.explain.links import PROBE_ROWS, Sparse, budgets, cut_links
 from plainprop.explain.neurorule.clusters import Clusters, clusterings
 from plainprop.explain.neurorule.lessons import Lesson
-from plainprop.network import step
-from plainprop.network.losses import output_error, row_losses
-from plainprop.network.network import Network
+from plainprop.nn import backprop
+from plainprop.nn.losses import output_error, row_losses
+from plainprop.nn.network import Network
 
 _COUNT_PENALTY = 1e-3
 _SQUARE_PENALTY = 2e-5
@@ -95,23 +95,23 @@ class _Cost:
 
     def __call__(self, vector: Floats) -> tuple[float, Floats]:
         layers, activations = self._unpacked(vector), self._start.activations
-        signals = step.forward(layers, activations, self._inputs)
+        signals = backprop.forward(layers, activations, self._inputs)
         outcome = (self._loss, activations[-1], signals.net_inputs[-1], self._wanted)
         last_error = self._weights[:, None] * output_error(*outcome)
-        errors = step.propagate(layers, activations, signals, last_error)
-        slope = -self._packed(step.gather_downhill(self._inputs, signals, errors))
+        errors = backprop.propagate(layers, activations, signals, last_error)
+        slope = -self._packed(backprop.weight_gradients(self._inputs, signals, errors))
         penalty, penalty_slope = _penalty(vector[: self._n_links])
         slope[: self._n_links] += penalty_slope
         return float(self._weights @ row_losses(*outcome).astype(np.float64)) + penalty, slope
 
-    def _packed(self, layers: list[step.Layer]) -> Floats:
+    def _packed(self, layers: list[backprop.Layer]) -> Floats:
         kept = [layer.weights[mask] for layer, mask in zip(layers, self._links, strict=True)]
         return np.concatenate([*kept, *(layer.biases for layer in layers)], dtype=np.float64)
 
-    def _unpacked(self, vector: Floats) -> list[step.Layer]:
+    def _unpacked(self, vector: Floats) -> list[backprop.Layer]:
         parts, layers = np.split(vector.astype(np.float32), self._edges), []
         for mask, kept, biases in zip(self._links, parts[:2], parts[2:], strict=True):
-            layers.append(step.Layer(np.zeros(mask.shape, np.float32), biases))
+            layers.append(backprop.Layer(np.zeros(mask.shape, np.float32), biases))
             layers[-1].weights[mask] = kept
         return layers
 
@@ -123,20 +123,20 @@ def _penalty(weights: Floats) -> tuple[float, Floats]:
     return float(_COUNT_PENALTY * counts.sum() + _SQUARE_PENALTY * weights @ weights), slope
 
 
-def _shifted(layers: list[step.Layer], means: Floats) -> list[step.Layer]:
+def _shifted(layers: list[backprop.Layer], means: Floats) -> list[backprop.Layer]:
     """The same network for inputs that have had `means` taken off."""
     first, last = layers
     return [first._replace(biases=first.biases + means @ first.weights), last]
 
 
 def hidden_outputs(network: Network, bits: Floats) -> Floats:
-    return step.forward(network.layers[:1], network.activations[:1], bits).outputs[0]
+    return backprop.forward(network.layers[:1], network.activations[:1], bits).outputs[0]
 
 
 def choices_from(network: Network, hidden: Floats, lesson: Lesson) -> Indices:
     """What the output layer makes of these hidden outputs."""
     return lesson.choices(
-        step.forward(network.layers[1:], network.activations[1:], hidden).outputs[0]
+        backprop.forward(network.layers[1:], network.activations[1:], hidden).outputs[0]
     )
 
 

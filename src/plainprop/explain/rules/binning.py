@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from plainprop.arrays import Floats, Indices
-from plainprop.encoding.schema import Column
+from plainprop.data.schema import Column
+from plainprop.explain.rules.boxes import BINS, GAP_BIN, Binned
 from plainprop.explain.rules.conditions import Condition, Interval, LevelSet
 from plainprop.explain.rules.examples import Examples
-from plainprop.kernels.boxes import BINS, GAP_BIN, Binned
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from plainprop.arrays import Floats, Mask
-from plainprop.encoding.fingerprint import row_hashes
-from plainprop.encoding.profiles import refuse_infinities
-from plainprop.encoding.schema import UNKNOWN, Column, Schema
-from plainprop.errors import PlainpropError, counted
+from plainprop.data.fingerprint import row_hashes
+from plainprop.data.profiles import refuse_infinities
+from plainprop.data.schema import UNKNOWN, Column, Schema
+from plainprop.errors import PlainpropError
 from plainprop.explain.rules.conditions import (
     Condition,
     LevelSet,
@@ -30,6 +30,7 @@ from plainprop.explain.rules.scores import measure_fidelity, measure_truth, rule
 from plainprop.explain.rules.teacher import Teacher, teacher_for
 from plainprop.explain.synthetic import rows_near
 from plainprop.model import Model
+from plainprop.text.formatting import counted
 
 Method = Callable[[Teacher, Floats, int, np.random.Generator], Draft]
 
@@ -52,7 +53,7 @@ def extract_rules(
     max_rules: int | None = None,
 ) -> Rules:
     """IF-THEN rules that imitate the model on rows like these. `y` is only for scoring them."""
-    values, truth = model.schema.values(X), None if y is None else model.target.truth(y)
+    values, truth = model.schema.values(X), None if y is None else model.target.encode(y)
     return rules_from_values(model, values, truth, max_conditions, method, output, max_rules)
 
 
@@ -92,7 +93,7 @@ def rules_from_values(
     true, truth_score = np.full(len(values), np.nan), None
     if truth is not None:
         true, is_known = teacher.narrowed(truth), ~np.isnan(truth).any(axis=1)
-        share_seen = model.share_seen(values[is_known], truth[is_known])
+        share_seen = model.overlap(values[is_known], truth[is_known]).fraction
         is_spare = is_held_out | is_synthetic
         truth_score = measure_truth(given, taught, true, is_spare, is_numeric, share_seen)
     return Rules(
@@ -164,12 +165,12 @@ def _held_out(values: Floats, taught: Floats, is_numeric: bool) -> Mask:
 
 def _as_met(schema: Schema, values: Floats) -> Schema:
     """The schema, marking the columns in which these rows have gaps and unknown levels."""
-    has_gaps = np.isnan(values.min(axis=0))
+    has_missing = np.isnan(values.min(axis=0))
     return schema.with_columns([
         replace(
             column,
             typical=_plain_typical(column),
-            has_gaps=bool(has_gaps[k]),
+            has_missing=bool(has_missing[k]),
             has_rare_levels=column.kind == "category" and bool((values[:, k] == UNKNOWN).any()),
         )
         for k, column in enumerate(schema.columns)
@@ -194,6 +195,6 @@ def _with_stand_ins(rules: Sequence[Rule], schema: Schema) -> list[Rule]:
             unknown = {int(UNKNOWN)}
             levels = condition.levels | unknown if is_typical else condition.levels - unknown
             condition = replace(condition, levels=levels)
-        return condition if column.has_gaps else replace(condition, gap=is_typical)
+        return condition if column.has_missing else replace(condition, gap=is_typical)
 
     return with_conditions(rules, settled)

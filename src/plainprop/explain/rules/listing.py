@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from plainprop.arrays import Floats
+from plainprop.explain.rules.annealing import Terms
 from plainprop.explain.rules.binning import Binning, binned, groups, ranges
+from plainprop.explain.rules.boxes import ANY, Boxes
 from plainprop.explain.rules.conditions import Rule, without_idle
 from plainprop.explain.rules.examples import Examples, examples_from
 from plainprop.explain.rules.probing import changes, used_columns
@@ -14,9 +16,7 @@ from plainprop.explain.rules.result import Draft
 from plainprop.explain.rules.rounding import rounded, sharpened
 from plainprop.explain.rules.search import Race
 from plainprop.explain.rules.teacher import Teacher
-from plainprop.kernels.annealing import Terms
-from plainprop.kernels.boxes import ANY, Boxes
-from plainprop.training.workers import thread_count
+from plainprop.parallel import thread_count
 
 _LEAST_WORTH = 0.0015
 """A condition must save this part of a bare default's loss,"""

@@ -14,10 +14,10 @@ _HALVINGS = 7
 def used_columns(teacher: Teacher, examples: Examples) -> list[int]:
     """The columns whose cells, swapped between rows, move the model's answers most."""
     rows, donors = _pairs(examples, examples.values.shape[1])
-    before, effects = teacher.answers(rows), np.zeros(rows.shape[1])
+    before, effects = teacher.y_pred(rows), np.zeros(rows.shape[1])
     for column in range(rows.shape[1]):
         own, rows[:, column] = rows[:, column].copy(), donors[:, column]
-        effects[column] = np.abs(teacher.answers(rows) - before).sum()
+        effects[column] = np.abs(teacher.y_pred(rows) - before).sum()
         rows[:, column] = own
     strongest = np.argsort(-effects, kind="stable")[:_MOST_COLUMNS]
     return sorted(k for k in strongest.tolist() if effects[k] > 0) or [0]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plainprop.arrays import Indices
-from plainprop.encoding.schema import Schema
+from plainprop.data.schema import Schema
 from plainprop.explain.rules.conditions import Rule, count_conditions, deciding_rules
 from plainprop.explain.rules.scores import Fidelity, RuleScore, TruthScore
 from plainprop.explain.rules.sql import case_expression

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plainprop.arrays import Floats
-from plainprop.encoding.schema import Column, Schema
+from plainprop.data.schema import Column, Schema
 from plainprop.explain.rules.conditions import (
     Condition,
     Interval,

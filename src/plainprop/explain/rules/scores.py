@@ -97,9 +97,9 @@ def measure_fidelity(
     commonest = int(counts.argmax())
     classes = []
     for position in np.flatnonzero(counts).tolist():
-        answers = given[wanted == position]
-        share = float(np.mean(answers == position)) if len(answers) else None
-        classes.append(ClassFidelity(position, len(answers), share, float(position == commonest)))
+        y_pred = given[wanted == position]
+        share = float(np.mean(y_pred == position)) if len(y_pred) else None
+        classes.append(ClassFidelity(position, len(y_pred), share, float(position == commonest)))
     baseline = float(np.mean(wanted == commonest))
     return Fidelity(overall, baseline, len(wanted), is_synthetic, tuple(classes))
 

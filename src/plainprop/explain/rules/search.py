@@ -8,8 +8,8 @@ from itertools import cycle, repeat
 
 import numpy as np
 
-from plainprop.kernels.annealing import SPARE_RULES, Terms, anneal
-from plainprop.kernels.boxes import ANY, BINS, Binned, Boxes, Scratch
+from plainprop.explain.rules.annealing import SPARE_RULES, Terms, anneal
+from plainprop.explain.rules.boxes import ANY, BINS, Binned, Boxes, Scratch
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plainprop.encoding.schema import UNKNOWN, Column, Schema
+from plainprop.data.schema import UNKNOWN, Column, Schema
 from plainprop.explain.rules.conditions import Condition, Interval, LevelSet, Rule
 from plainprop.explain.rules.spelling import date_text, number_text
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plainprop.arrays import Floats
-from plainprop.encoding.schema import Schema
+from plainprop.data.schema import Schema
 from plainprop.explain.outputs import announce_output, pick_output
 from plainprop.model import Model
 
@@ -43,16 +43,16 @@ class Teacher:
 
     def outcomes(self, values: Floats) -> Floats:
         """What the user's `predict` says of these rows, threshold and all: (rows,)."""
-        return self.decide(self.model.answers(values))
+        return self.decide(self.model.predict_raw(values))
 
-    def answers(self, values: Floats) -> Floats:
+    def y_pred(self, values: Floats) -> Floats:
         """The columns of the model's answers that concern this target."""
-        answers = self.model.answers(values)
-        return answers[:, [self.target]] if len(self.model.target.names) > 1 else answers
+        y_pred = self.model.predict_raw(values)
+        return y_pred[:, [self.target]] if len(self.model.target.names) > 1 else y_pred
 
-    def decide(self, answers: Floats) -> Floats:
+    def decide(self, y_pred: Floats) -> Floats:
         is_numeric = self.model.target.task == "regression"
-        return self.narrowed(answers if is_numeric else self.model.target.decide(answers))
+        return self.narrowed(y_pred if is_numeric else self.model.target.decide(y_pred))
 
     def narrowed(self, truth: NDArray[Any]) -> Floats:
         """A (rows, targets) truth as outcomes. NaN, for a blank, stays NaN."""

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plainprop.errors import counted
 from plainprop.explain.rules.spelling import number_text
 from plainprop.explain.rules.wording import in_language, plain, premise_text, value_text
+from plainprop.text.formatting import counted
 
 if TYPE_CHECKING:
     from plainprop.explain.rules.result import Rules
@@ -197,11 +197,11 @@ def footnotes(rules: "Rules", language: str = "en") -> list[str]:
     lines = [] if rules.truth is None else [_truth_text(rules, language)]
     used = sorted({part.column for rule in rules.rules for part in rule.conditions})
     columns = rules.schema.columns
-    if names := [plain(columns[k].name) for k in used if columns[k].has_gaps]:
+    if names := [plain(columns[k].name) for k in used if columns[k].has_missing]:
         lines.append(_say("gaps", language, names=", ".join(names)))
     used = [k for k in used if np.isfinite(columns[k].typical)]
     lacking = {
-        "blank": [k for k in used if not columns[k].has_gaps],
+        "blank": [k for k in used if not columns[k].has_missing],
         "new level": [k for k in used if columns[k].levels and not columns[k].has_rare_levels],
     }
     for key, positions in lacking.items():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plainprop.encoding.schema import UNKNOWN, Column, Schema
+from plainprop.data.schema import UNKNOWN, Column, Schema
 from plainprop.explain.rules.conditions import Condition, Interval, LevelSet
 from plainprop.explain.rules.spelling import date_text, number_text
 
@@ -46,7 +46,7 @@ def condition_text(condition: Condition, schema: Schema, language: str = "en") -
     if is_empty or not test:
         key = "missing" if is_empty else "any" if condition.gap else "present"
         return in_language(_PHRASES[key], language).format(name=name)
-    if condition.gap and column.has_gaps:
+    if condition.gap and column.has_missing:
         return in_language(_PHRASES["or missing"], language).format(test=test)
     return test
 
@@ -58,7 +58,7 @@ def value_text(value: float, schema: Schema, position: int) -> str:
         return _level(column.levels[int(value)])
     if column.kind == "date":
         return date_text(value)
-    unit = next((plain(r.unit) for r in schema.readings if r.name == column.name), "")
+    unit = next((plain(r.unit) for r in schema.formats if r.name == column.name), "")
     return f"{number_text(value)} {unit}".rstrip()
 
 

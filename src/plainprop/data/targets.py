@@ -1,0 +1,239 @@
+"""The user's targets as numbers, and a model's answers back in the user's labels and units.
+
+The *truth* is (rows, targets) of floats: numbers as they are, and classes as their positions in
+`Target.classes`. *Answers* are what a model gives: (rows, targets) numbers, (rows, classes)
+probabilities, or for several labels the probability of each one's positive class.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plainprop.arrays import Floats, Indices
+from plainprop.errors import PlainpropError
+from plainprop.text.formatting import counted, quoted
+
+Task = Literal["classification", "regression"]
+MOST_CLASSES = 1_000
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    task: Task
+    names: tuple[str, ...]
+    classes: tuple[NDArray[Any], ...] = ()
+    """For classification, each target's labels in rising order."""
+    positives: tuple[int, ...] = ()
+    """Where each target has two classes, the position of its positive one."""
+    threshold: float = 0.5
+    is_column: bool = False
+    """Whether a single numeric target came shaped (rows, 1), as its predictions then are."""
+
+    @property
+    def is_multilabel(self) -> bool:
+        return len(self.classes) > 1
+
+    @property
+    def output_names(self) -> list[str]:
+        """What each column of the answers stands for: a class, or else a target."""
+        return list(map(str, self.classes[0])) if len(self.classes) == 1 else list(self.names)
+
+    def decide(self, y_pred: Floats) -> Indices:
+        """The position of the predicted class: (rows, targets)."""
+        if not self.positives:
+            return y_pred.argmax(axis=1)[:, None]
+        if self.is_multilabel:
+            return ((y_pred >= self.threshold) == np.array(self.positives)).astype(np.int64)
+        positive = self.positives[0]
+        is_positive = y_pred[:, positive : positive + 1] >= self.threshold
+        return (is_positive if positive else ~is_positive).astype(np.int64)
+
+    def decode(self, y_pred: Floats) -> NDArray[Any]:
+        """Labels or numbers, shaped as the targets were."""
+        if self.task == "regression":
+            return y_pred if self.is_column or len(self.names) > 1 else y_pred[:, 0]
+        positions = self.decide(y_pred)
+        if not self.is_multilabel:
+            return self.classes[0][positions[:, 0]]
+        is_mixed = len({classes.dtype.kind for classes in self.classes}) > 1
+        labels = [classes[positions[:, k]] for k, classes in enumerate(self.classes)]
+        return np.stack(labels, axis=1, dtype=object if is_mixed else None)
+
+    def encode(self, y: Any) -> Floats:
+        """(rows, targets) for further rows. A class that is not among `classes` is -1."""
+        names, columns = _named_columns(y)
+        if len(columns) != len(self.names):
+            raise PlainpropError(
+                f"The model has {counted(len(self.names), 'target')}, but y has {len(columns)}."
+            )
+        if set(names) == set(self.names):
+            columns = [columns[names.index(name)] for name in self.names]
+        if self.task == "regression":
+            return _side_by_side(list(map(_numbers, self.names, columns)))
+        for name, cells in zip(self.names, columns, strict=True):
+            _refuse_blanks(name, cells)
+        return _side_by_side(list(map(_positions, columns, self.classes)))
+
+    def position(self, label: Any, target: int = 0) -> int:
+        """Where a class stands in `classes`. Its text will do, as typed on a command line."""
+        classes = self.classes[target]
+        if (at := int(_positions(np.array([label], dtype=object), classes)[0])) < 0:
+            raise PlainpropError(
+                f'"{self.names[target]}" has no class "{label}"; it has {quoted(classes, 12)}.'
+            )
+        return at
+
+    def with_threshold(self, positive: Any, threshold: float | None) -> "Target":
+        """With the user's choice of positive class and threshold."""
+        for name, value in (("positive", positive), ("threshold", threshold)):
+            if value is not None and not self.positives:
+                has = f"{len(self.classes[0])} classes" if self.classes else "numbers"
+                raise PlainpropError(
+                    f"{name}={value!r} cannot apply: it is for two classes, and the target holds "
+                    f"{has}. Leave it unset."
+                )
+        positives = self.positives
+        if positive is not None:
+            positives = tuple(self.position(positive, k) for k in range(len(self.names)))
+        return replace(self, positives=positives, threshold=float(threshold or 0.5))
+
+
+def read_targets(y: Any, task: Task, declared: Any = None) -> tuple[Target, Floats]:
+    """Decide the targets of a training table. `declared` adds classes that may come later."""
+    names, columns = _named_columns(y)
+    if task == "regression":
+        is_column = isinstance(y, np.ndarray) and y.ndim == 2
+        target = Target(task, tuple(names), is_column=is_column and len(names) == 1)
+        return target, target.encode(y)
+    extra = [] if declared is None or len(columns) > 1 else [np.asarray(declared)]
+    classes = tuple(
+        _classes(name, cells, extra) for name, cells in zip(names, columns, strict=True)
+    )
+    if len(columns) > 1:
+        classes = tuple(map(_two_classes, names, classes))
+    elif len(classes[0]) < 2:
+        raise PlainpropError(
+            f'"{names[0]}" has only one class, {quoted(classes[0])}, so there is nothing to tell '
+            "apart. Add rows of another class."
+        )
+    positives = (1,) * len(classes) if len(classes[0]) == 2 else ()
+    y_true = _side_by_side(list(map(_positions, columns, classes)))
+    return Target(task, tuple(names), classes, positives), y_true
+
+
+def _side_by_side(columns: list[Floats]) -> Floats:
+    return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)
+
+
+def _named_columns(y: Any) -> tuple[list[str], list[NDArray[Any]]]:
+    if y is None:
+        raise PlainpropError("Training requires y to be passed, but the target y is None.")
+    if hasattr(y, "toarray"):
+        y = y.toarray()
+    if hasattr(y, "columns"):
+        return [str(name) for name in y.columns], [_cells(y[name]) for name in y.columns]
+    cells = _cells(y)
+    if cells.ndim == 1:
+        name = getattr(y, "name", None)
+        return [name if isinstance(name, str) and name else "y"], [cells]
+    if cells.ndim != 2 or not cells.shape[1]:
+        raise PlainpropError(f"y must be one column or several, but its shape is {cells.shape}.")
+    names = ["y"] if cells.shape[1] == 1 else [f"y_{k + 1}" for k in range(cells.shape[1])]
+    return names, list(cells.T)
+
+
+def _cells(column: Any) -> NDArray[Any]:
+    cells = np.asarray(column)
+    if cells.dtype.kind == "c":
+        raise PlainpropError("Complex data not supported: pass the two parts as two targets.")
+    if cells.dtype.kind == "U" and isinstance(column, list | tuple):
+        as_given = np.array(column, dtype=object)  # NumPy spells a NaN among words as "nan"
+        return cells if all(isinstance(cell, str) for cell in as_given.flat) else as_given
+    return cells
+
+
+def _is_blank(cell: Any) -> bool:
+    """None, NaN, or pandas' NA, which cannot be compared."""
+    return cell is None or type(cell).__name__ == "NAType" or cell != cell
+
+
+def _refuse_blanks(name: str, cells: NDArray[Any]) -> None:
+    if cells.dtype.kind == "f":
+        rows = np.flatnonzero(~np.isfinite(cells)).tolist()
+    elif cells.dtype == object and any(map(_is_blank, set(cells.tolist()))):
+        rows = [row for row, cell in enumerate(cells) if _is_blank(cell)]
+    else:
+        return
+    if rows:
+        raise PlainpropError(
+            f'The target "{name}" is blank (NaN) or infinity in {counted(len(rows), "row")}, '
+            f"first in row {rows[0] + 1}. Leave those rows out."
+        )
+
+
+def _numbers(name: str, cells: NDArray[Any]) -> Floats:
+    _refuse_blanks(name, cells)
+    try:
+        if cells.dtype.kind in "mM":
+            raise TypeError("it holds dates or durations")
+        numbers = np.asarray(cells, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise PlainpropError(
+            f'The target "{name}" must hold numbers ({error}). For classes, use BPClassifier or '
+            "--task classification."
+        ) from error
+    if numbers is not cells:
+        _refuse_blanks(name, numbers)
+    return numbers
+
+
+def _classes(name: str, cells: NDArray[Any], extra: list[NDArray[Any]]) -> NDArray[Any]:
+    _refuse_blanks(name, cells)
+    distinct = np.array(list(set(cells.tolist())), dtype=object) if cells.dtype == object else cells
+    try:
+        classes = np.unique(np.concatenate([distinct, *extra]))
+    except TypeError as error:
+        raise PlainpropError(
+            f'The classes of "{name}" mix text and numbers: {quoted(distinct)}. Use one kind.'
+        ) from error
+    has_fractions = classes.dtype.kind == "f" and bool((classes % 1).any())
+    if has_fractions and len(classes) > min(20, len(cells) / 2):
+        raise PlainpropError(
+            f'Unknown label type: continuous. "{name}" holds {len(classes):,} different fractions '
+            "rather than classes. For numbers, use BPRegressor or --task regression."
+        )
+    if len(classes) > MOST_CLASSES:
+        raise PlainpropError(
+            f'"{name}" has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Check '
+            "that it is the target; for numbers, use BPRegressor or --task regression."
+        )
+    return classes
+
+
+def _two_classes(name: str, classes: NDArray[Any]) -> NDArray[Any]:
+    if classes.dtype.kind in "biuf" and set(classes.tolist()) <= {0, 1}:
+        return np.array([0, 1], dtype=classes.dtype)  # a label may never be on in a small table
+    if len(classes) != 2:
+        raise PlainpropError(
+            f'Several class targets must have two values each, but "{name}" has {len(classes):,}: '
+            f"{quoted(classes)}. Train a model for it alone."
+        )
+    return classes
+
+
+def _spelling(label: Any) -> str:
+    is_whole = isinstance(label, float) and label.is_integer()
+    return str(int(label) if is_whole else label).strip().casefold()
+
+
+def _positions(cells: NDArray[Any], classes: NDArray[Any]) -> Floats:
+    if cells.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
+        at = np.minimum(np.searchsorted(classes, cells), len(classes) - 1)
+        return np.where(classes[at] == cells, at, -1.0)
+    exact = {label: float(k) for k, label in enumerate(classes.tolist())}
+    loose = {_spelling(label): k for label, k in exact.items()}
+    labels = cells.tolist()
+    exact |= {label: loose.get(_spelling(label), -1.0) for label in set(labels) - exact.keys()}
+    return np.fromiter(map(exact.__getitem__, labels), np.float64, len(labels))

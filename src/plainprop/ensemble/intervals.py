@@ -1,0 +1,47 @@
+"""Prediction intervals, by conformal ranks of the errors on rows that were held out."""
+
+import math
+from numbers import Real
+from typing import Any
+
+from plainprop.arrays import Floats
+from plainprop.errors import PlainpropError
+from plainprop.model import Model
+from plainprop.text.formatting import counted
+
+
+def predict_interval(model: Model, X: Any, coverage: float = 0.9) -> tuple[Floats, Floats]:
+    """(low, high), each shaped as predictions are, for the user's own table."""
+    margins = half_widths(model, coverage)
+    y_pred = model.predict_table(X)
+    return model.target.decode(y_pred - margins), model.target.decode(y_pred + margins)
+
+
+def half_widths(model: Model, coverage: float) -> Floats:
+    """For each target, the size of error that this share of unseen rows stays within."""
+    if model.target.task != "regression":
+        raise PlainpropError(
+            "Intervals are for numbers, and this model predicts classes. Its probabilities say "
+            "how sure it is."
+        )
+    if not (isinstance(coverage, Real) and 0 < coverage < 1):
+        raise PlainpropError(
+            f"coverage is a share between 0 and 1, such as 0.9 for 90%, not {coverage!r}."
+        )
+    if model.residuals is None or not len(model.residuals):
+        raise PlainpropError(
+            "This model has no intervals: they come from rows held out of training, and it held "
+            "none out or has learned more since. Train it again with some held out, as "
+            "validation=0.2 (--validation 0.2) does."
+        )
+    # A new row's error is as likely to fall at any of the n + 1 places among the n known ones.
+    count = len(model.residuals)
+    rank = max(math.ceil((count + 1) * coverage - 1e-9), 1)
+    if rank > count:
+        needed = math.ceil(coverage / (1 - coverage) - 1e-9)
+        raise PlainpropError(
+            f"A coverage of {coverage:g} takes the errors of {needed:,} held-out rows, and this "
+            f"model keeps those of {counted(count, 'row')}. Ask for "
+            f"{math.floor(1000 * count / (count + 1)) / 1000:g} or less."
+        )
+    return model.residuals[rank - 1]

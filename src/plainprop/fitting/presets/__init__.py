@@ -1,1 +1,0 @@
-"""The presets: which networks a table gets, and how they are chosen."""

@@ -1,0 +1,290 @@
+"""The model file: arrays in safetensors, and everything else as JSON in its metadata.
+
+`docs/model-file.md` gives the format. Loading runs no code and trusts nothing it reads.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from cattrs import Converter, override
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
+from numpy.typing import NDArray
+
+from plainprop.arrays import Records
+from plainprop.data.coding import OutputCoding
+from plainprop.data.encoder import Encoder
+from plainprop.data.fingerprint import Fingerprint
+from plainprop.data.schema import Column, Schema
+from plainprop.data.targets import Target
+from plainprop.errors import PlainpropError
+from plainprop.io import FilePath, replacing
+from plainprop.kernels.layout import FEATURE, MISSING, UNIT
+from plainprop.metadata import Metadata, OnlineState
+from plainprop.metrics import Evaluation, Verdict
+from plainprop.model import Member, Model
+from plainprop.nn.network import Network
+from plainprop.options import Options, checked, option_values
+from plainprop.tables.columns import ColumnFormat
+from plainprop.training.config import TrainConfig
+
+FORMAT_VERSION = 1
+
+Arrays = dict[str, NDArray[Any]]
+
+_KEYS: dict[type, dict[str, str]] = {
+    Schema: {"formats": "readings"},
+    Column: {"has_missing": "has_gaps"},
+    ColumnFormat: {"na_values": "gaps"},
+    TrainConfig: {
+        "input_transform": "form",
+        "beta2": "square_memory",
+        "decoupled_decay": "shrinkage",
+        "anneal_decay": "fading_decay",
+        "label_smoothing": "smoothing",
+        "select_by_squared_error": "judge_by_squared",
+    },
+    Fingerprint: {"hash_bits": "marks"},
+    Metadata: {
+        "evaluation": "assessment",
+        "target_formats": "targets",
+        "chunked": "streamed",
+        "n_updates": "updates",
+    },
+    Evaluation: {"plot_data": "tallies"},
+    Verdict: {"baseline": "rival"},
+    OnlineState: {"drift": "pace"},
+}
+"""The file's key for each stored field that has another name in the code.
+
+Keys never change, so a renamed field is entered here. A test saves released files anew to check.
+"""
+
+
+def _overrides(cls: type) -> dict[str, Any]:
+    """Return how cattrs is to treat a stored dataclass's fields."""
+    overrides = {name: override(rename=key) for name, key in _KEYS.get(cls, {}).items()}
+    if cls is Metadata:
+        overrides["rows"] = override(omit_if_default=False)
+    if cls is Evaluation:  # a model file holds no rows
+        overrides["unseen"] = override(omit=True)
+    return overrides
+
+
+_converter = Converter(detailed_validation=False)
+_converter.register_structure_hook_factory(
+    is_dataclass, lambda cls: make_dict_structure_fn(cls, _converter, **_overrides(cls))
+)
+_converter.register_unstructure_hook_factory(
+    is_dataclass,
+    lambda cls: make_dict_unstructure_fn(
+        cls, _converter, _cattrs_omit_if_default=cls is Metadata, **_overrides(cls)
+    ),
+)
+
+
+def save_model(model: Model, path: FilePath) -> None:
+    arrays = _arrays(model)
+    description = json.dumps(_description(model), default=_plain)
+    metadata = {
+        "format": "plainprop",
+        "version": str(FORMAT_VERSION),
+        "model": description,
+        "sha256": _checksum(description, arrays),
+    }
+    with replacing(path) as draft:
+        draft.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def load_model(path: FilePath) -> Model:
+    if not Path(path).is_file():
+        raise PlainpropError(f'There is no model file "{path}".')
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            _check_format(metadata, path)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise PlainpropError(f'Cannot read "{path}": {error}.') from error
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise PlainpropError(
+            f'"{path}" is not a plainprop model, or it was cut short ({error}).'
+        ) from error
+    try:
+        _require(metadata["sha256"] == _checksum(metadata["model"], arrays), "its checksum")
+        model = _model(json.loads(metadata["model"]), arrays)
+        _check_fit(model)
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise PlainpropError(
+            f'The model file "{path}" is damaged ({error}). Copy or train it again.'
+        ) from error
+    return model
+
+
+def _check_format(metadata: Mapping[str, str], path: FilePath) -> None:
+    if metadata.get("format") != "plainprop":
+        raise PlainpropError(f'"{path}" is not a plainprop model.')
+    if (version := metadata.get("version")) != str(FORMAT_VERSION):
+        raise PlainpropError(
+            f'"{path}" has format version {version}, which is newer than this plainprop reads '
+            f"({FORMAT_VERSION}). Upgrade plainprop."
+        )
+
+
+def _checksum(description: str, arrays: Arrays) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    """What JSON has no form for. Dates among labels go as text, and their dtype restores them."""
+    if isinstance(value, Network):
+        return vars(value)
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def _description(model: Model) -> dict[str, Any]:
+    options = option_values(model.options)
+    if isinstance(model.options.class_weight, Mapping):
+        options["class_weight"] = list(model.options.class_weight.items())
+    classes = [{"dtype": labels.dtype.str, "labels": labels} for labels in model.target.classes]
+    return {
+        "schema": _converter.unstructure(model.schema),
+        "target": vars(model.target) | {"classes": classes},
+        "one_of_many": model.coding.multiclass,
+        "members": [
+            {
+                "share": m.ensemble_weight,
+                "recipe": _converter.unstructure(m.config),
+                "stop_reason": m.stop_reason,
+            }
+            for m in model.members
+        ],
+        "options": options,
+        "fingerprints": _converter.unstructure(model.fingerprints),
+        "notes": _converter.unstructure(model.metadata),
+    }
+
+
+def _arrays(model: Model) -> Arrays:
+    arrays: dict[str, Any] = {
+        "coding.shift": model.coding.shift,
+        "coding.scale": model.coding.scale,
+    }
+    arrays |= {"residuals": model.residuals, "rehearsal": model.rehearsal}
+    for prefix, records in (
+        ("features", model.encoder.features),
+        ("units", model.encoder.input_units),
+    ):
+        arrays |= {f"{prefix}.{name}": records[name] for name in records.dtype.names or ()}
+    for m, member in enumerate(model.members):
+        mine: Arrays = {"inputs": member.inputs, "history": member.history}
+        mine |= {f"memory.{name}": state for name, state in member.optimizer_state.items()}
+        for k, layer in enumerate(member.network.layers):
+            mine |= {
+                f"weights.{k}": _narrowed(layer.weights),
+                f"biases.{k}": _narrowed(layer.biases),
+            }
+        arrays |= {f"members.{m}.{name}": array for name, array in mine.items()}
+    return {name: np.ascontiguousarray(a) for name, a in arrays.items() if a is not None}
+
+
+def _narrowed(array: NDArray[Any]) -> NDArray[Any]:
+    single = array.astype(np.float32)
+    return single if np.array_equal(single, array) else array
+
+
+def _model(description: dict[str, Any], arrays: Arrays) -> Model:
+    schema = _converter.structure(description["schema"], Schema)
+    classes = [np.array(c["labels"], dtype=c["dtype"]) for c in description["target"]["classes"]]
+    options = description["options"]
+    if isinstance(options["init"], dict):
+        options["init"] = Network(**options["init"])
+    if isinstance(options["class_weight"], list):
+        options["class_weight"] = dict(options["class_weight"])
+    return Model(
+        Encoder(schema, _records(arrays, "features", FEATURE), _records(arrays, "units", UNIT)),
+        Target(**_tupled(description["target"] | {"classes": classes})),
+        OutputCoding(arrays["coding.shift"], arrays["coding.scale"], description["one_of_many"]),
+        tuple(
+            _member(member, _under(arrays, f"members.{m}."))
+            for m, member in enumerate(description["members"])
+        ),
+        checked(Options(**options)),
+        _converter.structure(description["fingerprints"], tuple[Fingerprint, ...]),
+        arrays.get("residuals"),
+        arrays.get("rehearsal"),
+        _converter.structure(description["notes"], Metadata),
+    )
+
+
+def _tupled(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+
+
+def _under(arrays: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def _records(arrays: Arrays, prefix: str, dtype: np.dtype) -> Records:
+    names = dtype.names or ()
+    records = np.zeros(len(arrays[f"{prefix}.{names[0]}"]), dtype)
+    for name in names:
+        records[name] = arrays[f"{prefix}.{name}"]
+    return records
+
+
+def _member(description: dict[str, Any], arrays: Arrays) -> Member:
+    config = _converter.structure(description["recipe"], TrainConfig)
+    layers = range(len(_under(arrays, "weights.")))
+    network = Network(
+        [arrays[f"weights.{k}"] for k in layers],
+        [arrays[f"biases.{k}"] for k in layers],
+        config.activation,
+        config.output,
+        config.sigmoid_amplitude,
+        config.sigmoid_width,
+    )
+    share, stop_reason = float(description["share"]), description["stop_reason"]
+    memory = _under(arrays, "memory.")
+    return Member(network, share, config, arrays["inputs"], arrays["history"], stop_reason, memory)
+
+
+def _check_fit(model: Model) -> None:
+    """Kernels check no index, so every one that they will follow is checked here."""
+    features, units, target = model.encoder.features, model.encoder.input_units, model.target
+    columns, n_outputs = model.schema.columns, len(model.coding.scale)
+    used = [r.name for r in model.schema.formats if r.kind not in ("identifier", "empty")]
+    _require(used == model.schema.names and 0 < len(columns) <= len(features), "its columns")
+    _require(_within(features["column"], len(columns)), "its features")
+    _require(
+        _within(units["feature"], len(features)) and _within(units["kind"], MISSING + 1),
+        "its units",
+    )
+    y_pred = len(target.output_names)
+    shared_output = y_pred == 2 and target.positives in ((0,), (1,)) and n_outputs == 1
+    _require(y_pred > 0 and (n_outputs == y_pred or shared_output), "its outputs")
+    _require(model.coding.shift.shape == model.coding.scale.shape == (n_outputs,), "its scaling")
+    _require(abs(sum(member.ensemble_weight for member in model.members) - 1) < 1e-6, "its members")
+    for member in model.members:
+        sizes = member.network.sizes
+        _require((sizes[0], sizes[-1]) == (len(units), n_outputs), "a network's shape")
+        _require(_within(member.inputs, len(units)), "a network's inputs")
+        _require(member.history.ndim == 2 and member.history.shape[1] == 4, "a history")
+
+
+def _within(indices: NDArray[Any], count: int) -> bool:
+    return len(indices) > 0 and bool(((indices >= 0) & (indices < count)).all())
+
+
+def _require(holds: bool, what: str) -> None:
+    if not holds:
+        raise ValueError(f"something is wrong with {what}")

@@ -1,0 +1,162 @@
+"""A network as data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plainprop.arrays import Floats
+from plainprop.errors import PlainpropError
+from plainprop.nn import backprop
+from plainprop.nn.activations import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS, Activation
+from plainprop.nn.trace import Rule, Trace, trace_update
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Network:
+    """A fully connected feed-forward network.
+
+    `weights` holds an (inputs, units) array per layer and `biases` a (units,) array.
+    `activation` is that of the hidden layers and `output` that of the last.
+    """
+
+    weights: tuple[Floats, ...]
+    biases: tuple[Floats, ...]
+    activation: str
+    output: str
+    sigmoid_amplitude: float
+    sigmoid_width: float
+
+    def __init__(
+        self,
+        weights: Sequence[ArrayLike],
+        biases: Sequence[ArrayLike],
+        activation: str = "sigmoid",
+        output: str = "sigmoid",
+        sigmoid_amplitude: float = 1.0,
+        sigmoid_width: float = 1.0,
+    ) -> None:
+        try:
+            vars(self).update(
+                weights=tuple(np.array(layer, dtype=np.float64) for layer in weights),
+                biases=tuple(np.array(layer, dtype=np.float64) for layer in biases),
+                activation=activation,
+                output=output,
+                sigmoid_amplitude=float(sigmoid_amplitude),
+                sigmoid_width=float(sigmoid_width),
+            )
+        except (TypeError, ValueError) as error:
+            raise PlainpropError(
+                "A network is numbers: for each layer, a table of weights (inputs by units) "
+                f"and a list of biases. Reading them failed: {error}"
+            ) from error
+        self._check_shapes()
+        self._check_activations()
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of units in each layer, the inputs first."""
+        return (self.weights[0].shape[0], *(len(layer) for layer in self.biases))
+
+    @property
+    def n_links(self) -> int:
+        """The weights that are not zero."""
+        return sum(int(np.count_nonzero(layer)) for layer in self.weights)
+
+    @property
+    def layers(self) -> list[backprop.Layer]:
+        return [backprop.Layer(*pair) for pair in zip(self.weights, self.biases, strict=True)]
+
+    @property
+    def activations(self) -> list[Activation]:
+        """One for each layer after the input."""
+        names = [self.activation] * (len(self.weights) - 1) + [self.output]
+        return [Activation(name, self.sigmoid_amplitude, self.sigmoid_width) for name in names]
+
+    def with_layers(self, layers: Sequence[tuple[ArrayLike, ArrayLike]]) -> "Network":
+        """A network with the same activations and other (weights, biases)."""
+        weights, biases = zip(*layers, strict=True)
+        shared = (self.activation, self.output, self.sigmoid_amplitude, self.sigmoid_width)
+        return Network(weights, biases, *shared)
+
+    def with_first_weights(self, weights: ArrayLike) -> "Network":
+        """The same network but for its first layer's weights, which may be for other inputs."""
+        return self.with_layers([(weights, self.biases[0]), *self.layers[1:]])
+
+    def forward(self, inputs: ArrayLike) -> Floats:
+        """The last layer's outputs for a batch of inputs, in float64: (rows, outputs)."""
+        rows = as_rows(inputs, self.sizes[0], "inputs")
+        return backprop.forward(self.layers, self.activations, rows).outputs[-1]
+
+    def trace(
+        self,
+        inputs: ArrayLike,
+        targets: ArrayLike,
+        learning_rate: float = 0.9,
+        bias_learning_rate: float | None = None,
+        momentum: float = 0.0,
+        previous: Trace | None = None,
+        loss: str = "squared",
+    ) -> Trace:
+        """One update in float64, with all its numbers. Several rows make one epoch update.
+
+        This network is unchanged; the result's `network` is the updated one. `previous` is the
+        trace before this one, whose increments the momentum carries on.
+        """
+        rows = as_rows(inputs, self.sizes[0], "inputs")
+        if (
+            len(rows) > 1
+            and self.sizes[-1] == 1
+            and all(map(np.isscalar, np.atleast_1d(np.array(targets, object))))
+        ):
+            targets = np.reshape(targets, (-1, 1))  # a flat list: one target for each row
+        bias_rate = learning_rate if bias_learning_rate is None else bias_learning_rate
+        rule = Rule(learning_rate, bias_rate, momentum, loss)
+        wanted = as_rows(targets, self.sizes[-1], "targets")
+        return trace_update(self, rows, wanted, rule, previous, np.ndim(inputs) < 2)
+
+    def __repr__(self) -> str:
+        shape = "-".join(map(str, self.sizes))
+        return f"Network({shape}, activation={self.activation!r}, output={self.output!r})"
+
+    def _check_shapes(self) -> None:
+        if not self.weights or len(self.weights) != len(self.biases):
+            raise PlainpropError(
+                "A network needs weights and biases for each of one or more layers, but there "
+                f"are weights for {len(self.weights)} and biases for {len(self.biases)}."
+            )
+        for k, (weights, biases) in enumerate(self.layers):
+            if weights.ndim != 2 or biases.shape != weights.shape[1:] or not biases.size:
+                raise PlainpropError(
+                    f"Layer {k + 1} needs weights of inputs by units and a bias for each unit, "
+                    f"but their shapes are {weights.shape} and {biases.shape}."
+                )
+            if k and len(weights) != len(self.biases[k - 1]):
+                raise PlainpropError(
+                    f"Layer {k + 1} has weights for {len(weights)} inputs, but layer {k} has "
+                    f"{len(self.biases[k - 1])} units."
+                )
+            if not (np.isfinite(weights).all() and np.isfinite(biases).all()):
+                raise PlainpropError(f"Layer {k + 1} has a weight or bias that is not finite.")
+
+    def _check_activations(self) -> None:
+        for name, choices in (("activation", HIDDEN_ACTIVATIONS), ("output", OUTPUT_ACTIVATIONS)):
+            if (value := getattr(self, name)) not in choices:
+                raise PlainpropError(f"{name} is one of {', '.join(choices)}, not {value!r}.")
+        for name in ("sigmoid_amplitude", "sigmoid_width"):
+            if not 0 < (value := getattr(self, name)) < np.inf:
+                raise PlainpropError(f"{name} must be above 0, not {value}.")
+
+
+def as_rows(values: ArrayLike, width: int, what: str) -> Floats:
+    """One row or several as a (rows, width) array."""
+    try:
+        rows = np.atleast_2d(np.asarray(values, dtype=np.float64))
+    except (TypeError, ValueError) as error:
+        raise PlainpropError(f"The {what} must be rows of numbers: {error}") from error
+    if rows.ndim != 2 or rows.shape[1] != width:
+        raise PlainpropError(
+            f"The network takes {what} of {width} a row, but these have shape {np.shape(values)}."
+        )
+    return rows

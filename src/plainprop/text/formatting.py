@@ -1,0 +1,77 @@
+"""Numbers, names and users' text as they are shown to people. It loads nothing heavy."""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from rich.cells import cell_len, set_cell_size
+
+NO_VALUE = "-"
+SECONDS_A_DAY = 86_400
+
+_CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def format_number(value: float | None, digits: int = 4) -> str:
+    """Write a number to `digits` significant digits, but never round its whole part."""
+    if value is None or not math.isfinite(value):
+        return NO_VALUE
+    rounded = float(f"{value:.{digits}g}")
+    if 10 ** (digits - 1) <= abs(rounded) < 1e15:
+        return f"{value:,.0f}"
+    return format_exact(rounded, grouped=True)
+
+
+def format_exact(value: float, grouped: bool = False) -> str:
+    """Write a number as the shortest text that reads back as exactly the same value."""
+    shortest = Decimal(repr(float(value) + 0.0)).normalize()  # adding 0.0 turns -0.0 into 0.0
+    if value and not 1e-6 <= abs(value) < 1e15:
+        return f"{value:.{len(shortest.as_tuple().digits) - 1}e}"
+    return f"{shortest:,f}" if grouped else f"{shortest:f}"
+
+
+def format_percent(fraction: float | None) -> str:
+    """Write a fraction as a percentage. 100% is kept for what has no exception."""
+    if fraction is None:
+        return NO_VALUE
+    return f"{fraction:.0%}" if fraction in (0.0, 1.0) else f"{min(fraction, 0.999):.1%}"
+
+
+def format_date(days: float) -> str:
+    """Write days since 1970 as a date, with the time unless it is midnight."""
+    moment = datetime(1970, 1, 1) + timedelta(seconds=round(days * SECONDS_A_DAY))
+    return moment.isoformat(sep=" ").removesuffix(" 00:00:00")
+
+
+def digits_to_tell_apart(values: Iterable[float], least: int = 4, most: int = 7) -> int:
+    """Return the significant digits at which numbers such as 1000.1 and 1000.4 differ."""
+    finite = {value for value in values if math.isfinite(value)}
+    if len(finite) < 2:
+        return least
+    shared = math.log10(max(map(abs, finite)) / (max(finite) - min(finite)))
+    return min(max(least - 1 + int(shared), least), most)
+
+
+def shorten(text: str, width: int = 36) -> str:
+    """Cut text to a width in terminal cells, of which a Chinese character takes two."""
+    return text if cell_len(text) <= width else set_cell_size(text, width - 3) + "..."
+
+
+def escape_controls(text: str, keep: str = "") -> str:
+    """Spell out control characters, other than those in `keep`, so that none can act."""
+    return _CONTROL_CHARACTERS.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
+
+
+def quoted(names: Iterable[object], most: int = 6) -> str:
+    """List names for a message: '"a", "b" and 3 more'."""
+    shown = [f'"{name}"' for name in names]
+    if len(shown) > most:
+        return f"{', '.join(shown[:most])} and {len(shown) - most:,} more"
+    return ", ".join(shown)
+
+
+def counted(count: int, noun: str) -> str:
+    """Write a count with its English noun: '1 row' or '1,200 rows'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,72 @@
+"""Translation by gettext: English stands in the code, and other languages in `locale/*.po`."""
+
+import functools
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from gettext import GNUTranslations, NullTranslations
+from importlib.resources import files
+
+from plainprop.errors import OptionRef, PlainpropError
+from plainprop.text.formatting import quoted
+
+LANGUAGES = ("en", "zh")
+
+_language = ContextVar("language", default="en")
+
+
+@contextmanager
+def use_language(language: str) -> Iterator[None]:
+    """Translate into this language within the block."""
+    if language not in LANGUAGES:
+        raise PlainpropError(
+            OptionRef("language"), f" is one of {quoted(LANGUAGES)}, not {language!r}."
+        )
+    token = _language.set(language)
+    try:
+        yield
+    finally:
+        _language.reset(token)
+
+
+def current_language() -> str:
+    """Return the code of the language in use."""
+    return _language.get()
+
+
+def gettext(message: str, /, **fields: object) -> str:
+    """Translate a message, and fill in its {fields}."""
+    return _catalog(current_language()).gettext(message).format(**fields)
+
+
+def ngettext(singular: str, plural: str, n: int, /, **fields: object) -> str:
+    """Translate a message that depends on a count, which fills the field {n}."""
+    message = _catalog(current_language()).ngettext(singular, plural, n)
+    return message.format(n=f"{n:,}", **fields)
+
+
+def pgettext(context: str, message: str, /, **fields: object) -> str:
+    """Translate a message whose English has several meanings, which `context` tells apart."""
+    return _catalog(current_language()).pgettext(context, message).format(**fields)
+
+
+def N_(message: str) -> str:
+    """Mark a message in a constant for the catalogue. `gettext` translates it when it is used."""
+    return message
+
+
+@functools.cache
+def _catalog(language: str) -> NullTranslations:
+    """Compile a language's catalogue in memory, so that no built file can go stale."""
+    if language == "en":
+        return NullTranslations()
+    from babel.messages import mofile, pofile
+
+    catalog = NullTranslations()
+    for source in (files(__package__) / "locale").iterdir():
+        if source.name.startswith(language):
+            compiled = io.BytesIO()
+            mofile.write_mo(compiled, pofile.read_po(io.BytesIO(source.read_bytes())))
+            catalog.add_fallback(GNUTranslations(io.BytesIO(compiled.getvalue())))
+    return catalog

@@ -1,0 +1,1 @@
+"""Whole jobs on files, as functions that return typed results and print nothing."""

@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+from plainprop.kernels.layout import LANES
+from plainprop.out_of_core.spool import spooling
+from plainprop.training.samples import Samples
+
+
+def numbered(first, count):
+    """Rows of one feature, their number, with a target of 0 and a weight of 1."""
+    rows = np.column_stack([np.arange(first, first + count), np.zeros(count), np.ones(count)])
+    return Samples(np.append(rows, np.zeros(LANES)).astype(np.float32), 1, 1, False, 1.0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_epoch_has_every_row_once_in_fair_pieces(seed):
+    random = np.random.default_rng(seed)
+    lengths, pieces = [1, *random.integers(1, 3_000, 12)], int(random.integers(2, 20))
+    with spooling(numbered(0, 1), seed) as spool:
+        for length in lengths:
+            spool.add(numbered(len(spool), length))
+        first, second = ([piece.table[:, 0] for piece in spool.epoch(pieces)] for _ in range(2))
+    for epoch in (first, second):
+        np.testing.assert_array_equal(np.sort(np.concatenate(epoch)), np.arange(sum(lengths)))
+        assert all(piece.mean() == pytest.approx(sum(lengths) / 2, rel=0.03) for piece in epoch)
+    assert set(first[0]) != set(second[0])
