@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -7,3 +8,14 @@ import pytest
 def ctrl_c_is_heard():
     """A job started in the background ignores SIGINT, and the tests of Ctrl-C would never end."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def missing_program():
+    """Skip a test for want of a program, or fail it where REQUIRE_PROGRAMS is set, as in CI."""
+
+    def give_up(name):
+        verdict = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
+        verdict(f"needs {name}, which is not installed")
+
+    return give_up
