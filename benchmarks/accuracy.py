@@ -18,7 +18,7 @@ PEERS = ("realmlp", "sklearn_mlp", "boosted_trees", "linear")
 
 
 def score(table: Table, seed: int) -> tuple[float, float]:
-    """The error, and for classes the log loss, averaged over the folds."""
+    """Return the error, and for classes the log loss, averaged over the folds."""
     scores = []
     for train, test in table.folds():
         kind = BPClassifier if table.task == "classification" else BPRegressor

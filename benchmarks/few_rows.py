@@ -1,4 +1,4 @@
-"""The default against cross-validated ridge, where the truth is a noisy line and rows are few.
+"""The default against cross-validated ridge, where the target is a noisy line and rows are few.
 
 python benchmarks/few_rows.py
 

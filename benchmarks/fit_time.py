@@ -1,4 +1,4 @@
-"""One default fit of each table, ours and scikit-learn's MLP's; and a committee on two cores.
+"""One default fit of each table, ours and scikit-learn's MLP's; and an ensemble on two cores.
 
 python benchmarks/fit_time.py TABLES
 """
@@ -30,7 +30,7 @@ def default_fits(folder: Path) -> None:
             rows[-1].append(time.perf_counter() - start)
         time.sleep(0.1)  # BLAS's threads spin for a while after their last call
     times = np.array(rows)
-    print("| Tables | plainprop, s | scikit-learn, s | Our share of its time |\n|---|---|---|---|")
+    print("| Tables | plainprop, s | scikit-learn, s | Ours over its time |\n|---|---|---|---|")
     for label, low, high in (
         ("Under 500 rows", 0, 500),
         ("500 to 3,000", 500, 3_000),
@@ -43,7 +43,7 @@ def default_fits(folder: Path) -> None:
 
 
 def ensemble() -> None:
-    print("\n| Committee of six | One core, s | Two cores, s | Times as fast |\n|---|---|---|---|")
+    print("\n| Ensemble of six | One core, s | Two cores, s | Times as fast |\n|---|---|---|---|")
     for rows in (1_000, 20_000):
         X = np.random.default_rng(0).normal(size=(rows, 20))
         y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]

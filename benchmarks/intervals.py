@@ -11,18 +11,17 @@ import numpy as np
 from tables import Table, read_tables
 
 from plainprop import BPRegressor, PlainpropNotice
-from plainprop.ensemble.intervals import predict_interval
 
 COVERAGE = 0.9
 LARGE = 1_000
 
 
 def measure(table: Table) -> tuple[int, float, float]:
-    """The rows tested, the share covered, and the width over the target's deviation."""
+    """Return the rows tested, the fraction covered, and the width over the target's deviation."""
     covered, widths = [], []
     for train, test in table.folds():
-        model = BPRegressor().fit(table.X[train], table.y[train]).model_
-        low, high = predict_interval(model, table.X[test], COVERAGE)
+        model = BPRegressor().fit(table.X[train], table.y[train])
+        low, high = model.predict_interval(table.X[test], COVERAGE)
         covered.append((low <= table.y[test]) & (table.y[test] <= high))
         widths.append(np.mean((high - low) / table.y.std(axis=0)))
     return sum(map(len, covered)), float(np.concatenate(covered).mean()), float(np.mean(widths))
@@ -35,15 +34,22 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", PlainpropNotice)
     print("| Table | Rows | Rows tested | Covered | Width / deviation |\n|---|--:|--:|--:|--:|")
-    shares, of_large = [], []
+    fractions, of_large = [], []
     for table in read_tables(arguments.folder, arguments.names):
         if table.task == "regression":
-            tested, share, width = measure(table)
-            shares.append(share)
-            of_large += [share] * (len(table.y) > LARGE)
-            cells = (table.name, f"{len(table.y):,}", f"{tested:,}", f"{share:.1%}", f"{width:.2f}")
+            tested, fraction, width = measure(table)
+            fractions.append(fraction)
+            if len(table.y) > LARGE:
+                of_large.append(fraction)
+            cells = (
+                table.name,
+                f"{len(table.y):,}",
+                f"{tested:,}",
+                f"{fraction:.1%}",
+                f"{width:.2f}",
+            )
             print(f"| {' | '.join(cells)} |", flush=True)
-    print(f"| Mean | | | {np.mean(shares):.1%} | |")
+    print(f"| Mean | | | {np.mean(fractions):.1%} | |")
     print(f"| Lowest above {LARGE:,} rows | | | {min(of_large, default=np.nan):.1%} | |")
 
 

@@ -19,8 +19,6 @@ from plainprop.errors import PlainpropNotice
 
 
 def expected_failures(estimator):
-    if estimator.batch_size == "all":
-        return {}
     return {"check_sample_weight_equivalence_on_dense_data": "rows are split and batched"}
 
 
@@ -169,7 +167,7 @@ def test_a_position_counts_the_columns_that_were_left_out():
         model.sensitivity(X, 0)
 
 
-def test_truth_values_may_come_back_as_zero_and_one(tmp_path):
+def test_booleans_may_come_back_as_zero_and_one(tmp_path):
     X = pd.DataFrame({"a": np.linspace(0, 1, 40), "on": [True, False] * 20})
     model = BPRegressor(members=1, max_epochs=20).fit(X, X["a"] + 3 * X["on"])
     expected = model.predict(X)

@@ -3,8 +3,7 @@ import pytest
 from sklearn import metrics
 
 from plainprop.data.targets import read_targets
-from plainprop.evaluation.tallies import tally
-from plainprop.metrics import score
+from plainprop.metrics import METRICS, make_plot_data, score
 
 
 @pytest.fixture(params=range(4))
@@ -18,16 +17,16 @@ def test_classes_agree_with_scikit_learn(random, n_classes):
     y_pred = random.integers(1, 5, (200, n_classes)) + 2.0 * np.eye(n_classes)[y]  # many ties
     y_pred /= y_pred.sum(axis=1, keepdims=True)
     target, y_true = read_targets(y, "classification")
-    found, predicted = score(target, y_true, y_pred, weights), target.decode(y_pred)
+    scores, predicted = score(target, y_true, y_pred, weights), target.decode(y_pred)
     how = {"sample_weight": weights}
-    assert found.accuracy == pytest.approx(metrics.accuracy_score(y, predicted, **how))
-    assert found.log_loss == pytest.approx(metrics.log_loss(y, y_pred, **how))
+    assert scores.accuracy == pytest.approx(metrics.accuracy_score(y, predicted, **how))
+    assert scores.log_loss == pytest.approx(metrics.log_loss(y, y_pred, **how))
     ranked = y_pred[:, 1] if n_classes == 2 else y_pred
-    assert found.auc == pytest.approx(metrics.roc_auc_score(y, ranked, multi_class="ovr", **how))
+    assert scores.auc == pytest.approx(metrics.roc_auc_score(y, ranked, multi_class="ovr", **how))
     recalls = metrics.recall_score(y, predicted, average=None, **how)
-    assert list(found.recall.values()) == pytest.approx(recalls)
+    assert list(scores.recall.values()) == pytest.approx(recalls)
 
-    [counts] = tally(target, y_true, y_pred)
+    [counts] = make_plot_data(target, y_true, y_pred)
     assert counts.confusion == metrics.confusion_matrix(y, predicted).tolist()
     assert (counts.roc[0], counts.roc[-1]) == ([0, 0], [1, 1])
     assert sum(rows for *_, rows in counts.calibration) == 200
@@ -36,12 +35,12 @@ def test_classes_agree_with_scikit_learn(random, n_classes):
 def test_several_labels_agree_with_scikit_learn(random):
     y = random.integers(2, size=(100, 3))
     y_pred = 0.3 * y + random.uniform(0.01, 0.69, y.shape)
-    found = score(*read_targets(y, "classification"), y_pred)
-    assert found.accuracy == pytest.approx(metrics.accuracy_score(y, y_pred >= 0.5))
-    assert found.auc == pytest.approx(metrics.roc_auc_score(y, y_pred))
+    scores = score(*read_targets(y, "classification"), y_pred)
+    assert scores.accuracy == pytest.approx(metrics.accuracy_score(y, y_pred >= 0.5))
+    assert scores.auc == pytest.approx(metrics.roc_auc_score(y, y_pred))
     recalls = metrics.recall_score(y, y_pred >= 0.5, average=None)
-    assert list(found.recall.values()) == pytest.approx(recalls)
-    assert found.to_json("classification")["recall"] == found.recall
+    assert list(scores.recall.values()) == pytest.approx(recalls)
+    assert scores.to_json("classification")["recall"] == scores.recall
 
 
 @pytest.mark.parametrize("n_targets", [1, 3])
@@ -49,11 +48,11 @@ def test_numbers_agree_with_scikit_learn(random, n_targets):
     y, weights = 1.7e9 + random.normal(size=(100, n_targets)), random.uniform(0.1, 3, 100)
     y_pred = y + random.normal(0, 0.5, y.shape)
     target, y_true = read_targets(y, "regression")
-    found = score(target, y_true, y_pred, weights)
+    scores = score(target, y_true, y_pred, weights)
     oracles = (metrics.root_mean_squared_error, metrics.mean_absolute_error, metrics.r2_score)
     expected = [oracle(y, y_pred, sample_weight=weights) for oracle in oracles]
-    assert [found.rmse, found.mae, found.r2] == pytest.approx(expected)
-    for counts in tally(target, y_true, y_pred):
+    assert [scores.rmse, scores.mae, scores.r2] == pytest.approx(expected)
+    for counts in make_plot_data(target, y_true, y_pred):
         assert np.sum(counts.predicted_by_actual) == np.sum(counts.residual_by_predicted) == 100
 
 
@@ -64,7 +63,20 @@ def test_the_threshold_decides_accuracy():
     assert score(target.with_threshold(None, 0.2), y_true, y_pred).accuracy == 1.0
 
 
-def test_a_constant_truth_has_no_r2():
+def test_a_constant_target_has_no_r2():
     target, y_true = read_targets([0.1] * 3, "regression")
     assert score(target, y_true, y_true).r2 is None
-    assert np.sum(tally(target, y_true, y_true)[0].predicted_by_actual) == 3
+    assert np.sum(make_plot_data(target, y_true, y_true)[0].predicted_by_actual) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "text"),
+    [
+        ("accuracy", 0.875, "87.5%"),
+        ("rmse", 12.3456, "12.35"),
+        ("r2", -1e-5, "0.000"),
+        ("auc", None, "-"),
+    ],
+)
+def test_each_metric_is_printed_in_its_own_style(name, value, text):
+    assert METRICS[name].format(value) == text

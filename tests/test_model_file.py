@@ -103,6 +103,13 @@ def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
         load(newer)
 
 
+@pytest.mark.parametrize("version", ["0", "-1", "one", "", "1.5", "9" * 5000], ids=lambda v: v[:5])
+def test_a_version_that_no_release_writes_is_damage(saved, tmp_path, version):
+    odd = rewritten(saved, tmp_path / "m.bpn", lambda metadata, _: metadata.update(version=version))
+    with pytest.raises(PlainpropError, match="damaged"):
+        load(odd)
+
+
 @pytest.mark.parametrize(
     ("name", "edit"),
     [

@@ -1,6 +1,5 @@
 """Back-propagation networks for tables that people can read."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from plainprop.errors import PlainpropError, PlainpropNotice
@@ -25,23 +24,30 @@ __all__ = [
     "search",
 ]
 
-# Loaded on first use, so that the command line pays only for what it runs.
-_HOMES = {
-    "BPClassifier": "estimators",
-    "BPRegressor": "estimators",
-    "Network": "nn.network",
-    "Rules": "explain.rules.result",
-    "Trace": "nn.trace",
-    "load": "estimators",
-    "read_table": "tables.read",
-    "search": "estimators",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'plainprop' has no attribute {name!r}")
-    return getattr(import_module(f"plainprop.{_HOMES[name]}"), name)
+    """Import a public name on first use, so that the command line pays only for what it runs."""
+    if name in ("BPClassifier", "BPRegressor", "load", "search"):
+        from plainprop import estimators
+
+        return getattr(estimators, name)
+    if name == "Network":
+        from plainprop.nn.network import Network
+
+        return Network
+    if name == "Trace":
+        from plainprop.nn.trace import Trace
+
+        return Trace
+    if name == "Rules":
+        from plainprop.explain.rules.result import Rules
+
+        return Rules
+    if name == "read_table":
+        from plainprop.tables.read import read_table
+
+        return read_table
+    raise AttributeError(f"module 'plainprop' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The kinds of array that pass between modules, and drawing a sample of rows."""
+"""The kinds of array that pass between modules, with sampling and weighted moments."""
 
 from typing import Any
 
@@ -21,3 +21,11 @@ def sample_rows(n_rows: int, most: int, seed: int = 0) -> Indices:
     if n_rows <= most:
         return np.arange(n_rows)
     return np.sort(np.random.default_rng(seed).choice(n_rows, most, replace=False))
+
+
+def mean_and_std(values: Floats, weights: Floats | None) -> tuple[float, float]:
+    """Return the weighted mean and standard deviation of (rows,) values."""
+    if weights is None:
+        return float(values.mean()), float(values.std())
+    mean = np.average(values, weights=weights)
+    return float(mean), float(np.average((values - mean) ** 2, weights=weights) ** 0.5)

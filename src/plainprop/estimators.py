@@ -13,9 +13,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_consistent_length
 
 from plainprop.arrays import Floats
-from plainprop.data.dataset import make_dataset
+from plainprop.data.dataset import make_dataset, notify_of_missing
 from plainprop.data.targets import Task
-from plainprop.ensemble.fit import fit_ensemble, notify_of_missing
+from plainprop.ensemble.fit import fit_ensemble
 from plainprop.ensemble.intervals import predict_interval
 from plainprop.errors import PlainpropError, notify
 from plainprop.explain.curves import sensitivity
@@ -28,14 +28,19 @@ from plainprop.explain.shapley import explain
 from plainprop.export.write import export_model
 from plainprop.io import FilePath
 from plainprop.kernels.watching import HISTORY_COLUMNS
+from plainprop.metrics import accuracy_score
 from plainprop.model import Model
 from plainprop.model_file import load_model, save_model
 from plainprop.monitor import Monitor, in_tenths
 from plainprop.nn.network import Network
-from plainprop.options import Options, checked, option_values
+from plainprop.online.online import update_model
+from plainprop.options import Options, check_options, option_values
+from plainprop.tuning.search import search_model
 
 
 class _Estimator(Options, BaseEstimator):
+    """What the classifier and the regressor share. A fitted one holds a `Model`."""
+
     _task: ClassVar[Task]
     model_: Model
 
@@ -49,35 +54,39 @@ class _Estimator(Options, BaseEstimator):
         ordered: bool = False,
         validation_data: tuple[Any, Any] | None = None,
     ) -> Self:
-        """Train on a table: NumPy, lists, pandas or Polars. Text and gaps are fine.
+        """Train on a table: NumPy, lists, pandas or Polars. Text and missing values are fine.
 
         `groups` (rows that belong together) and `ordered` (rows are in time order) govern every
         inner split. Ctrl-C stops training and keeps the best model so far.
         """
-        options = checked(self)
+        options = check_options(self)
         dataset = make_dataset(
-            X, y, self._task, options, sample_weight,
-            groups=groups, ordered=ordered, validation_data=validation_data,
-        )  # fmt: skip
+            X,
+            y,
+            self._task,
+            options,
+            sample_weight,
+            groups=groups,
+            ordered=ordered,
+            validation_data=validation_data,
+        )
         notify_of_missing(dataset)
-        self.model_ = fit_ensemble(dataset, options, _monitor(options, options.max_seconds))
+        self.model_ = fit_ensemble(dataset, options, _make_monitor(options, options.max_seconds))
         if self.model_.stop_reason == "interrupted":
             notify("Training was interrupted, and the best model so far was kept.")
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """One more epoch on these rows, also after `fit` or `load`.
+        """Train one more epoch on these rows, also after `fit` or `load`.
 
         `classes` declares classes that the first rows may lack.
         """
-        from plainprop.online.online import update_model
-
         earlier = getattr(self, "model_", None)
-        self.model_ = update_model(earlier, X, y, self._task, checked(self), classes)
+        self.model_ = update_model(earlier, X, y, self._task, check_options(self), classes)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The predicted labels or numbers. A frame's columns are matched by name."""
+        """Predict labels or numbers. A frame's columns are matched by name."""
         return self._model.predict(X)
 
     def prune(
@@ -90,7 +99,7 @@ class _Estimator(Options, BaseEstimator):
         groups: Any = None,
         ordered: bool = False,
     ) -> "BPClassifier | BPRegressor":
-        """A new, smaller estimator, which may lose `tolerance` of accuracy or R2."""
+        """Return a new, smaller estimator, which may lose `tolerance` of accuracy or R2."""
         how = {"sample_weight": sample_weight, "groups": groups, "ordered": ordered}
         return from_model(prune_model(self._model, X, y, tolerance, **how).model)
 
@@ -104,7 +113,7 @@ class _Estimator(Options, BaseEstimator):
         output: Any = None,
         max_rules: int | None = None,
     ) -> Rules:
-        """IF-THEN rules that follow the model on rows like X, by "list" or "neurorule"."""
+        """Extract IF-THEN rules that follow the model on rows like X: "list" or "neurorule"."""
         return extract_rules(
             self._model,
             X,
@@ -118,17 +127,17 @@ class _Estimator(Options, BaseEstimator):
     def importance(
         self, X: Any, y: Any = None, method: str = "permutation", *, output: Any = None
     ) -> pl.DataFrame:
-        """Each column's importance and its spread. Without y, against the model's own answers."""
+        """Return each column's importance. Without y, it is to the model's own predictions."""
         return importance(self._model, X, y, method, output=output)
 
     def sensitivity(
         self, X: Any, column: str | int, method: str = "sweep", *, output: Any = None
     ) -> pl.DataFrame:
-        """How the output follows one column, by "sweep" or "ale"."""
+        """Return how the output follows one column: partial dependence ("sweep"), or "ale"."""
         return sensitivity(self._model, X, column, method, output=output)
 
     def explain(self, X: Any, background: Any, *, output: Any = None) -> pl.DataFrame:
-        """Shapley values: each row's distance from the background's mean, split among columns."""
+        """Return Shapley values, which sum to a row's distance from the background's mean."""
         return explain(self._model, X, background, output=output)
 
     def optimize(
@@ -139,7 +148,7 @@ class _Estimator(Options, BaseEstimator):
         *,
         output: Any = None,
     ) -> Optimum:
-        """The inputs, within the training range, for the highest, lowest or a wanted output."""
+        """Find the inputs, in the training range, for the highest, lowest or a wanted output."""
         return optimize(self._model, goal, fixed, bounds, output=output)
 
     def report(
@@ -192,6 +201,7 @@ class _Estimator(Options, BaseEstimator):
 
     @property
     def stop_reason_(self) -> str:
+        """Why training stopped."""
         return self._model.stop_reason
 
     @property
@@ -201,13 +211,15 @@ class _Estimator(Options, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns in the training table, those left out included."""
         return len(self._model.schema.formats)
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:
+        """The training table's column names, if it had any."""
         if not self._model.schema.named:
             raise AttributeError("The training table had no column names.")
-        return np.array([reading.name for reading in self._model.schema.formats], dtype=object)
+        return np.array([column.name for column in self._model.schema.formats], dtype=object)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -229,15 +241,15 @@ class BPClassifier(ClassifierMixin, _Estimator):
     _task = "classification"
 
     def predict_proba(self, X: Any) -> Floats:
-        """A column for each of `classes_`; for several targets, each one's positive class."""
+        """Return each class's probability; for several targets, each one's positive class's."""
         return self._model.predict_table(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows with every label right. y is matched as in `fit`, not by type."""
+        """Return the fraction of rows with every label right. y is matched as in `fit`."""
         target = self._model.target
-        decided, y_true = target.decide(self._model.predict_table(X)), target.encode(y)
-        check_consistent_length(decided, y_true, sample_weight)
-        return float(np.average((decided == y_true).all(axis=1), weights=sample_weight))
+        y_pred, y_true = self._model.predict_table(X), target.encode(y)
+        check_consistent_length(y_pred, y_true, sample_weight)
+        return accuracy_score(target, y_true, y_pred, sample_weight)
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -260,21 +272,22 @@ class BPRegressor(RegressorMixin, _Estimator):
     _task = "regression"
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R2, averaged over the targets. A frame of targets is matched by name."""
+        """Return R2, averaged over the targets. A frame of targets is matched by name."""
         return float(super().score(X, self._model.target.encode(y), sample_weight))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Floats, Floats]:
-        """(low, high), between which this share of unseen rows' targets should fall."""
+        """Return (low, high), between which this fraction of new rows' targets should fall."""
         return predict_interval(self._model, X, coverage)
 
 
-def _monitor(options: Options, max_seconds: float | None) -> Monitor:
-    """With `verbose`, each tenth of the work is reported on standard error."""
+def _make_monitor(options: Options, max_seconds: float | None) -> Monitor:
+    """Return a monitor that, with `verbose`, reports each tenth of the work on standard error."""
     report = in_tenths(lambda percent: sys.stderr.write(f"plainprop: {percent}% trained\n"))
     return Monitor(max_seconds, report if options.verbose else None)
 
 
 def from_model(model: Model) -> BPClassifier | BPRegressor:
+    """Return a fitted estimator around a model."""
     kind = BPClassifier if model.target.task == "classification" else BPRegressor
     estimator = kind(**option_values(model.options))
     estimator.model_ = model
@@ -282,18 +295,20 @@ def from_model(model: Model) -> BPClassifier | BPRegressor:
 
 
 def load(path: FilePath) -> BPClassifier | BPRegressor:
-    """The fitted estimator in a model file."""
+    """Read a model file, and return the fitted estimator."""
     return from_model(load_model(path))
 
 
 @dataclass(frozen=True, eq=False)
 class SearchResult:
+    """What `search` returns."""
+
     best: BPClassifier | BPRegressor
     """Fitted on all the rows."""
     table: pl.DataFrame
     """A row for each candidate, the chosen ones first."""
     score: float
-    """Accuracy or R2, on rows that chose nothing."""
+    """Accuracy or R2, on held-out rows that played no part in the search."""
 
 
 def search(
@@ -311,17 +326,15 @@ def search(
 
     `candidates` is how many to try, or a list of option dicts. `max_seconds` covers it all.
     """
-    from plainprop.tuning.search import search_model
-
     if not isinstance(estimator, _Estimator):
         raise PlainpropError(f"search takes a BPClassifier or a BPRegressor, not {estimator!r}.")
-    options = checked(estimator)
+    options = check_options(estimator)
     dataset = make_dataset(
         X, y, estimator._task, options, sample_weight, groups=groups, ordered=ordered
     )
     notify_of_missing(dataset)
-    monitor = _monitor(options, None)
-    found = search_model(dataset, options, candidates, max_seconds, monitor)
+    monitor = _make_monitor(options, None)
+    result = search_model(dataset, options, candidates, max_seconds, monitor)
     if monitor.interrupted:
         notify("The search was interrupted, and the best model so far was kept.")
-    return SearchResult(from_model(found.model), found.table, found.score)
+    return SearchResult(from_model(result.model), result.table, result.score)

@@ -1,12 +1,12 @@
-"""What a model records about its own making. None of it changes a prediction."""
+"""What a model records about how it was made. None of it changes a prediction."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from plainprop.data.region import Region
-from plainprop.data.roles import Roles
 from plainprop.metrics import Evaluation
+from plainprop.options import Roles
 from plainprop.tables.columns import ColumnFormat
 from plainprop.tables.table import Layout
 

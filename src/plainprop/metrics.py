@@ -1,62 +1,140 @@
-"""The measures of how well answers match the truth."""
+"""The metrics, the counts behind their plots, and the record of a held-out score.
+
+To add a metric, write its function and give it a field in `Scores`. They are written out here,
+and tested against scikit-learn's, because importing those would add a second to every command.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices, Mask
-from plainprop.data.targets import Target
+from plainprop.arrays import Floats, Indices, Mask, sample_rows
+from plainprop.data.targets import Target, Task
 from plainprop.kernels.layout import LEAST_PROBABILITY
+from plainprop.text.formatting import format_number, format_percent
 
-MEASURES = {"classification": ("accuracy", "log_loss", "auc"), "regression": ("rmse", "mae", "r2")}
+# A metric takes one target, its `y_true` as (rows,), its `y_pred` and the rows' weights.
+
+
+def _accuracy(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> float:
+    return accuracy_score(target, y_true[:, None], y_pred, weights)
+
+
+def _log_loss(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> float:
+    return _mean(log_losses(y_true, y_pred), weights)
+
+
+def _mean_auc(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> float | None:
+    """Return the positive class's AUC, or of many classes the mean of each against the rest."""
+    classes = target.positives or range(y_pred.shape[1])
+    return _mean_of_known([auc(y_true == k, y_pred[:, k], weights) for k in classes])
+
+
+def _rmse(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> float:
+    return _mean((y_true - y_pred[:, 0]) ** 2, weights) ** 0.5
+
+
+def _mae(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> float:
+    return _mean(np.abs(y_true - y_pred[:, 0]), weights)
+
+
+def _r2(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> float | None:
+    variance = _mean((y_true - _mean(y_true, weights)) ** 2, weights) if np.ptp(y_true) else 0.0
+    return 1.0 - _mean((y_true - y_pred[:, 0]) ** 2, weights) / variance if variance else None
+
+
+@dataclass(frozen=True)
+class Metric:
+    """How a metric is computed, titled and printed."""
+
+    task: Task
+    compute: Callable[[Target, Floats, Floats, Floats], float | None]
+    title: str
+    style: Literal["percent", "target_units", "plain"] = "plain"
+
+    def format(self, value: float | None) -> str:
+        """Write a value of this metric."""
+        if self.style == "percent":
+            return format_percent(value)
+        if self.style == "target_units" or value is None:
+            return format_number(value)
+        return f"{value:z.3f}"
+
+
+def _score_of(metric: Metric) -> Any:
+    return field(default=None, metadata={"metric": metric})
 
 
 @dataclass(frozen=True)
 class Scores:
-    """A measure is None where it does not apply, or where these rows cannot give it."""
+    """Each metric's value: None where it does not apply, or where these rows cannot give it."""
 
-    accuracy: float | None = None
-    """With several targets, the share of rows in which all are right."""
-    log_loss: float | None = None
-    auc: float | None = None
-    """With many classes, the mean of each against the rest."""
+    accuracy: float | None = _score_of(Metric("classification", _accuracy, "accuracy", "percent"))
+    log_loss: float | None = _score_of(Metric("classification", _log_loss, "log loss"))
+    auc: float | None = _score_of(Metric("classification", _mean_auc, "AUC"))
+    rmse: float | None = _score_of(Metric("regression", _rmse, "RMSE", "target_units"))
+    mae: float | None = _score_of(Metric("regression", _mae, "MAE", "target_units"))
+    r2: float | None = _score_of(Metric("regression", _r2, "R2"))
+
     recall: Mapping[str, float | None] = field(default_factory=dict)
     """By class; with several targets, that of each one's positive class."""
-    rmse: float | None = None
-    mae: float | None = None
-    r2: float | None = None
     targets: Mapping[str, Scores] = field(default_factory=dict)
-    """With several targets, each one's scores. The measures above are then their means."""
+    """With several targets, each one's scores. The metrics above are then their means, except
+    that accuracy is the fraction of rows in which all are right."""
 
     def to_json(self, task: str) -> dict[str, Any]:
-        found: dict[str, Any] = {name: getattr(self, name) for name in MEASURES[task]}
+        """Return the task's scores as `--json` gives them."""
+        scores: dict[str, Any] = {name: getattr(self, name) for name in METRIC_NAMES[task]}
         if task == "classification":
-            found["recall"] = dict(self.recall)
+            scores["recall"] = dict(self.recall)
         if self.targets:
-            found["targets"] = {name: part.to_json(task) for name, part in self.targets.items()}
-        return found
+            scores["targets"] = {name: part.to_json(task) for name, part in self.targets.items()}
+        return scores
+
+
+METRICS: dict[str, Metric] = {f.name: f.metadata["metric"] for f in fields(Scores) if f.metadata}
+METRIC_NAMES = {
+    task: tuple(name for name, metric in METRICS.items() if metric.task == task)
+    for task in get_args(Task)
+}
 
 
 def score(target: Target, y_true: Floats, y_pred: Floats, weights: Floats | None = None) -> Scores:
-    """A row of a class that the model does not have (truth -1) counts as wrong."""
+    """Compute all the task's metrics. A class that the model lacks (-1) counts as a mistake."""
     weights = np.ones(len(y_true)) if weights is None else weights
-    parts = [_score_one(*alone, weights) for alone in each_target(target, y_true, y_pred)]
+    parts = [_score_one(*part, weights) for part in each_target(target, y_true, y_pred)]
     if len(parts) == 1:
         return parts[0]
-    if not target.classes:
-        return of_several(target, parts, None)
-    return of_several(target, parts, _mean((target.decide(y_pred) == y_true).all(axis=1), weights))
+    accuracy = accuracy_score(target, y_true, y_pred, weights) if target.classes else None
+    return combine_scores(target, parts, accuracy)
 
 
-def of_several(target: Target, parts: Sequence[Scores], accuracy: float | None) -> Scores:
-    """From each target's scores, and for classes the share of rows in which all are right."""
+def _score_one(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> Scores:
+    values: dict[str, Any] = {
+        name: METRICS[name].compute(target, y_true, y_pred, weights)
+        for name in METRIC_NAMES[target.task]
+    }
+    if target.classes:
+        is_right = target.decide(y_pred)[:, 0] == y_true
+        slots = y_true.astype(np.int64) + 1  # slot 0 takes the classes that the model lacks
+        totals = np.bincount(slots, weights, y_pred.shape[1] + 1)[1:]
+        hits = np.bincount(slots, weights * is_right, y_pred.shape[1] + 1)[1:]
+        values["recall"] = {
+            name: float(hit / total) if total else None
+            for name, hit, total in zip(target.output_names, hits, totals, strict=True)
+        }
+    return Scores(**values)
+
+
+def combine_scores(target: Target, parts: Sequence[Scores], accuracy: float | None) -> Scores:
+    """Return several targets' scores, from each one's and the accuracy of all together."""
     means: dict[str, Any] = {
         name: _mean_of_known([getattr(part, name) for part in parts])
-        for name in MEASURES[target.task]
+        for name in METRIC_NAMES[target.task]
     }
     if target.classes:
         means["accuracy"] = accuracy
@@ -70,55 +148,35 @@ def of_several(target: Target, parts: Sequence[Scores], accuracy: float | None) 
 def each_target(
     target: Target, y_true: Floats, y_pred: Floats
 ) -> list[tuple[Target, Floats, Floats]]:
-    """Each target as if it were the only one, with its truth as (rows,) and its answers."""
+    """Return each target as if it were the only one, with `y_true` as (rows,), and `y_pred`."""
     if len(target.names) == 1:
         return [(target, y_true[:, 0], y_pred)]
-    alone = []
+    parts = []
     for k, name in enumerate(target.names):
-        own, mine = slice(k, k + 1), y_pred[:, k : k + 1]
+        at = slice(k, k + 1)
+        own = y_pred[:, at]
         if target.classes:
-            mine = np.hstack([1 - mine, mine] if target.positives[k] else [mine, 1 - mine])
-        one = Target(
-            target.task, (name,), target.classes[own], target.positives[own], target.threshold
+            own = np.hstack([1 - own, own] if target.positives[k] else [own, 1 - own])
+        alone = Target(
+            target.task, (name,), target.classes[at], target.positives[at], target.threshold
         )
-        alone.append((one, y_true[:, k], mine))
-    return alone
+        parts.append((alone, y_true[:, k], own))
+    return parts
 
 
-def _score_one(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> Scores:
-    if target.classes:
-        return _class_scores(target, y_true.astype(np.int64), y_pred, weights)
-    errors = y_true - y_pred[:, 0]
-    squared = _mean(errors**2, weights)
-    variance = _mean((y_true - _mean(y_true, weights)) ** 2, weights) if np.ptp(y_true) else 0.0
-    r2 = 1.0 - squared / variance if variance else None
-    return Scores(rmse=squared**0.5, mae=_mean(np.abs(errors), weights), r2=r2)
+def accuracy_score(target: Target, y_true: Floats, y_pred: Floats, weights: Floats | None) -> float:
+    """Return the fraction of rows with every target right. `y_true` is (rows, targets)."""
+    return _mean((target.decide(y_pred) == y_true).all(axis=1), weights)
 
 
-def _class_scores(target: Target, actual: Indices, y_pred: Floats, weights: Floats) -> Scores:
-    is_right = target.decide(y_pred)[:, 0] == actual
-    slots = y_pred.shape[1] + 1
-    totals = np.bincount(actual + 1, weights, slots)[1:]
-    found = np.bincount(actual + 1, weights * is_right, slots)[1:]
-    recalls = [
-        float(part / whole) if whole else None for part, whole in zip(found, totals, strict=True)
-    ]
-    judged = target.positives or range(y_pred.shape[1])
-    return Scores(
-        accuracy=_mean(is_right, weights),
-        log_loss=_mean(log_losses(actual, y_pred), weights),
-        auc=_mean_of_known([auc(actual == k, y_pred[:, k], weights) for k in judged]),
-        recall=dict(zip(target.output_names, recalls, strict=True)),
-    )
-
-
-def log_losses(actual: Indices, y_pred: Floats) -> Floats:
-    given = np.where(actual >= 0, y_pred[np.arange(len(actual)), actual], 0.0)
+def log_losses(y_true: Floats, y_pred: Floats) -> Floats:
+    """Return each row's -ln(probability of its class), for one target. `y_true` is (rows,)."""
+    given = np.where(y_true >= 0, y_pred[np.arange(len(y_true)), y_true.astype(np.int64)], 0.0)
     return -np.log(np.maximum(given, LEAST_PROBABILITY))
 
 
 def roc_curve(is_positive: Mask, y_pred: Floats, weights: Floats) -> tuple[Floats, Floats] | None:
-    """The false and the true positive rate at each cut; None unless both classes occur."""
+    """Return the false and the true positive rate at each cut; None unless both classes occur."""
     if is_positive.all() or not is_positive.any():
         return None
     falling = np.argsort(-y_pred)
@@ -131,11 +189,12 @@ def roc_curve(is_positive: Mask, y_pred: Floats, weights: Floats) -> tuple[Float
 
 
 def auc(is_positive: Mask, y_pred: Floats, weights: Floats) -> float | None:
+    """Return the area under the ROC curve. All three arrays are (rows,)."""
     curve = roc_curve(is_positive, y_pred, weights)
     return None if curve is None else float(np.trapezoid(curve[1], curve[0]))
 
 
-def _mean(values: Floats | Mask, weights: Floats) -> float:
+def _mean(values: Floats | Mask, weights: Floats | None) -> float:
     return float(np.average(values, weights=weights))
 
 
@@ -144,9 +203,18 @@ def _mean_of_known(values: Sequence[float | None]) -> float | None:
     return sum(known) / len(known) if known else None
 
 
+_MOST_PLOTTED_TARGETS = 20
+_MOST_ROC_CELLS = 1_000_000
+_ROC_POINTS = 100
+_CALIBRATION_BINS = 10
+
+
 @dataclass(frozen=True)
 class PlotData:
-    """One target's rows, counted. The fields of the other task are empty."""
+    """Counts from which one target's scores are plotted. The other task's fields are empty.
+
+    They hold no single row, so a model file can keep them.
+    """
 
     target: str
     classes: list[str] = field(default_factory=list)
@@ -156,7 +224,7 @@ class PlotData:
     """Points (false positive rate, true positive rate); with many classes, of each against the
     rest, pooled."""
     calibration: list[list[float]] = field(default_factory=list)
-    """Bins (mean probability, share that came true, rows): of the positive class if there are
+    """Bins (mean probability, fraction that came true, rows): of the positive class if there are
     two, else of the predicted class."""
     edges: list[float] = field(default_factory=list)
     """The bins of both the actual and the predicted numbers."""
@@ -168,6 +236,79 @@ class PlotData:
     """[predicted bin][residual bin]."""
 
 
+def make_plot_data(target: Target, y_true: Floats, y_pred: Floats) -> tuple[PlotData, ...]:
+    """Count the rows for each target, up to a number of targets that a page can show."""
+    count = _count_classes if target.classes else _count_numbers
+    parts = each_target(target, y_true, y_pred)[:_MOST_PLOTTED_TARGETS]
+    return tuple(count(*part) for part in parts)
+
+
+def _count_classes(target: Target, y_true: Floats, y_pred: Floats) -> PlotData:
+    actual, y_pred = y_true[y_true >= 0].astype(np.int64), y_pred[y_true >= 0]
+    predicted = target.decide(y_pred)[:, 0]
+    n_classes = y_pred.shape[1]
+    confusion = np.bincount(actual * n_classes + predicted, minlength=n_classes**2)
+    shown = np.full(len(actual), target.positives[0]) if target.positives else predicted
+    probabilities, came_true = y_pred[np.arange(len(actual)), shown], actual == shown
+    if target.positives:
+        roc = _roc_points(came_true, probabilities)
+    else:
+        rows = sample_rows(len(actual), _MOST_ROC_CELLS // n_classes)
+        one_hot = actual[rows, None] == np.arange(n_classes)
+        roc = _roc_points(one_hot.ravel(), y_pred[rows].ravel())
+    return PlotData(
+        target=target.names[0],
+        classes=target.output_names,
+        confusion=confusion.reshape(n_classes, n_classes).tolist(),
+        roc=roc,
+        calibration=_calibration_bins(came_true, probabilities),
+    )
+
+
+def _roc_points(is_positive: Mask, probabilities: Floats) -> list[list[float]]:
+    """Return points about evenly spaced along the ROC curve."""
+    curve = roc_curve(is_positive, probabilities, np.ones(len(is_positive)))
+    if curve is None:
+        return []
+    kept = np.unique(np.searchsorted(curve[0] + curve[1], np.linspace(0, 2, _ROC_POINTS)))
+    return np.column_stack(curve)[kept].round(4).tolist()
+
+
+def _calibration_bins(came_true: Mask, probabilities: Floats) -> list[list[float]]:
+    bins = np.minimum(probabilities * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.int64)
+    promised, happened = np.bincount(bins, probabilities), np.bincount(bins, came_true)
+    return [
+        [round(promised[k] / n_rows, 3), round(happened[k] / n_rows, 3), n_rows]
+        for k, n_rows in enumerate(np.bincount(bins).tolist())
+        if n_rows
+    ]
+
+
+def _count_numbers(target: Target, y_true: Floats, y_pred: Floats) -> PlotData:
+    predicted = y_pred[:, 0]
+    residuals = y_true - predicted
+    n_bins = int(np.clip(2 * len(y_true) ** 0.5, 6, 40))
+    both = np.concatenate([y_true, predicted])
+    edges = _round_edges(both.min(), both.max(), n_bins)
+    residual_edges = _round_edges(-np.abs(residuals).max(), np.abs(residuals).max(), n_bins)
+    by_actual = np.histogram2d(y_true, predicted, (edges, edges))[0]
+    by_predicted = np.histogram2d(predicted, residuals, (edges, residual_edges))[0]
+    return PlotData(
+        target=target.names[0],
+        edges=edges.tolist(),
+        predicted_by_actual=by_actual.astype(np.int64).tolist(),
+        residual_edges=residual_edges.tolist(),
+        residual_by_predicted=by_predicted.astype(np.int64).tolist(),
+    )
+
+
+def _round_edges(low: float, high: float, n_bins: int) -> Floats:
+    """Return bin edges that are round numbers, so that they do not give away the extreme rows."""
+    width = max((high - low) / n_bins, 1e-9 * abs(high)) or 1.0
+    width = float(f"{width:.1e}")  # two significant digits
+    return np.arange(np.floor(low / width - 1e-6), np.floor(high / width + 1e-6) + 2) * width
+
+
 BASELINE_WORDS = {
     "constant": "constant guess",
     "linear": "linear model",
@@ -175,31 +316,30 @@ BASELINE_WORDS = {
     "last_value": "last value repeated",
 }
 
-
-Outcome = Literal["best", "tie", "baseline_wins", "no_better_than_constant", "unscored"]
+Scheme = Literal["cross_validation", "held_out", "later_rows", "test_file", "none"]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    outcome: Outcome
+    """How a model compares with its baselines."""
+
+    outcome: Literal["best", "tie", "baseline_wins", "no_better_than_constant", "unscored"]
     baseline: str | None = None
     """The best baseline."""
 
     @property
     def words(self) -> str:
-        rival = BASELINE_WORDS.get(self.baseline or "", "")
+        """The verdict as an English sentence."""
+        baseline = BASELINE_WORDS.get(self.baseline or "", "")
         beaten = "a constant guess" if self.baseline == "constant" else "every baseline"
         return {
             "best": f"The model beats {beaten}.",
-            "tie": f"The {rival} does about as well as the network.",
-            "baseline_wins": f"A baseline wins: the {rival} scores better than the network.",
+            "tie": f"The {baseline} does about as well as the network.",
+            "baseline_wins": f"A baseline wins: the {baseline} scores better than the network.",
             "no_better_than_constant": "The model is no better than a constant guess, as far as "
             "these rows can show.",
             "unscored": "There is no honest score.",
         }[self.outcome]
-
-
-Scheme = Literal["cross_validation", "held_out", "later_rows", "test_file", "none"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,31 +347,34 @@ class HeldOutPredictions:
     """The scored rows themselves. They are never saved."""
 
     rows: Indices
-    """Positions in the problem, or in the test problem if there is one."""
+    """Positions in the training dataset, or in the test dataset if there is one."""
     y_true: Floats
     y_pred: Floats
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A model's held-out scores, beside those of its baselines."""
+
     task: str
     scheme: Scheme
     method: str
-    """The scheme in words, such as "5-fold cross-validation"."""
+    """The scheme in words, such as "5-fold cross-validation", or why there is no score."""
     rows: int = 0
     """How many rows were scored."""
     folds: int = 0
     scores: Scores = field(default_factory=Scores)
     """Over all scored rows together."""
     spread: Mapping[str, float] = field(default_factory=dict)
-    """Each measure's standard deviation between folds, where there are several."""
+    """Each metric's standard deviation between folds, where there are several."""
     baselines: Mapping[str, Scores] = field(default_factory=dict)
-    """On the same rows, by the keys of `baselines.BASELINE_WORDS`."""
-    verdict: Verdict = field(default_factory=lambda: Verdict("unscored"))
+    """On the same rows, by the keys of `BASELINE_WORDS`."""
+    verdict: Verdict = Verdict("unscored")
     plot_data: tuple[PlotData, ...] = ()
     unseen: HeldOutPredictions | None = field(default=None, repr=False, compare=False)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the evaluation as `--json` gives it."""
         return {
             **{name: getattr(self, name) for name in ("task", "scheme", "method", "rows", "folds")},
             "scores": self.scores.to_json(self.task),

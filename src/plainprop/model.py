@@ -8,12 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plainprop.arrays import Floats, Indices
-from plainprop.data.coding import OutputCoding
-from plainprop.data.encoder import Encoder
+from plainprop.data.encoder import Encoder, check_inputs
 from plainprop.data.fingerprint import Fingerprint, Overlap, find_overlap, row_hashes
-from plainprop.data.oddities import check_inputs
 from plainprop.data.schema import Schema
-from plainprop.data.targets import Target
+from plainprop.data.targets import OutputCoding, Target
 from plainprop.errors import notify
 from plainprop.metadata import Metadata
 from plainprop.monitor import CUT_SHORT
@@ -29,21 +27,25 @@ _ESTIMATORS = {"classification": "BPClassifier", "regression": "BPRegressor"}
 
 @dataclass(frozen=True, eq=False)
 class Member:
+    """One network of the ensemble, with the record of its training."""
+
     network: Network
     """It takes all the encoder's units, with weights of 0 from those it was not trained on."""
     ensemble_weight: float
-    """Its part in the answers. The shares of a model sum to 1."""
+    """Its part in the predictions. A model's sum to 1."""
     config: TrainConfig
     inputs: Indices
-    """The encoder's units that it was trained on, in the order that `memory` has them."""
+    """The encoder's units that it was trained on, in the order of `optimizer_state`."""
     history: Floats
-    """A row for each logged epoch, with the columns of `kernels.watching.HISTORY_COLUMNS`."""
+    """A row for each logged epoch: epoch, updates, training loss and validation loss."""
     stop_reason: str
     optimizer_state: OptimizerState = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """Everything that predictions need, and everything that a model file holds."""
+
     encoder: Encoder
     target: Target
     coding: OutputCoding
@@ -56,32 +58,37 @@ class Model:
     residuals: Floats | None = None
     """For numbers: rising sizes of error on rows the networks did not train on, (n, targets)."""
     rehearsal: Floats | None = None
-    """Only if the option asked for them: training rows, each its values and then its truth."""
+    """Only if the option asked for them: training rows, each its values and then its `y_true`."""
     metadata: Metadata = field(default_factory=Metadata)
 
     @property
     def schema(self) -> Schema:
+        """The input columns."""
         return self.encoder.schema
 
     @property
     def networks(self) -> list[Network]:
+        """The members' networks."""
         return [member.network for member in self.members]
 
     @property
     def n_links(self) -> int:
+        """The number of weights that are not 0, over all members."""
         return sum(network.n_links for network in self.networks)
 
     @property
     def history(self) -> Floats:
+        """The first member's history."""
         return self.members[0].history
 
     @property
     def n_epochs(self) -> int:
+        """The number of epochs that the first member ran."""
         return int(np.ceil(self.history[-1, 0])) if len(self.history) else 0
 
     @property
     def stop_reason(self) -> str:
-        """Being cut short is reported whichever member it befell."""
+        """Why the first member stopped, unless Ctrl-C or the time limit cut any member short."""
         reasons = [member.stop_reason for member in self.members]
         return next((r for r in CUT_SHORT if r in reasons), reasons[0])
 
@@ -91,20 +98,20 @@ class Model:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        shares = [member.ensemble_weight for member in self.members]
+        weights = [member.ensemble_weight for member in self.members]
         readout = self.coding.readout(self.target)
         return Predictor(
-            self.encoder.features, self.encoder.input_units, self.networks, shares, readout
+            self.encoder.features, self.encoder.input_units, self.networks, weights, readout
         )
 
     def predict_raw(self, values: Floats) -> Floats:
-        """Numbers in the user's units, or probabilities, for a matrix of the schema's values."""
+        """Return `y_pred`, numbers in the user's units or probabilities, for (rows, columns)."""
         if values.ndim != 2 or values.shape[1] != len(self.schema.columns):
             raise ValueError(f"values has shape {values.shape}, not a column for each input")
         return self._predictor.predict(values, self.options.n_jobs)[0]
 
     def predict_table(self, X: Any) -> Floats:
-        """The answers for the user's own table, with a notice if its cells are odd."""
+        """Return `y_pred` for the user's own table, with a notice if its cells are odd."""
         values = self.encoder.schema.values(X, _ESTIMATORS[self.target.task])
         y_pred, is_unusual = self._predictor.predict(values, self.options.n_jobs)
         if is_unusual and (notice := check_inputs(self.encoder, values).notice()):
@@ -112,6 +119,7 @@ class Model:
         return y_pred
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """Return labels or numbers for the user's own table, shaped as the targets were."""
         return self.target.decode(self.predict_table(X))
 
     def overlap(self, values: Floats, y_true: Floats) -> Overlap:
@@ -119,5 +127,5 @@ class Model:
         return find_overlap(self.fingerprints, row_hashes(values, y_true))
 
     def __getstate__(self) -> dict[str, Any]:
-        """The committee's layout is for this process alone."""
+        """Leave the cached predictor out of a pickle: its layout is for this process alone."""
         return {part.name: getattr(self, part.name) for part in fields(self)}

@@ -5,6 +5,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from pathlib import Path
@@ -18,11 +19,11 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 from numpy.typing import NDArray
 
 from plainprop.arrays import Records
-from plainprop.data.coding import OutputCoding
 from plainprop.data.encoder import Encoder
 from plainprop.data.fingerprint import Fingerprint
+from plainprop.data.region import Region
 from plainprop.data.schema import Column, Schema
-from plainprop.data.targets import Target
+from plainprop.data.targets import OutputCoding, Target
 from plainprop.errors import PlainpropError
 from plainprop.io import FilePath, replacing
 from plainprop.kernels.layout import FEATURE, MISSING, UNIT
@@ -30,7 +31,7 @@ from plainprop.metadata import Metadata, OnlineState
 from plainprop.metrics import Evaluation, Verdict
 from plainprop.model import Member, Model
 from plainprop.nn.network import Network
-from plainprop.options import Options, checked, option_values
+from plainprop.options import Options, check_options, option_values
 from plainprop.tables.columns import ColumnFormat
 from plainprop.training.config import TrainConfig
 
@@ -51,6 +52,7 @@ _KEYS: dict[type, dict[str, str]] = {
         "select_by_squared_error": "judge_by_squared",
     },
     Fingerprint: {"hash_bits": "marks"},
+    Region: {"centers": "centres"},
     Metadata: {
         "evaluation": "assessment",
         "target_formats": "targets",
@@ -90,8 +92,9 @@ _converter.register_unstructure_hook_factory(
 
 
 def save_model(model: Model, path: FilePath) -> None:
-    arrays = _arrays(model)
-    description = json.dumps(_description(model), default=_plain)
+    """Write a model file. An earlier file at `path` stays whole if this fails."""
+    arrays = _collect_arrays(model)
+    description = json.dumps(_describe_model(model), default=_to_json_value)
     metadata = {
         "format": "plainprop",
         "version": str(FORMAT_VERSION),
@@ -103,6 +106,7 @@ def save_model(model: Model, path: FilePath) -> None:
 
 
 def load_model(path: FilePath) -> Model:
+    """Read and check a model file."""
     if not Path(path).is_file():
         raise PlainpropError(f'There is no model file "{path}".')
     try:
@@ -118,19 +122,24 @@ def load_model(path: FilePath) -> Model:
         ) from error
     try:
         _require(metadata["sha256"] == _checksum(metadata["model"], arrays), "its checksum")
-        model = _model(json.loads(metadata["model"]), arrays)
-        _check_fit(model)
+        model = _read_model(json.loads(metadata["model"]), arrays)
+        _check_consistency(model)
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise PlainpropError(
-            f'The model file "{path}" is damaged ({error}). Copy or train it again.'
-        ) from error
+        raise _damaged(path, error) from error
     return model
+
+
+def _damaged(path: FilePath, cause: object) -> PlainpropError:
+    return PlainpropError(f'The model file "{path}" is damaged ({cause}). Copy or train it again.')
 
 
 def _check_format(metadata: Mapping[str, str], path: FilePath) -> None:
     if metadata.get("format") != "plainprop":
         raise PlainpropError(f'"{path}" is not a plainprop model.')
-    if (version := metadata.get("version")) != str(FORMAT_VERSION):
+    version = metadata.get("version", "")
+    if not re.fullmatch("[1-9][0-9]{0,8}", version):
+        raise _damaged(path, "something is wrong with its format version")
+    if int(version) > FORMAT_VERSION:
         raise PlainpropError(
             f'"{path}" has format version {version}, which is newer than this plainprop reads '
             f"({FORMAT_VERSION}). Upgrade plainprop."
@@ -144,14 +153,14 @@ def _checksum(description: str, arrays: Arrays) -> str:
     return digest.hexdigest()
 
 
-def _plain(value: Any) -> Any:
-    """What JSON has no form for. Dates among labels go as text, and their dtype restores them."""
+def _to_json_value(value: Any) -> Any:
+    """Convert what JSON has no form for. Dates go as text, and their dtype restores them."""
     if isinstance(value, Network):
         return vars(value)
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
-def _description(model: Model) -> dict[str, Any]:
+def _describe_model(model: Model) -> dict[str, Any]:
     options = option_values(model.options)
     if isinstance(model.options.class_weight, Mapping):
         options["class_weight"] = list(model.options.class_weight.items())
@@ -174,51 +183,56 @@ def _description(model: Model) -> dict[str, Any]:
     }
 
 
-def _arrays(model: Model) -> Arrays:
+def _collect_arrays(model: Model) -> Arrays:
     arrays: dict[str, Any] = {
         "coding.shift": model.coding.shift,
         "coding.scale": model.coding.scale,
+        "residuals": model.residuals,
+        "rehearsal": model.rehearsal,
     }
-    arrays |= {"residuals": model.residuals, "rehearsal": model.rehearsal}
     for prefix, records in (
         ("features", model.encoder.features),
         ("units", model.encoder.input_units),
     ):
         arrays |= {f"{prefix}.{name}": records[name] for name in records.dtype.names or ()}
     for m, member in enumerate(model.members):
-        mine: Arrays = {"inputs": member.inputs, "history": member.history}
-        mine |= {f"memory.{name}": state for name, state in member.optimizer_state.items()}
+        own: Arrays = {"inputs": member.inputs, "history": member.history}
+        own |= {f"memory.{name}": state for name, state in member.optimizer_state.items()}
         for k, layer in enumerate(member.network.layers):
-            mine |= {
-                f"weights.{k}": _narrowed(layer.weights),
-                f"biases.{k}": _narrowed(layer.biases),
-            }
-        arrays |= {f"members.{m}.{name}": array for name, array in mine.items()}
+            own[f"weights.{k}"] = _narrow(layer.weights)
+            own[f"biases.{k}"] = _narrow(layer.biases)
+        arrays |= {f"members.{m}.{name}": array for name, array in own.items()}
     return {name: np.ascontiguousarray(a) for name, a in arrays.items() if a is not None}
 
 
-def _narrowed(array: NDArray[Any]) -> NDArray[Any]:
+def _narrow(array: NDArray[Any]) -> NDArray[Any]:
+    """Return the array as float32, if that loses nothing."""
     single = array.astype(np.float32)
     return single if np.array_equal(single, array) else array
 
 
-def _model(description: dict[str, Any], arrays: Arrays) -> Model:
+def _read_model(description: dict[str, Any], arrays: Arrays) -> Model:
     schema = _converter.structure(description["schema"], Schema)
-    classes = [np.array(c["labels"], dtype=c["dtype"]) for c in description["target"]["classes"]]
+    target = description["target"]
+    target["names"] = tuple(target["names"])
+    target["positives"] = tuple(target["positives"])
+    target["classes"] = tuple(np.array(c["labels"], dtype=c["dtype"]) for c in target["classes"])
     options = description["options"]
     if isinstance(options["init"], dict):
         options["init"] = Network(**options["init"])
     if isinstance(options["class_weight"], list):
         options["class_weight"] = dict(options["class_weight"])
     return Model(
-        Encoder(schema, _records(arrays, "features", FEATURE), _records(arrays, "units", UNIT)),
-        Target(**_tupled(description["target"] | {"classes": classes})),
+        Encoder(
+            schema, _read_records(arrays, "features", FEATURE), _read_records(arrays, "units", UNIT)
+        ),
+        Target(**target),
         OutputCoding(arrays["coding.shift"], arrays["coding.scale"], description["one_of_many"]),
         tuple(
-            _member(member, _under(arrays, f"members.{m}."))
+            _read_member(member, _with_prefix(arrays, f"members.{m}."))
             for m, member in enumerate(description["members"])
         ),
-        checked(Options(**options)),
+        check_options(Options(**options)),
         _converter.structure(description["fingerprints"], tuple[Fingerprint, ...]),
         arrays.get("residuals"),
         arrays.get("rehearsal"),
@@ -226,15 +240,12 @@ def _model(description: dict[str, Any], arrays: Arrays) -> Model:
     )
 
 
-def _tupled(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
-
-
-def _under(arrays: Arrays, prefix: str) -> Arrays:
+def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
+    """Return the arrays whose names have this prefix, by the rest of their names."""
     return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
 
 
-def _records(arrays: Arrays, prefix: str, dtype: np.dtype) -> Records:
+def _read_records(arrays: Arrays, prefix: str, dtype: np.dtype) -> Records:
     names = dtype.names or ()
     records = np.zeros(len(arrays[f"{prefix}.{names[0]}"]), dtype)
     for name in names:
@@ -242,9 +253,9 @@ def _records(arrays: Arrays, prefix: str, dtype: np.dtype) -> Records:
     return records
 
 
-def _member(description: dict[str, Any], arrays: Arrays) -> Member:
+def _read_member(description: dict[str, Any], arrays: Arrays) -> Member:
     config = _converter.structure(description["recipe"], TrainConfig)
-    layers = range(len(_under(arrays, "weights.")))
+    layers = range(len(_with_prefix(arrays, "weights.")))
     network = Network(
         [arrays[f"weights.{k}"] for k in layers],
         [arrays[f"biases.{k}"] for k in layers],
@@ -253,35 +264,39 @@ def _member(description: dict[str, Any], arrays: Arrays) -> Member:
         config.sigmoid_amplitude,
         config.sigmoid_width,
     )
-    share, stop_reason = float(description["share"]), description["stop_reason"]
-    memory = _under(arrays, "memory.")
-    return Member(network, share, config, arrays["inputs"], arrays["history"], stop_reason, memory)
+    return Member(
+        network=network,
+        ensemble_weight=float(description["share"]),
+        config=config,
+        inputs=arrays["inputs"],
+        history=arrays["history"],
+        stop_reason=description["stop_reason"],
+        optimizer_state=_with_prefix(arrays, "memory."),
+    )
 
 
-def _check_fit(model: Model) -> None:
-    """Kernels check no index, so every one that they will follow is checked here."""
+def _check_consistency(model: Model) -> None:
+    """Check that the parts fit together. Kernels follow indices without checking them."""
     features, units, target = model.encoder.features, model.encoder.input_units, model.target
     columns, n_outputs = model.schema.columns, len(model.coding.scale)
-    used = [r.name for r in model.schema.formats if r.kind not in ("identifier", "empty")]
+    used = [f.name for f in model.schema.formats if f.kind not in ("identifier", "empty")]
     _require(used == model.schema.names and 0 < len(columns) <= len(features), "its columns")
-    _require(_within(features["column"], len(columns)), "its features")
-    _require(
-        _within(units["feature"], len(features)) and _within(units["kind"], MISSING + 1),
-        "its units",
-    )
-    y_pred = len(target.output_names)
-    shared_output = y_pred == 2 and target.positives in ((0,), (1,)) and n_outputs == 1
-    _require(y_pred > 0 and (n_outputs == y_pred or shared_output), "its outputs")
+    _require(_are_indices(features["column"], len(columns)), "its features")
+    _require(_are_indices(units["feature"], len(features)), "its units")
+    _require(_are_indices(units["kind"], MISSING + 1), "its units")
+    n_predicted = len(target.output_names)
+    shared_output = n_predicted == 2 and target.positives in ((0,), (1,)) and n_outputs == 1
+    _require(n_predicted > 0 and (n_outputs == n_predicted or shared_output), "its outputs")
     _require(model.coding.shift.shape == model.coding.scale.shape == (n_outputs,), "its scaling")
     _require(abs(sum(member.ensemble_weight for member in model.members) - 1) < 1e-6, "its members")
     for member in model.members:
         sizes = member.network.sizes
         _require((sizes[0], sizes[-1]) == (len(units), n_outputs), "a network's shape")
-        _require(_within(member.inputs, len(units)), "a network's inputs")
+        _require(_are_indices(member.inputs, len(units)), "a network's inputs")
         _require(member.history.ndim == 2 and member.history.shape[1] == 4, "a history")
 
 
-def _within(indices: NDArray[Any], count: int) -> bool:
+def _are_indices(indices: NDArray[Any], count: int) -> bool:
     return len(indices) > 0 and bool(((indices >= 0) & (indices < count)).all())
 
 

@@ -1,15 +1,17 @@
-"""The options, declared once for both estimators and the command line.
+"""The options and the columns' roles, declared once for the estimators and the command line.
 
 This module loads nothing heavy, so that `--help` is instant.
 """
 
 import math
-from collections.abc import Callable, Mapping
+import secrets
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.nn.activations import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS
 
 HIDDEN_FORMULAS = (*(f"sqrt+{extra}" for extra in range(1, 11)), "log2")
 
@@ -48,7 +50,7 @@ def _whole(least: int) -> Constraint:
     return _number(lambda value: value >= least, f"a whole number from {least}", Integral)
 
 
-def _each(rule: Constraint, words: str) -> Constraint:
+def _list_of(rule: Constraint, words: str) -> Constraint:
     def accepts(value: Any) -> bool:
         is_list = isinstance(value, tuple | list) or getattr(value, "ndim", 0) == 1
         return is_list and all(map(rule.accepts, value))
@@ -58,7 +60,7 @@ def _each(rule: Constraint, words: str) -> Constraint:
 
 _POSITIVE = _number(lambda value: value > 0, "a number above 0")
 _NOT_NEGATIVE = _number(lambda value: value >= 0, "a number from 0")
-_SHARE = _number(lambda value: 0 <= value < 1, "a number from 0 to below 1")
+_FRACTION = _number(lambda value: 0 <= value < 1, "a number from 0 to below 1")
 _FLAG = Constraint(lambda value: value in (True, False), "True or False")
 _COLUMN = Constraint(lambda value: isinstance(value, str | Integral), "a column")
 _NETWORK = Constraint(lambda value: hasattr(value, "with_layers"), "a Network")
@@ -67,13 +69,14 @@ _WEIGHT_BY_CLASS = Constraint(
     "a weight from 0 for each of some classes",
 )
 _HIDDEN = (
-    _each(_whole(1), "a tuple of widths")
+    _list_of(_whole(1), "a tuple of widths")
     | _whole(1)
     | Constraint(_one_of(*HIDDEN_FORMULAS).accepts, '"sqrt+1" to "sqrt+10" or "log2"')
 )
 
 
 def _option(group: str, rule: Constraint, text: str, default: Any = None) -> Any:
+    """Declare an option, with what `check_options` and `--help` need to know of it."""
     return field(default=default, metadata={"group": group, "rule": rule, "help": text})
 
 
@@ -90,14 +93,10 @@ class Options:
 
     hidden: Any = _option("Shape", _HIDDEN, "Widths of the hidden layers, or a size formula.")
     activation: str | None = _option(
-        "Shape",
-        _one_of("sigmoid", "tanh", "relu", "silu", "linear", "step"),
-        "Activation of the hidden layers.",
+        "Shape", _one_of(*HIDDEN_ACTIVATIONS), "Activation of the hidden layers."
     )
     output: str | None = _option(
-        "Shape",
-        _one_of("softmax", "sigmoid", "tanh", "linear", "step"),
-        "Activation of the last layer.",
+        "Shape", _one_of(*OUTPUT_ACTIVATIONS), "Activation of the last layer."
     )
     sigmoid_amplitude: float | None = _option("Shape", _POSITIVE, "A in A / (1 + exp(-x/B)).")
     sigmoid_width: float | None = _option("Shape", _POSITIVE, "B in A / (1 + exp(-x/B)).")
@@ -110,10 +109,12 @@ class Options:
     bins: int | None = _option(
         "Inputs",
         _number(lambda value: 0 <= value <= 256, "a whole number from 0 to 256", Integral),
-        "Quantile ramps for each number; 0 for none.",
+        "Piecewise-linear bins for each number; 0 for none.",
     )
     categorical: Any = _option(
-        "Inputs", _each(_COLUMN, "a list of columns") | _COLUMN, "Columns whose numbers are codes."
+        "Inputs",
+        _list_of(_COLUMN, "a list of columns") | _COLUMN,
+        "Columns whose numbers are codes.",
     )
 
     init: Any = _option(
@@ -125,7 +126,7 @@ class Options:
     solver: str | None = _option(
         "Learning", _one_of("adam", "gd", "rprop", "lbfgs", "lm"), "The update rule."
     )
-    loss: str | None = _option("Learning", _one_of("squared", "cross_entropy"), "What to minimise.")
+    loss: str | None = _option("Learning", _one_of("squared", "cross_entropy"), "What to minimize.")
     batch_size: Any = _option(
         "Learning",
         _whole(1) | _one_of("all"),
@@ -135,7 +136,9 @@ class Options:
     bias_learning_rate: float | None = _option(
         "Learning", _NOT_NEGATIVE, "Rate for the biases, where it differs."
     )
-    momentum: float | None = _option("Learning", _SHARE, "Share of the last increment to keep.")
+    momentum: float | None = _option(
+        "Learning", _FRACTION, "Fraction of the last increment to keep."
+    )
     schedule: str | None = _option(
         "Learning", _one_of("constant", "1/t", "adaptive", "cosine"), "How the rates change."
     )
@@ -147,7 +150,7 @@ class Options:
     weight_decay: float | None = _option(
         "Learning", _NOT_NEGATIVE, "Each update shrinks a weight by rate * decay."
     )
-    dropout: float | None = _option("Learning", _SHARE, "Share of hidden outputs to drop.")
+    dropout: float | None = _option("Learning", _FRACTION, "Fraction of hidden outputs to drop.")
     class_weight: Any = _option(
         "Learning", _one_of("balanced") | _WEIGHT_BY_CLASS, "How much each class counts."
     )
@@ -162,13 +165,13 @@ class Options:
         "Stopping", _POSITIVE, "Stop when every increment of an epoch is below this."
     )
     target_error_rate: float | None = _option(
-        "Stopping", _SHARE, "Stop when the share misclassified is below this, or is 0."
+        "Stopping", _FRACTION, "Stop when the fraction misclassified is below this, or is 0."
     )
     target_loss: float | None = _option(
         "Stopping", _NOT_NEGATIVE, "Stop at this mean loss per row, on scaled targets."
     )
     validation: float | None = _option(
-        "Stopping", _SHARE, "Share of rows held out to pick the best epoch; 0 for none."
+        "Stopping", _FRACTION, "Fraction of rows held out to pick the best epoch; 0 for none."
     )
     patience: int | None = _option(
         "Stopping", _whole(1), "Stop after this many epochs without a better loss."
@@ -201,12 +204,12 @@ class Options:
 
 
 def option_values(options: Options) -> dict[str, Any]:
-    """The options by name, without whatever else a subclass holds."""
+    """Return the options by name, without whatever else a subclass holds."""
     return {option.name: getattr(options, option.name) for option in fields(Options)}
 
 
-def checked(options: Options) -> Options:
-    """A copy in which every value obeys its rule and lists have one spelling, a tuple."""
+def check_options(options: Options) -> Options:
+    """Check every value against its rule, and return a copy in which lists are tuples."""
     values = option_values(options)
     for option in fields(Options):
         value, rule = values[option.name], option.metadata["rule"]
@@ -227,10 +230,39 @@ def checked(options: Options) -> Options:
     return copy
 
 
-def refuse(options: Options, names: tuple[str, ...], reason: str) -> None:
-    """Stop if the user set one of these options, which cannot apply for the given reason."""
+def refuse_options(options: Options, names: Iterable[str], *reason: str | OptionRef) -> None:
+    """Raise an error if the user set one of these options, which cannot apply for this reason."""
     for name in names:
         if (value := getattr(options, name)) is not None:
             raise PlainpropError(
-                OptionRef(name, value), f" cannot apply: {reason}. Leave it unset."
+                OptionRef(name, value), " cannot apply: ", *reason, ". Leave it unset."
             )
+
+
+def resolve_seed(random_state: Any) -> int:
+    """Return the seed that `random_state` stands for: itself, a generator's draw, or a new one."""
+    if random_state is None:
+        return secrets.randbits(56)
+    if hasattr(random_state, "bytes"):
+        return int.from_bytes(random_state.bytes(7))
+    return int(random_state)
+
+
+def _role(default: Any, text: str) -> Any:
+    return field(default=default, metadata={"help": text})
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The parts that a file's columns and rows play. Columns go by name, or position from 1."""
+
+    target: tuple[str, ...] = _role((), "The column to predict. Repeat it for several.")
+    task: Literal["classification", "regression"] | None = _role(
+        None, "Whether the target holds classes or numbers; guessed unless set."
+    )
+    ignore: tuple[str, ...] = _role((), "A column to leave out. Repeat it for several.")
+    keep: tuple[str, ...] = _role((), "A column to use although it would be left out, as an ID is.")
+    weight: str | None = _role(None, "The column that says how much each row counts.")
+    group: str | None = _role(None, "The column that says which rows belong together.")
+    ordered: bool = _role(False, "The rows are in time order, so test on later ones.")
+    test: str | None = _role(None, "A second file to take the score from.")

@@ -4,20 +4,20 @@ import numpy as np
 import polars as pl
 import pytest
 
-from plainprop.data.profiles import describe
-from plainprop.data.region import narrowed, ood_score, summarize_region
+from plainprop.data.dataset import describe_columns
+from plainprop.data.region import ood_score, restrict_region, summarize_region
 from plainprop.data.schema import read_inputs
 
 
 def summary(X):
     schema, values = read_inputs(X)
-    schema, _ = describe(schema, values, None)
+    schema, _ = describe_columns(schema, values, None)
     region = summarize_region(schema, values)
     json.dumps(region and vars(region), allow_nan=False)
     return schema, region
 
 
-def test_a_broken_correlation_is_remote_within_the_ranges():
+def test_a_broken_correlation_is_outside_within_the_ranges():
     rng = np.random.default_rng(0)
     cement = rng.uniform(0, 100, 400)
     schema, region = summary(np.column_stack([cement, 1.7e9 - cement + rng.normal(0, 2, 400)]))
@@ -25,14 +25,14 @@ def test_a_broken_correlation_is_remote_within_the_ranges():
     assert near < 1 < far
 
 
-def test_the_hole_between_two_groups_is_remote():
+def test_the_hole_between_two_groups_is_outside():
     rng = np.random.default_rng(0)
     schema, region = summary(rng.normal(size=(300, 3)) + 20 * rng.integers(0, 2, (300, 1)))
     near, far = ood_score(region, schema, np.array([[20.0] * 3, [10.0] * 3]))
     assert near < 1 < far
 
 
-def test_a_level_with_another_level_s_numbers_is_remote():
+def test_a_level_with_another_level_s_numbers_is_outside():
     rng = np.random.default_rng(0)
     is_lorry = rng.random(300) < 0.5
     kinds = np.where(is_lorry, "lorry", "car")
@@ -43,7 +43,7 @@ def test_a_level_with_another_level_s_numbers_is_remote():
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(30, 2), (100, 20), (40, 300), (5000, 6)])
-def test_new_rows_of_the_same_kind_are_seldom_remote(rows, columns):
+def test_new_rows_of_the_same_kind_are_seldom_outside(rows, columns):
     rng = np.random.default_rng(rows)
     X = rng.normal(size=(rows + 1000, columns)) @ rng.normal(size=(columns, columns))
     X[rng.random(X.shape) < 0.03] = np.nan
@@ -57,7 +57,10 @@ def test_columns_that_do_not_matter_can_be_left_out():
     schema, region = summary(X)
     asked = np.array([[1.5, 1.5, 0, 0, 0, 0], [1.5, -1.5, 0, 0, 0, 0]])
     assert (ood_score(region, schema, asked) > 1).all()
-    for two in (narrowed(region, schema.columns[:2]), summarize_region(schema, X, np.arange(2))):
+    for two in (
+        restrict_region(region, schema.columns[:2]),
+        summarize_region(schema, X, np.arange(2)),
+    ):
         near, far = ood_score(two, schema, asked)
         assert near < 1 < far
         assert (ood_score(two, schema, X) > 1).mean() < 0.08
@@ -65,18 +68,18 @@ def test_columns_that_do_not_matter_can_be_left_out():
 
 def test_a_summary_that_misses_the_columns_in_use_does_not_judge():
     schema, region = summary(np.random.default_rng(0).normal(size=(100, 400)))
-    assert narrowed(region, schema.columns[:8]) is None
-    assert narrowed(region, schema.columns) is region
+    assert restrict_region(region, schema.columns[:8]) is None
+    assert restrict_region(region, schema.columns) is region
 
 
-def test_a_lone_row_leaves_no_centre_of_its_own():
+def test_a_lone_row_leaves_no_center_of_its_own():
     X = np.random.default_rng(0).normal(size=(200, 3))
     X[0] = 50.0
     _, region = summary(X)
     zeros, units = np.array([axis[2:] for axis in region.axes]).T
-    assert (np.array(region.centres) * units + zeros).max() < 10
+    assert (np.array(region.centers) * units + zeros).max() < 10
 
 
 @pytest.mark.parametrize("X", [np.eye(5), np.ones((50, 2))])
-def test_too_little_to_summarise_gives_nothing(X):
+def test_too_little_to_summarize_gives_nothing(X):
     assert summary(X)[1] is None

@@ -2,16 +2,23 @@ import numpy as np
 import pytest
 
 from plainprop.data.dataset import make_dataset
-from plainprop.data.splits import make_splits
+from plainprop.data.fingerprint import row_hashes
+from plainprop.data.splits import (
+    group_duplicates,
+    hold_out_by_hash,
+    make_splits,
+    make_strata,
+    stratified_splits,
+)
 from plainprop.options import Options
 
 
-def splits_of(X, y, task="classification", count=5, share=0.2, seed=0, **how):
-    return make_splits(make_dataset(X, y, task, Options(), **how), count, share, seed)
+def splits_of(X, y, task="classification", count=5, fraction=0.2, seed=0, **how):
+    return make_splits(make_dataset(X, y, task, Options(), **how), count, fraction, seed)
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_folds_test_each_row_once_and_share_out_each_class(seed):
+def test_folds_test_each_row_once_and_divide_each_class_evenly(seed):
     random = np.random.default_rng(seed)
     y = random.permutation(np.repeat([0, 1, 2], random.integers(5, 200, size=3)))
     splits = splits_of(random.random((len(y), 2)), y, seed=seed)
@@ -21,9 +28,9 @@ def test_folds_test_each_row_once_and_share_out_each_class(seed):
         assert (np.abs(np.bincount(y[split.test]) - np.bincount(y) / 5) < 1).all()
 
 
-def test_an_odd_share_is_met():
+def test_an_odd_fraction_is_met():
     X = np.random.default_rng(0).random((1000, 2))
-    (split,) = splits_of(X, X[:, 0], "regression", count=1, share=0.3)
+    (split,) = splits_of(X, X[:, 0], "regression", count=1, fraction=0.3)
     assert abs(len(split.test) - 300) <= 3
 
 
@@ -59,3 +66,21 @@ def test_ordered_rows_are_tested_on_later_ones():
     splits = splits_of(X, X[:, 0], "regression", ordered=True)
     assert splits[0].test[-1] == 99
     assert all(split.train.max() < split.test.min() for split in splits)
+
+
+def test_rows_without_targets_are_split_by_any_strata():
+    values = np.tile(np.random.default_rng(0).random((50, 3)), (2, 1))
+    strata = make_strata(values[:, 0], is_class=False)
+    groups = group_duplicates(values, row_hashes(values))
+    (split,) = stratified_splits(strata, groups, 1, 0.2, 0, keep_rare=False)
+    assert np.bincount(strata[split.test]).tolist() == [4] * 5
+    assert not set(split.train % 50) & set(split.test % 50)
+
+
+def test_a_hash_holds_a_row_out_whatever_chunk_it_is_in():
+    hashes = row_hashes(np.arange(20_000.0)[:, None])
+    first, second = (hold_out_by_hash(hashes, 0.2, seed) for seed in (0, 1))
+    assert np.array_equal(hold_out_by_hash(hashes[500:900], 0.2, 0), first[500:900])
+    assert first.mean() == pytest.approx(0.2, abs=0.01)
+    assert first[np.argsort(hashes)[:1_000]].mean() == pytest.approx(0.2, abs=0.05)
+    assert second[first].mean() < 0.5

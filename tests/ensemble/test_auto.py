@@ -11,6 +11,9 @@ import pytest
 from sklearn.linear_model import RidgeCV
 
 from plainprop import BPClassifier, BPRegressor, PlainpropError, PlainpropNotice
+from plainprop.data.dataset import make_dataset
+from plainprop.ensemble.auto import base_config, candidate_configs
+from plainprop.options import Options
 
 
 def rmse(a, b):
@@ -46,7 +49,7 @@ def test_a_trend_continues_past_the_training_range(rows, bend):
 
 
 @pytest.mark.parametrize("rows", [15, 40, 100])
-def test_few_rows_of_a_linear_truth_are_fitted_as_well_as_by_ridge(rows):
+def test_few_rows_of_a_noisy_line_are_fitted_as_well_as_by_ridge(rows):
     ours, theirs = [], []
     for seed in range(6):
         random = np.random.default_rng(seed)
@@ -64,7 +67,7 @@ def test_a_constant_column_is_ignored_whatever_it_holds_later():
     np.testing.assert_array_equal(model.predict(changed), model.predict(X))
 
 
-def test_gaps_unknown_levels_and_far_values_give_finite_predictions_and_one_notice():
+def test_missing_values_unknown_levels_and_far_values_give_finite_predictions_and_one_notice():
     x = uniform(90, 1)[:, 0]
     model = BPRegressor().fit(pl.DataFrame({"x": x, "kind": ["a", "b", "c"] * 30}), x)
     odd = pl.DataFrame({"x": [None, None, 1e30, 0.0], "kind": ["a", "new", "b", " A"]})
@@ -78,7 +81,7 @@ def test_gaps_unknown_levels_and_far_values_give_finite_predictions_and_one_noti
         model.predict(odd[3:])
 
 
-def test_a_gap_can_itself_be_the_signal():
+def test_a_missing_value_can_itself_be_the_signal():
     X = uniform(200, 2)
     y = np.arange(200) % 3 == 0
     X[y, 0] = np.nan
@@ -187,3 +190,30 @@ def test_ctrl_c_keeps_the_best_so_far():
         model.set_params(max_epochs=10**8).fit(X, X[:, 0])
     assert model.stop_reason_ == "interrupted"
     assert model.score(X, X[:, 0]) > 0.9
+
+
+def test_a_clean_table_gives_no_notice():
+    X = uniform(100, 3)
+    with warnings.catch_warnings(action="error", category=PlainpropNotice):
+        BPRegressor().fit(X, X[:, 0]).predict(X)
+        BPClassifier().fit(X, X[:, 0] > 0).predict(X)
+
+
+@pytest.mark.parametrize(
+    ("rows", "batch_size", "networks"),
+    [
+        (2_399, 64, [(12, 0.12), (0, 0.2), (4, 0.03)]),
+        (2_400, 64, [(12, 0.12), (0, 0.2)]),
+        (6_000, 128, [(12, 0.12), (0, 0.2)]),
+        (126_000, 256, [(12, 0.12), (0, 0.2)]),
+    ],
+)
+def test_the_configs_are_as_the_manual_says(rows, batch_size, networks):
+    dataset = make_dataset(uniform(rows, 2), np.arange(rows) % 2, "classification", Options())
+    *configs, linear = candidate_configs(dataset)
+    assert [(config.bins, config.learning_rate) for config in configs] == networks
+    assert linear.hidden == ()
+    base = base_config(dataset)
+    assert (base.bins, base.learning_rate, base.batch_size) == (8, 0.15, batch_size)
+    assert (base.hidden, base.momentum, base.beta2) == ((64, 64), 0.9, 0.95)
+    assert base.max_epochs == min(60, round(12_000 / np.ceil(0.8 * rows / batch_size)))

@@ -53,7 +53,7 @@ def test_a_model_that_held_nothing_out_says_so(model):
 
 
 @pytest.mark.parametrize("coverage", [0, 1, 90, float("nan"), "0.9"])
-def test_coverage_must_be_a_share(model, coverage):
+def test_coverage_must_be_a_fraction(model, coverage):
     with pytest.raises(PlainpropError, match="between 0 and 1"):
         half_widths(model, coverage)
 

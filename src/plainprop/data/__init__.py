@@ -1,1 +1,1 @@
-"""Typed columns to numbers, and numbers back to labels and units."""
+"""Typed columns to numbers, numbers back to labels and units, and the splitting of rows."""

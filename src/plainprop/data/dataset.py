@@ -1,4 +1,4 @@
-"""A table ready to learn from: values, truth, weights, and what its splits must respect."""
+"""A table ready to learn from: values, targets, weights, and what its splits must respect."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,19 +6,47 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from plainprop.arrays import Floats, Indices
+from plainprop.arrays import Floats, Indices, sample_rows
 from plainprop.data.fingerprint import Hashes, row_hashes
-from plainprop.data.profiles import Profile, describe
-from plainprop.data.schema import Schema, read_inputs
+from plainprop.data.schema import Column, Schema, read_inputs, refuse_infinities
 from plainprop.data.targets import Target, Task, read_targets
-from plainprop.errors import PlainpropError
-from plainprop.options import Options, refuse
-from plainprop.text.formatting import counted
+from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.kernels.columns import blocks, widen_ranges
+from plainprop.options import Options, refuse_options
+from plainprop.text.formatting import counted, quoted
+
+SAMPLE_ROWS = 8_192
+"""Quantiles and spreads come from this many rows at most; ranges come from all."""
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A column's known values in rising order, with the rows' weights if there are any."""
+
+    values: Floats
+    weights: Floats | None
+
+    def quantiles(self, fractions: Floats) -> Floats:
+        """Return quantiles that are among the values, so a weight of 2 is a row entered twice."""
+        if self.weights is None:
+            at = np.ceil(fractions * len(self.values) - 1e-9).astype(np.int64) - 1
+        else:
+            running = np.cumsum(self.weights)
+            at = np.searchsorted(running, (fractions - 1e-12) * running[-1])
+        return self.values[np.clip(at, 0, len(self.values) - 1)]
+
+    def level_frequencies(self, n_levels: int) -> Floats:
+        """Return the fraction of rows at each level. Unknown levels count towards the whole."""
+        counts = np.bincount(self.values.astype(np.int64) + 1, self.weights, n_levels + 1)
+        return counts[1:] / counts.sum()
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Rows as numbers: `values` is (rows, columns), and `y_true` is (rows, targets)."""
+
     raw_schema: Schema
     """The columns' kinds and levels. `schema` adds what these very rows say about them."""
     values: Floats
@@ -27,6 +55,7 @@ class Dataset:
     weights: Floats | None = None
     groups: Indices | None = None
     ordered: bool = False
+    """Whether the rows are in time order."""
     validation: "Dataset | None" = None
     """The user's own validation rows."""
 
@@ -34,23 +63,26 @@ class Dataset:
         return len(self.values)
 
     @cached_property
-    def _described(self) -> tuple[Schema, tuple[Profile, ...]]:
-        return describe(self.raw_schema, self.values, self.weights)
+    def _description(self) -> tuple[Schema, tuple[Distribution, ...]]:
+        return describe_columns(self.raw_schema, self.values, self.weights)
 
     @property
     def schema(self) -> Schema:
-        return self._described[0]
+        """The columns, with their ranges and typical values in these rows."""
+        return self._description[0]
 
     @property
-    def profiles(self) -> tuple[Profile, ...]:
-        return self._described[1]
+    def distributions(self) -> tuple[Distribution, ...]:
+        """Each column's distribution in these rows."""
+        return self._description[1]
 
     @cached_property
     def hashes(self) -> Hashes:
+        """A hash of each row's values and targets."""
         return row_hashes(self.values, self.y_true)
 
     def take(self, rows: Indices) -> "Dataset":
-        """These rows alone. Scaling and bins will be chosen from them, and the classes stay."""
+        """Return these rows alone. Scaling and bins will be chosen from them; the classes stay."""
         return replace(
             self,
             values=self.values[rows],
@@ -76,10 +108,11 @@ def make_dataset(
     target, y_true = read_targets(y, task, classes)
     schema, values = read_inputs(X, options.categorical or ())
     target = target.with_threshold(options.positive, options.threshold)
-    dataset = _checked(Dataset(schema, values, target, y_true), sample_weight, groups, ordered)
+    dataset = Dataset(schema, values, target, y_true, ordered=bool(ordered))
+    dataset = _add_weights_and_groups(dataset, sample_weight, groups)
     if validation_data is None:
         return dataset
-    refuse(options, ("validation",), "validation_data is given")
+    refuse_options(options, ("validation",), "validation_data is given")
     if not isinstance(validation_data, tuple | list) or len(validation_data) != 2:
         raise PlainpropError("validation_data must be a pair: (X, y).")
     return replace(dataset, validation=make_dataset_like(schema, target, *validation_data))
@@ -95,51 +128,51 @@ def make_dataset_like(
     groups: Any = None,
     ordered: bool = False,
 ) -> Dataset:
-    """Further rows for columns and classes that are already settled."""
-    dataset = Dataset(schema, schema.values(X), target, target.encode(y))
+    """Read and check further rows, for columns and classes that are already settled."""
+    dataset = Dataset(schema, schema.values(X), target, target.encode(y), ordered=bool(ordered))
     if target.classes and (unknown := np.flatnonzero((dataset.y_true < 0).any(axis=1))).size:
         raise PlainpropError(
             f"y has a class that training never saw in {counted(len(unknown), 'row')}, first in "
             f"row {unknown[0] + 1}. Leave those rows out, or train on them too."
         )
-    return _checked(dataset, sample_weight, groups, ordered)
+    return _add_weights_and_groups(dataset, sample_weight, groups)
 
 
-def _checked(dataset: Dataset, sample_weight: Any, groups: Any, ordered: bool) -> Dataset:
+def _add_weights_and_groups(dataset: Dataset, sample_weight: Any, groups: Any) -> Dataset:
+    """Check that all have a row for each of X's, and leave out the rows of weight 0."""
     _check_length("y", dataset.y_true[:, 0], len(dataset))
-    dataset = replace(dataset, ordered=bool(ordered))
     if groups is not None:
-        dataset = replace(dataset, groups=_group_numbers(groups, len(dataset)))
+        dataset = replace(dataset, groups=_read_groups(groups, len(dataset)))
     if sample_weight is None:
         return dataset
-    weights = _row_weights(sample_weight, len(dataset))
+    weights = _read_weights(sample_weight, len(dataset))
     dataset = replace(dataset, weights=weights)
     return dataset if weights.all() else dataset.take(np.flatnonzero(weights))
 
 
-def _check_length(name: str, column: Any, rows: int) -> None:
-    if column.shape != (rows,):
+def _check_length(name: str, column: NDArray[Any], n_rows: int) -> None:
+    if column.shape != (n_rows,):
         raise PlainpropError(
-            f"X has {counted(rows, 'row')}, so {name} needs as many, but its shape is "
+            f"X has {counted(n_rows, 'row')}, so {name} needs as many, but its shape is "
             f"{column.shape}."
         )
 
 
-def _group_numbers(groups: Any, rows: int) -> Indices:
-    """Groups are numbered as they first appear. Rows without one form a group together."""
+def _read_groups(groups: Any, n_rows: int) -> Indices:
+    """Number the groups as they first appear. Rows without one form a group together."""
     cells = np.asarray(groups)
-    _check_length("groups", cells, rows)
+    _check_length("groups", cells, n_rows)
     numbers: dict[str, int] = {}
     return np.array([numbers.setdefault(str(cell), len(numbers)) for cell in cells.tolist()])
 
 
-def _row_weights(sample_weight: Any, rows: int) -> Floats:
+def _read_weights(sample_weight: Any, n_rows: int) -> Floats:
     try:
         weights = np.asarray(sample_weight, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise PlainpropError(f"Row weights must be numbers: {error}.") from error
-    weights = np.full(rows, weights) if weights.ndim == 0 else weights
-    _check_length("sample_weight", weights, rows)
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
+    _check_length("sample_weight", weights, n_rows)
     if (bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))).size:
         raise PlainpropError(
             f"A row's weight must be a number from 0, but row {bad[0] + 1} has {weights[bad[0]]}."
@@ -150,14 +183,16 @@ def _row_weights(sample_weight: Any, rows: int) -> Floats:
 
 
 def training_weights(
-    dataset: Dataset, class_weight: Any, like: Dataset | None = None
+    dataset: Dataset, class_weight: str | Mapping[Any, float] | None, like: Dataset | None = None
 ) -> Floats | None:
-    """The rows' weights times their classes'. "balanced" is worked out on `like`, if given."""
+    """Return the rows' weights times their classes'. "balanced" goes by `like`, if it is given."""
     if class_weight is None:
         return dataset.weights
-    target, like = dataset.target, dataset if like is None else like
+    target = dataset.target
+    like = dataset if like is None else like
     if not target.classes:
-        refuse(Options(class_weight=class_weight), ("class_weight",), "the target holds numbers")
+        options = Options(class_weight=class_weight)
+        refuse_options(options, ("class_weight",), "the target holds numbers")
     factors = np.zeros(len(dataset))
     for k, classes in enumerate(target.classes):
         if isinstance(class_weight, Mapping):
@@ -169,5 +204,70 @@ def training_weights(
             by_class = totals[totals > 0].mean() / np.where(totals > 0, totals, totals.sum())
         factors += by_class[dataset.y_true[:, k].astype(np.int64)] / len(target.classes)
     if not factors.any():
-        raise PlainpropError("class_weight gives every row a weight of zero.")
+        raise PlainpropError(OptionRef("class_weight"), " gives every row a weight of zero.")
     return factors if dataset.weights is None else factors * dataset.weights
+
+
+def notify_of_missing(dataset: Dataset) -> None:
+    """Give one notice of the table's missing values, however many fits follow."""
+    if names := [column.name for column in dataset.schema.columns if column.has_missing]:
+        is_missing = np.isnan(dataset.values)
+        cells = counted(int(is_missing.sum()), "input cell")
+        rows = counted(int(is_missing.any(axis=1).sum()), "row")
+        notify(
+            f"{cells} in {rows} left blank ({quoted(names)}). Those rows are used, and the "
+            "networks are told which cells are blank."
+        )
+
+
+def describe_columns(
+    schema: Schema, values: Floats, weights: Floats | None
+) -> tuple[Schema, tuple[Distribution, ...]]:
+    """Return the schema with each column's range and typical value, and the distributions."""
+    low = np.full(values.shape[1], np.inf)
+    high = np.full(values.shape[1], -np.inf)
+    n_missing = np.zeros(values.shape[1])
+    for _, block in blocks(values):
+        widen_ranges(block, low, high, n_missing)
+    is_empty = n_missing == len(values)
+    low[is_empty] = high[is_empty] = 0.0
+    if not np.isfinite(high - low).all():
+        refuse_infinities(schema, values)
+
+    sample = sample_rows(len(values), SAMPLE_ROWS)
+    by_column = np.ascontiguousarray(values[sample].T, dtype=np.float64)
+    sample_weights = None if weights is None else weights[sample]
+    columns, distributions = [], []
+    for k, column in enumerate(schema.columns):
+        # A rare level, or the few values of a mostly blank column, must not slip past the sample.
+        if column.kind == "category" or n_missing[k] > len(values) / 2:
+            distribution = _sort_known(values[:, k].astype(np.float64), weights)
+        else:
+            distribution = _sort_known(by_column[k], sample_weights)
+        column = replace(
+            column, low=float(low[k]), high=float(high[k]), has_missing=bool(n_missing[k])
+        )
+        columns.append(_with_typical_value(column, distribution))
+        distributions.append(distribution)
+    return schema.with_columns(columns), tuple(distributions)
+
+
+def _sort_known(cells: Floats, weights: Floats | None) -> Distribution:
+    if weights is None:
+        rising = np.sort(cells)
+    else:
+        order = np.argsort(cells)
+        rising, weights = cells[order], weights[order]
+    n_known = int(np.searchsorted(rising, np.nan))  # NaN sorts last
+    if not n_known:
+        return Distribution(np.zeros(1), None)
+    return Distribution(rising[:n_known], None if weights is None else weights[:n_known])
+
+
+def _with_typical_value(column: Column, distribution: Distribution) -> Column:
+    if column.kind == "category":
+        frequencies = distribution.level_frequencies(len(column.levels))
+        return replace(column, typical=float(frequencies.argmax() if column.levels else np.nan))
+    median = float(distribution.quantiles(np.array([0.5]))[0])
+    is_whole = bool((distribution.values == np.rint(distribution.values)).all())
+    return replace(column, typical=median, is_whole=is_whole)

@@ -1,21 +1,46 @@
-"""From values to a network's inputs, in two steps: features, then units.
+"""From values to a network's inputs, in two steps: features, then input units.
 
-A feature is a column scaled in float64. A unit is one input of the network, made from one
-feature. `kernels.layouts` defines both records; this is their array form.
+A feature is a column scaled in float64. An input unit is one input of the network, made from one
+feature. `kernels.layout` defines both records. They are chosen here, and applied in array form.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from plainprop.arrays import Array, Floats, Indices, Records
-from plainprop.data.schema import Schema
-from plainprop.kernels.layout import LARGEST_FEATURE, LEVEL, MISSING, SQUASHED
+from plainprop.arrays import Array, Floats, Indices, Mask, Records, mean_and_std
+from plainprop.data.dataset import Distribution
+from plainprop.data.schema import UNKNOWN, Column, Schema, refuse_infinities
+from plainprop.kernels.layout import (
+    FEATURE,
+    LARGEST_FEATURE,
+    LEVEL,
+    MISSING,
+    PLAIN,
+    SQUASHED,
+    UNIT,
+)
+from plainprop.text.formatting import counted, quoted
+
+FAR = 0.25
+"""A value is far outside the training range once it is this fraction of the range beyond it."""
+
+_NARROWEST_BIN = 0.02
+"""In squashed units. Steeper pieces would magnify float32's rounding."""
+
+_OPEN_END = 3.0
+"""The outer bins go on for this many widths, so that a trend continues past the range."""
+
+_CYCLES = (1.0, 7.0, 365.2425)
+"""A day, a week and a year, in days."""
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
+    """A schema with the FEATURE and UNIT records that turn its values into a network's inputs."""
+
     schema: Schema
     features: Records
     input_units: Records
@@ -26,12 +51,12 @@ class Encoder:
         return self.features["column"][self.input_units["feature"]]
 
     def inputs(self, values: Floats) -> Floats:
-        """What the networks see, in float64: (rows, units)."""
-        return expand(scale(values, self.features), self.input_units)
+        """Return what the networks see, in float64: (rows, units)."""
+        return expand_features(scale_values(values, self.features), self.input_units)
 
 
-def scale(values: Floats, features: Records) -> Floats:
-    """(rows, columns) -> (rows, features)."""
+def scale_values(values: Floats, features: Records) -> Floats:
+    """Turn (rows, columns) values into (rows, features)."""
     z = (values[:, features["column"]] - features["center"]) * features["scale"]
     waves = features["period"] > 0
     z[:, waves] = np.sin(2 * np.pi * z[:, waves] / features["period"][waves])
@@ -39,12 +64,12 @@ def scale(values: Floats, features: Records) -> Floats:
 
 
 def squash(z: Array) -> Array:
-    """Nearly z within +-1, and never beyond +-3, so that an outlier cannot swamp a row."""
+    """Clip smoothly to +-3, so that an outlier cannot swamp a row. Within +-1 it is nearly z."""
     return z / (1.0 + z * z / 9.0) ** 0.5
 
 
-def expand(features: Array, units: Records) -> Array:
-    """(rows, features) -> (rows, units), under NumPy or JAX."""
+def expand_features(features: Array, units: Records) -> Array:
+    """Turn (rows, features) into (rows, units), under NumPy or JAX."""
     xp = features.__array_namespace__()
     z, kind = features[:, units["feature"]], units["kind"]
     base = xp.where(xp.isnan(z), units["fill"], z)
@@ -54,11 +79,209 @@ def expand(features: Array, units: Records) -> Array:
     return xp.clip(units["slope"] * base + units["shift"], units["low"], units["high"])
 
 
+class _Feature(NamedTuple):
+    """A FEATURE record, with defaults."""
+
+    column: int
+    center: float = 0.0
+    scale: float = 1.0
+    period: float = 0.0
+    least: float = -np.inf
+    most: float = np.inf
+
+
+class _Unit(NamedTuple):
+    """A UNIT record, with defaults."""
+
+    feature: int
+    kind: int
+    level: float = 0.0
+    fill: float = 0.0
+    slope: float = 1.0
+    shift: float = 0.0
+    low: float = -np.inf
+    high: float = np.inf
+
+
+def choose_features(
+    columns: Sequence[Column], distributions: Sequence[Distribution], scaling: str
+) -> Records:
+    """Return a feature for each column, in order, and then a sine and a cosine for each cycle."""
+    features, waves = [], []
+    for k, (column, distribution) in enumerate(zip(columns, distributions, strict=True)):
+        if column.kind == "category":
+            features.append(_Feature(k, least=0.0))
+            continue
+        center, spread = _center_and_spread(column, distribution, scaling)
+        scale = 1.0 / spread if spread > 1e-300 else 0.0  # a constant column is ignored
+        margin = FAR * (column.high - column.low)
+        features.append(_Feature(k, center, scale, 0.0, column.low - margin, column.high + margin))
+        if column.kind == "date":
+            for period in _date_periods(column, distribution):
+                waves += [_Feature(k, period=period), _Feature(k, -period / 4, period=period)]
+    return np.array(features + waves, dtype=FEATURE)
+
+
+def _center_and_spread(
+    column: Column, distribution: Distribution, scaling: str
+) -> tuple[float, float]:
+    half_range = (column.high - column.low) / 2
+    if scaling == "none":
+        return 0.0, 1.0
+    if half_range <= 4e-16 * abs(column.high):  # 0.1 + 0.2 beside 0.3 is still a constant
+        return column.low, 0.0
+    if scaling == "unit":
+        return column.low, 2 * half_range
+    if scaling == "symmetric":
+        return column.low + half_range, half_range
+    # Where nearly all rows share one value, the range stands in for a spread of nothing.
+    if scaling == "standard":
+        mean, std = mean_and_std(distribution.values, distribution.weights)
+        return mean, std if std > 1e-9 * half_range else half_range
+    first, third = distribution.quantiles(np.array([0.25, 0.75]))
+    return column.typical, third - first if third - first > 1e-12 * half_range else half_range
+
+
+def _date_periods(column: Column, distribution: Distribution) -> list[float]:
+    """Return the cycles and their harmonics, in days, that the dates resolve and repeat."""
+    steps = np.diff(np.unique(distribution.values))
+    if not len(steps):
+        return []
+    shortest = 2 * float(np.quantile(steps, 0.1)) + 1e-6  # a wave needs over two points a period
+    cycles = [cycle for cycle in _CYCLES if column.high - column.low >= 1.5 * cycle]
+    return [cycle / k for cycle in cycles for k in (1, 2, 3) if cycle / k > shortest]
+
+
+def choose_units(
+    columns: Sequence[Column],
+    distributions: Sequence[Distribution],
+    features: Records,
+    transform: str,
+    bins: int,
+) -> Records:
+    """Return the input units of one network.
+
+    With `transform` "plain" a number's feature goes in as it is; "squashed" softens its outliers;
+    "standard" gives it mean 0 and deviation 1, and cuts it off well past the training range.
+    """
+    units: list[_Unit] = []
+    for k, feature in enumerate(map(_Feature._make, features.tolist())):
+        column, distribution = columns[feature.column], distributions[feature.column]
+        if feature.period:
+            units.append(_Unit(k, PLAIN))
+            continue
+        if column.kind == "category":
+            units += _one_hot_units(k, column, distribution, transform)
+        else:
+            units += _number_units(k, feature, column, distribution, transform, bins)
+        if column.has_missing:
+            units.append(_Unit(k, MISSING))
+    # A network needs an input even if every column is constant; this one is always 0.
+    return np.array(units or [_Unit(0, MISSING, slope=0.0)], dtype=UNIT)
+
+
+def _one_hot_units(
+    k: int, column: Column, distribution: Distribution, transform: str
+) -> Iterator[_Unit]:
+    """Yield a unit for each level that varies. An unknown level counts as the average one."""
+    for level, frequency in enumerate(distribution.level_frequencies(len(column.levels)).tolist()):
+        if frequency > 0 and (frequency < 1 or column.has_missing):
+            yield _Unit(k, LEVEL, level, fill=0.0 if transform == "plain" else frequency)
+
+
+def _number_units(
+    k: int, feature: _Feature, column: Column, raw: Distribution, transform: str, bins: int
+) -> Iterator[_Unit]:
+    """Yield a unit for the number itself, and then those of its bins."""
+    scaled = Distribution((raw.values - feature.center) * feature.scale, raw.weights)
+    low, fill, high = (
+        (value - feature.center) * feature.scale
+        for value in (column.low, column.typical, column.high)
+    )
+    if transform == "standard":
+        mean, std = mean_and_std(scaled.values, scaled.weights)
+        width = high - low
+        slope = 1.0 / max(std, width / 200) if width else 0.0  # a lone outlier stays within 200
+        limits = (low - 2 * width - mean) * slope, (high + 2 * width - mean) * slope
+        yield _Unit(k, PLAIN, 0.0, fill, slope, -mean * slope, *limits)
+    else:
+        yield _Unit(k, SQUASHED if transform == "squashed" else PLAIN, fill=fill)
+    if bins >= 2:
+        yield from _piecewise_linear_units(k, scaled, fill, bins)
+
+
+def _piecewise_linear_units(
+    k: int, scaled: Distribution, fill: float, bins: int
+) -> Iterator[_Unit]:
+    """Yield a unit for each bin between quantiles. It rises by 1 there, and has a mean near 0."""
+    fractions = np.linspace(0, 1, bins + 1)
+    cuts = scaled.quantiles(fractions)
+    if len(np.unique(cuts)) < 4:  # most rows share a value: spend the bins on the others
+        cuts = Distribution(np.unique(scaled.values), None).quantiles(fractions)
+    edges = [float(squash(cuts[0]))]
+    for edge in squash(cuts[1:]).tolist():
+        if edge - edges[-1] >= _NARROWEST_BIN:
+            edges.append(edge)
+    if len(edges) < 3:
+        return
+    starts, slopes = np.array(edges[:-1]), 1.0 / np.diff(edges)
+    percentiles = squash(scaled.quantiles(np.linspace(0.005, 0.995, 100)))
+    means = np.clip((percentiles[:, None] - starts) * slopes, 0, 1).mean(axis=0)
+    for position, (start, slope, mean) in enumerate(zip(starts, slopes, means, strict=True)):
+        low = -_OPEN_END if position == 0 else 0.0
+        high = 1.0 + _OPEN_END if position == len(starts) - 1 else 1.0
+        yield _Unit(k, SQUASHED, 0.0, fill, slope, -start * slope - mean, low - mean, high - mean)
+
+
 def merge_units(unit_sets: Sequence[Records]) -> tuple[Records, list[Indices]]:
-    """The distinct units of several networks, and where each network's stand among them."""
-    places: dict[tuple, int] = {}
+    """Return the distinct units of several networks, and where each network's stand among them."""
+    numbers: dict[tuple, int] = {}
     positions = [
-        np.array([places.setdefault(unit, len(places)) for unit in units.tolist()], dtype=np.int64)
+        np.array([numbers.setdefault(unit, len(numbers)) for unit in units.tolist()], np.int64)
         for units in unit_sets
     ]
-    return np.array(list(places), dtype=unit_sets[0].dtype), positions
+    return np.array(list(numbers), dtype=unit_sets[0].dtype), positions
+
+
+@dataclass(frozen=True)
+class InputWarnings:
+    """The cells that the encoder had to make do with. Each mask is (rows, columns)."""
+
+    names: list[str]
+    missing: Mask
+    unexpected_missing: Mask
+    """Missing values in columns that had none in training."""
+    unknown_levels: Mask
+    out_of_range: Mask
+
+    def notice(self) -> str:
+        """Return one text with all the counts, or "" if nothing is odd."""
+        findings = (
+            (self.missing, "a blank input"),
+            (self.unknown_levels, "a level that training never saw"),
+            (self.out_of_range, "a value far outside the training range"),
+        )
+        sentences = []
+        for mask, what in findings:
+            if n_rows := int(mask.any(axis=1).sum()):
+                names = quoted(self.names[k] for k in np.flatnonzero(mask.any(axis=0)))
+                verb = "has" if n_rows == 1 else "have"
+                sentences.append(f"{counted(n_rows, 'row')} {verb} {what} ({names}).")
+        return " ".join(sentences)
+
+
+def check_inputs(encoder: Encoder, values: Floats) -> InputWarnings:
+    """Find missing values, unknown levels and values far out of range. Infinity is an error."""
+    columns, features = encoder.schema.columns, encoder.features[: values.shape[1]]
+    if np.isinf(values).any():
+        refuse_infinities(encoder.schema, values)
+    is_category = np.array([column.kind == "category" for column in columns])
+    knows_all_levels = np.array([not column.has_rare_levels for column in columns])
+    missing = np.isnan(values)
+    return InputWarnings(
+        names=encoder.schema.names,
+        missing=missing,
+        unexpected_missing=missing & np.array([not column.has_missing for column in columns]),
+        unknown_levels=(values == UNKNOWN) & is_category & knows_all_levels,
+        out_of_range=((values < features["least"]) | (values > features["most"])) & ~is_category,
+    )

@@ -1,4 +1,4 @@
-"""Recognising rows: those entered twice, and those that a model was trained on."""
+"""Recognizing rows: those entered twice, and those that a model was trained on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,24 +12,28 @@ from plainprop.kernels.columns import as_block, blocks, hash_rows
 
 Hashes = NDArray[np.uint64]
 
-_MARKS = 1024
+_KEPT_ROWS = 1024
+_KEPT_BITS = np.uint64(0xFFFFF)
 _CHANCE_MATCHES = 0.02
 """The fraction of new rows that may match a fingerprint by chance."""
 _NEARLY_ALL = 0.9
 _LAST_BITS = np.uint64(0xFFFF)
+"""Those of a float64 past its 11th digit or so."""
 
 
 def row_hashes(values: Floats, y_true: Floats | None = None) -> Hashes:
-    """Equal for rows whose values, and truth if it is given, are equal to about 11 digits."""
+    """Hash each row's values, and its targets if they are given, to about 11 digits."""
     hashes = np.zeros(len(values), dtype=np.uint64)
-    for salt, matrix in ((0, values), (values.shape[1], y_true)):
-        for rows, block in blocks(matrix) if matrix is not None else ():
-            hash_rows(_rounded(block), salt, hashes[rows])
+    for rows, block in blocks(values):
+        hash_rows(_round_off(block), 0, hashes[rows])
+    if y_true is not None:
+        for rows, block in blocks(y_true):
+            hash_rows(_round_off(block), values.shape[1], hashes[rows])
     return hashes
 
 
-def _rounded(block: Floats) -> Floats:
-    """A spreadsheet saves 15 digits, and a row that has been through one is still the same row."""
+def _round_off(block: Floats) -> Floats:
+    """Drop the last digits, so that a row is the same after a spreadsheet has saved it."""
     bits = block.view(np.uint64) + _LAST_BITS // np.uint64(2)
     bits &= ~_LAST_BITS
     return as_block(bits.view(np.float64))
@@ -41,18 +45,15 @@ class Fingerprint:
 
     rows: int
     ceiling: int
-    """The rows whose hash is at most this are the ones that left a mark."""
+    """The rows whose hash is at most this are the ones whose bits were kept."""
     hash_bits: tuple[int, ...]
 
 
-def _marks(hashes: Hashes) -> Hashes:
-    return hashes & np.uint64(0xFFFFF)
-
-
-def fingerprint(hashes: Hashes) -> Fingerprint:
-    ceiling = (2**64 - 1) * min(_MARKS, len(hashes)) // len(hashes)
-    marks = np.unique(_marks(hashes[hashes <= np.uint64(ceiling)]))
-    return Fingerprint(len(hashes), ceiling, tuple(marks.tolist()))
+def make_fingerprint(hashes: Hashes) -> Fingerprint:
+    """Return the fingerprint of a table, from about 1,000 of its rows: those of lowest hash."""
+    ceiling = (2**64 - 1) * min(_KEPT_ROWS, len(hashes)) // len(hashes)
+    hash_bits = np.unique(hashes[hashes <= np.uint64(ceiling)] & _KEPT_BITS)
+    return Fingerprint(len(hashes), ceiling, tuple(hash_bits.tolist()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +80,9 @@ def find_overlap(fingerprints: Sequence[Fingerprint], hashes: Hashes) -> Overlap
     fraction, is_new = 0.0, np.ones(len(hashes), dtype=bool)
     for table in fingerprints:
         is_checked = hashes <= np.uint64(table.ceiling)
-        is_match = np.isin(_marks(hashes[is_checked]), table.hash_bits)
+        is_match = np.isin(hashes[is_checked] & _KEPT_BITS, table.hash_bits)
         fraction += float(is_match.mean()) if len(is_match) else 0.0
         is_new &= is_checked
         is_new[is_checked] &= ~is_match
-    is_exact = all(table.rows <= _MARKS for table in fingerprints)
+    is_exact = all(table.rows <= _KEPT_ROWS for table in fingerprints)
     return Overlap(min(fraction, 1.0), is_new, is_exact)

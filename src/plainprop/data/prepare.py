@@ -1,4 +1,4 @@
-"""From a file's table and the roles of its columns to a problem."""
+"""From a file's table and the roles of its columns to a dataset."""
 
 import re
 from collections.abc import Sequence
@@ -10,21 +10,30 @@ import polars as pl
 
 from plainprop.arrays import Indices
 from plainprop.data.dataset import Dataset, make_dataset
-from plainprop.data.roles import Roles
-from plainprop.data.tasks import as_labels, could_be_either, guess_task
-from plainprop.errors import PlainpropError, notify
-from plainprop.options import Options
+from plainprop.data.targets import MOST_CLASSES, Task
+from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.options import Options, Roles
 from plainprop.tables.names import find_column
 from plainprop.tables.table import Table
 from plainprop.text.formatting import counted, quoted
 
+_MOST_CODES = 10
+_MOST_NAMED_CODES = 100
+_CLASS_WORDS = re.compile(
+    r"(?<![a-z])(class|label|category|type|kind|species|digit|klasse)|类|标签|型号|故障|品种",
+    re.IGNORECASE,
+)
+_KEEP_HINT = (OptionRef("keep", "COLUMN"), " uses one anyway.")
+
 
 @dataclass(frozen=True, eq=False)
 class PreparedTable:
+    """A file's dataset, with the table and the decisions that it came from."""
+
     table: Table
     """The whole file."""
     roles: Roles
-    """With every column spelt as in the table, and the task settled."""
+    """With every column spelled as in the table, and the task settled."""
     is_task_open: bool
     """Whether the task was guessed, and the other one would be possible too."""
     options: Options
@@ -37,146 +46,148 @@ class PreparedTable:
 
 
 def prepare_table(table: Table, roles: Roles, options: Options) -> PreparedTable:
-    """`options.categorical` was applied when the table was read."""
-    names = table.frame.columns
-    roles = _ignoring_predictions(resolved(roles, names), names)
-    rows, unanswered = answered_rows(table, roles.target)
-    targets = sub_table(table, roles.target, rows).frame
-    _check_targets(table, roles, rows)
-    task = roles.task or guess_task(targets, options)
-    is_open = not roles.task and could_be_either(targets)
-    if task == "classification":
-        targets = pl.DataFrame(list(map(as_labels, targets)))
+    """Pick a table's rows, inputs and task, and make its dataset.
 
-    spoken_for = {*roles.target, *roles.ignore, roles.weight}
-    spoken_for |= {roles.group} - set(roles.keep)
-    inputs = [name for name in names if name not in spoken_for]
+    `options.categorical` was applied when the table was read.
+    """
+    names = table.frame.columns
+    roles = _ignore_earlier_predictions(resolve_roles(roles, names), names)
+    rows, unlabeled = answered_rows(table, roles.target)
+    _check_targets(table, roles, rows)
+    y = sub_table(table, roles.target, rows).frame
+    task = roles.task or guess_task(y, options)
+    is_task_open = not roles.task and _allows_both_tasks(y)
+    if task == "classification":
+        y = pl.DataFrame(list(map(as_labels, y)))
+
+    inputs = _choose_inputs(table, roles, rows, unlabeled)
+    codes = [find_column(names, column) for column in options.categorical or ()]
+    options = replace(options, categorical=tuple(name for name in codes if name in inputs) or None)
+    X = sub_table(table, inputs, rows)
+    per_row = row_roles(table, roles, rows)
+    dataset = make_dataset(X, y, task, options, **per_row)
+    if len(dataset) < len(rows):
+        rows = rows[per_row["sample_weight"] > 0]
+    if roles.ordered and runs_backwards(table, rows):
+        dataset, rows = dataset.take(np.arange(len(rows))[::-1]), rows[::-1]
+    roles = replace(roles, task=task)
+    return PreparedTable(table, roles, is_task_open, options, dataset, rows, unlabeled)
+
+
+def resolve_roles(roles: Roles, names: Sequence[str]) -> Roles:
+    """Return the roles with every column spelled as in `names`, and check that none clash."""
+    if not roles.target:
+        raise PlainpropError(
+            "Say which column to predict with ",
+            OptionRef("target"),
+            f". The columns are {quoted(names, 12)}.",
+        )
+
+    def find_all(columns: Sequence[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(find_column(names, column) for column in columns))
+
+    roles = replace(
+        roles,
+        target=find_all(roles.target),
+        ignore=find_all(roles.ignore),
+        keep=find_all(roles.keep),
+        weight=None if roles.weight is None else find_column(names, roles.weight),
+        group=None if roles.group is None else find_column(names, roles.group),
+    )
+    for role, other, other_columns in (
+        ("target", "weight", [roles.weight]),
+        ("target", "group", [roles.group]),
+        ("target", "ignore", roles.ignore),
+        ("keep", "ignore", roles.ignore),
+    ):
+        if both := [name for name in getattr(roles, role) if name in other_columns]:
+            raise PlainpropError(
+                f"{quoted(both)} cannot be both ", OptionRef(role), " and ", OptionRef(other), "."
+            )
+    return roles
+
+
+def _ignore_earlier_predictions(roles: Roles, names: Sequence[str]) -> Roles:
+    """Ignore the columns that `predict` or `rules` added, since they have seen the targets."""
+    if not any(f"predicted_{target}" in names for target in roles.target):
+        return roles
+    targets = "|".join(map(re.escape, roles.target))
+    pattern = (
+        rf"((predicted|low|high|by_rule)_({targets})|probability_.+|warning|rule|rule_text)"
+        "(_earlier)*"
+    )
+    has_role = {*roles.target, *roles.keep, *roles.ignore, roles.weight, roles.group}
+    added = [name for name in names if name not in has_role and re.fullmatch(pattern, name)]
+    if added:
+        notify(
+            f"Left out {quoted(added)}: what an earlier model said would flatter this one. ",
+            *_KEEP_HINT,
+        )
+    return replace(roles, ignore=(*roles.ignore, *added))
+
+
+def _choose_inputs(table: Table, roles: Roles, rows: Indices, unlabeled: Indices) -> list[str]:
+    """Return the columns without another role, less those that the rows to be predicted lack.
+
+    Next month's other totals, say, are not known in advance.
+    """
+    has_role = {*roles.target, *roles.ignore, roles.weight} | ({roles.group} - set(roles.keep))
+    inputs = [name for name in table.frame.columns if name not in has_role]
     if not inputs:
         raise PlainpropError(
             f"No column is left to predict {quoted(roles.target)} from. `plainprop inspect` shows "
             "how the file is read."
         )
-    inputs = _known_in_advance(table, inputs, rows, unanswered, roles.keep)
-    codes = [find_column(names, column) for column in options.categorical or ()]
-    options = replace(options, categorical=tuple(c for c in codes if c in inputs) or None)
-    X = sub_table(table, inputs, rows)
-    dataset = make_dataset(X, targets, task, options, **row_roles(table, roles, rows))
-    if len(dataset) < len(rows):
-        rows = rows[table.frame[str(roles.weight)].gather(rows).cast(pl.Float64).to_numpy() > 0]
-    if roles.ordered and runs_backwards(table, rows):
-        dataset, rows = dataset.take(np.arange(len(rows))[::-1]), rows[::-1]
-    return PreparedTable(
-        table, replace(roles, task=task), is_open, options, dataset, rows, unanswered
-    )
-
-
-def runs_backwards(table: Table, rows: Indices) -> bool:
-    """Exports often put the newest row first, and testing on the last rows would test the past."""
-    dates = [
-        table.frame[r.name].gather(rows).drop_nulls() for r in table.formats if r.kind == "date"
-    ]
-    dates = [cells for cells in dates if cells.n_unique() > 1]
-    if not dates or any(cells.is_sorted() for cells in dates):
-        return False
-    if falling := [cells.name for cells in dates if cells.is_sorted(descending=True)]:
-        notify(f'"{falling[0]}" runs from new to old, so the rows were taken from the bottom up.')
-    else:
-        notify(f'--ordered goes by the rows\' places, but "{dates[0].name}" is not in order.')
-    return bool(falling)
-
-
-def resolved(roles: Roles, names: Sequence[str]) -> Roles:
-    """The roles with every column spelt as the table spells it."""
-    if not roles.target:
-        raise PlainpropError(
-            f"Say which column to predict with --target. The columns are {quoted(names, 12)}."
-        )
-    several = {
-        role: tuple(dict.fromkeys(find_column(names, column) for column in getattr(roles, role)))
-        for role in ("target", "ignore", "keep")
-    }
-    single = {
-        role: find_column(names, column)
-        for role in ("weight", "group")
-        if (column := getattr(roles, role)) is not None
-    }
-    others = {role: (name,) for role, name in single.items()} | {"ignore": several["ignore"]}
-    for role, columns in others.items():
-        if both := [name for name in columns if name in several["target"]]:
-            raise PlainpropError(f"{quoted(both)} cannot be both --target and --{role}.")
-    if both := [name for name in several["keep"] if name in several["ignore"]]:
-        raise PlainpropError(f"{quoted(both)} cannot be both --keep and --ignore.")
-    return replace(roles, **several, **single)  # type: ignore[arg-type]
-
-
-def _ignoring_predictions(roles: Roles, names: Sequence[str]) -> Roles:
-    """In a table that `predict` or `rules` wrote, the added columns have seen the answers."""
-    if not any(f"predicted_{target}" in names for target in roles.target):
-        return roles
-    targets = "|".join(map(re.escape, roles.target))
-    added = rf"((predicted|low|high|by_rule)_({targets})|probability_.+|warning|rule|rule_text)"
-    spoken_for = {*roles.target, *roles.keep, *roles.ignore, roles.weight, roles.group}
-    found = [n for n in names if n not in spoken_for and re.fullmatch(f"{added}(_earlier)*", n)]
-    if found:
-        notify(
-            f"Left out {quoted(found)}: what an earlier model said would flatter this one. "
-            "--keep COLUMN uses one anyway."
-        )
-    return replace(roles, ignore=(*roles.ignore, *found))
-
-
-def _check_targets(table: Table, roles: Roles, rows: Indices) -> None:
-    for name in roles.target:
+    if not len(unlabeled):
+        return inputs
+    lacking = []
+    for name in inputs:
         cells = table.frame[name]
-        if cells.dtype.is_temporal():
-            raise PlainpropError(
-                f'The target "{name}" holds dates. Predict a number, such as the days since '
-                f"another date, or pass --categorical {name} for classes."
-            )
-        if roles.task == "regression" and cells.dtype == pl.String:
-            text = rows[cells.gather(rows).cast(pl.Float64, strict=False).is_null().to_numpy()]
-            if len(text):
-                raise PlainpropError(
-                    f'--task regression needs numbers, but "{name}" has "{cells[int(text[0])]}" '
-                    f"in {row_list(table, text[:1])}. For classes, leave --task out."
-                )
+        if name not in roles.keep and not cells.gather(unlabeled).count():
+            missing_rate = (cells.null_count() - len(unlabeled) - len(table.ragged)) / len(rows)
+            if missing_rate ** len(unlabeled) < 0.001:  # else they may all be blank by chance
+                lacking.append(name)
+    usable = {column.name for column in table.formats if column.kind not in ("identifier", "empty")}
+    kept = [name for name in inputs if name not in lacking]
+    if not lacking or usable.isdisjoint(kept):
+        return inputs
+    notify(
+        f"Left out {quoted(lacking)}: blank in all {counted(len(unlabeled), 'row')} to be "
+        "predicted. ",
+        *_KEEP_HINT,
+    )
+    return kept
 
 
 def answered_rows(table: Table, targets: Sequence[str]) -> tuple[Indices, Indices]:
-    """The rows that have every target, and those that lack one. Ragged rows are in neither."""
-    is_blank = np.any([cells.is_null().to_numpy() for cells in _columns(table, targets)], axis=0)
+    """Return the rows that have every target, and those that lack one, ragged rows apart."""
+    is_blank = np.any([table.frame[name].is_null().to_numpy() for name in targets], axis=0)
     rows = np.flatnonzero(~is_blank)
     if not len(rows):
-        raise PlainpropError(f"No row has a value for {quoted(targets)}. Check --target.")
+        raise PlainpropError(
+            f"No row has a value for {quoted(targets)}. Check ", OptionRef("target"), "."
+        )
     is_blank[list(table.ragged)] = False
     return rows, np.flatnonzero(is_blank)
 
 
-def _columns(table: Table, names: Sequence[str]) -> pl.DataFrame:
-    """Polars' `select` would take a column called "*" or "^a$" for a pattern."""
-    return pl.DataFrame([table.frame.get_column(name) for name in names])
-
-
-def _take_rows(frame: pl.DataFrame, rows: Indices) -> pl.DataFrame:
-    """`rows` are rising, so if there are as many as the frame has, nothing need be copied."""
-    return frame if len(rows) == frame.height else frame[rows]
-
-
 def sub_table(table: Table, names: Sequence[str], rows: Indices) -> Table:
-    formats = {reading.name: reading for reading in table.formats}
-    frame = _take_rows(_columns(table, names), rows)
+    """Return some of a table's columns and rows. `rows` must be rising."""
+    # Polars' `select` would take a column called "*" or "^a$" for a pattern.
+    frame = pl.DataFrame([table.frame.get_column(name) for name in names])
     numbers = table.row_numbers
-    if len(rows) < len(numbers):
-        numbers = np.asarray(numbers)[rows].tolist()
-    return Table(frame, tuple(map(formats.__getitem__, names)), numbers, (), table.named)
+    if len(rows) < table.frame.height:
+        frame, numbers = frame[rows], np.asarray(numbers)[rows].tolist()
+    formats = {column.name: column for column in table.formats}
+    return Table(frame, tuple(formats[name] for name in names), numbers, (), table.named)
 
 
 def row_roles(table: Table, roles: Roles, rows: Indices) -> dict[str, Any]:
-    """Weights, groups and order as `pose` takes them, from whichever columns the table has."""
-    found: dict[str, Any] = {"ordered": roles.ordered}
+    """Return `make_dataset`'s weights, groups and order, from whichever columns the table has."""
+    arguments: dict[str, Any] = {"ordered": roles.ordered}
     if roles.group is not None and roles.group in table.frame.columns:
         cells = table.frame[roles.group].gather(rows)
-        found["groups"] = cells.rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
+        arguments["groups"] = cells.rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
     if roles.weight is not None and roles.weight in table.frame.columns:
         weights = table.frame[roles.weight].gather(rows).cast(pl.Float64, strict=False).to_numpy()
         if (bad := np.flatnonzero(~(weights >= 0))).size:
@@ -186,38 +197,104 @@ def row_roles(table: Table, roles: Roles, rows: Indices) -> dict[str, Any]:
             )
         if not weights.any():
             raise PlainpropError(f'Every weight in "{roles.weight}" is 0, so no row counts.')
-        found["sample_weight"] = weights
-    return found
+        arguments["sample_weight"] = weights
+    return arguments
 
 
 def row_list(table: Table, rows: Sequence[int] | Indices, most: int = 5) -> str:
-    """'row 14' or 'rows 3, 8 and 120 more', as the user counts them."""
+    """List rows as the user counts them: 'row 14', or 'rows 3, 8 and 120 more'."""
     shown = ", ".join(str(table.row_numbers[int(row)]) for row in rows[:most])
     more = f" and {len(rows) - most:,} more" if len(rows) > most else ""
     return f"{'row' if len(rows) == 1 else 'rows'} {shown}{more}"
 
 
-def _known_in_advance(
-    table: Table, inputs: list[str], rows: Indices, unanswered: Indices, keep: Sequence[str]
-) -> list[str]:
-    """Leave out inputs that the rows to be predicted lack, such as next month's other totals.
+def runs_backwards(table: Table, rows: Indices) -> bool:
+    """Return whether the newest row comes first, as in many exports. Odd orders get a notice."""
+    names = [column.name for column in table.formats if column.kind == "date"]
+    dates = [table.frame[name].gather(rows).drop_nulls() for name in names]
+    dates = [cells for cells in dates if cells.n_unique() > 1]
+    if not dates or any(cells.is_sorted() for cells in dates):
+        return False
+    if falling := [cells.name for cells in dates if cells.is_sorted(descending=True)]:
+        notify(f'"{falling[0]}" runs from new to old, so the rows were taken from the bottom up.')
+    else:
+        problem = f' goes by the rows\' places, but "{dates[0].name}" is not in order.'
+        notify(OptionRef("ordered"), problem)
+    return bool(falling)
 
-    An input that is often blank anyway may be so by chance in a few rows, and stays.
-    """
-    if not len(unanswered):
-        return inputs
-    lacking = []
-    for name in inputs:
+
+def _check_targets(table: Table, roles: Roles, rows: Indices) -> None:
+    for name in roles.target:
         cells = table.frame[name]
-        usual_share = (cells.null_count() - len(unanswered) - len(table.ragged)) / len(rows)
-        is_lacking = cells.gather(unanswered).null_count() == len(unanswered)
-        if is_lacking and name not in keep and usual_share ** len(unanswered) < 0.001:
-            lacking.append(name)
-    usable = {r.name for r in table.formats if r.kind not in ("identifier", "empty")}
-    if not lacking or not usable & set(inputs) - set(lacking):
-        return inputs
-    notify(
-        f"Left out {quoted(lacking)}: blank in all {counted(len(unanswered), 'row')} to be "
-        "predicted. --keep COLUMN uses one anyway."
-    )
-    return [name for name in inputs if name not in lacking]
+        if cells.dtype.is_temporal():
+            raise PlainpropError(
+                f'The target "{name}" holds dates. Predict a number, such as the days since '
+                "another date, or pass ",
+                OptionRef("categorical", name),
+                " for classes.",
+            )
+        if roles.task == "regression" and cells.dtype == pl.String:
+            text = rows[cells.gather(rows).cast(pl.Float64, strict=False).is_null().to_numpy()]
+            if len(text):
+                raise PlainpropError(
+                    OptionRef("task", "regression"),
+                    f' needs numbers, but "{name}" has "{cells[int(text[0])]}" '
+                    f"in {row_list(table, text[:1])}. For classes, leave ",
+                    OptionRef("task"),
+                    " out.",
+                )
+
+
+def guess_task(y: pl.DataFrame, options: Options) -> Task:
+    """Guess whether targets, with no value missing, are classes: labels, pairs, or codes."""
+    if labels := [cells.name for cells in y if not cells.dtype.is_numeric()]:
+        if amounts := [c.name for c in y if c.dtype.is_numeric() and c.n_unique() > 2]:
+            raise PlainpropError(
+                f"One model cannot predict both classes ({quoted(labels)}) and numbers "
+                f"({quoted(amounts)}). Train one for each kind."
+            )
+        return "classification"
+    if all(cells.n_unique() <= 2 for cells in y):
+        return "classification"
+    is_coded = y.width == 1 and _are_class_codes(y.to_series(), options)
+    return "classification" if is_coded else "regression"
+
+
+def _are_class_codes(cells: pl.Series, options: Options) -> bool:
+    """Return whether numbers stand for classes: few, repeated, and counted from about 0.
+
+    Marks such as 3 to 8 are amounts, unless the options or the column's name say otherwise.
+    """
+    levels = cells.unique().sort().to_numpy()
+    if (levels % 1).any():
+        return False
+    if options.class_weight or options.output == "softmax" or options.loss == "cross_entropy":
+        return True
+    if 2 * len(levels) > len(cells):
+        return False
+    if _CLASS_WORDS.search(cells.name):
+        return len(levels) <= _MOST_NAMED_CODES
+    return len(levels) <= _MOST_CODES and levels[0] in (-1, 0, 1) and levels[-1] <= len(levels) + 1
+
+
+def _allows_both_tasks(y: pl.DataFrame) -> bool:
+    """Return whether the targets are numbers, and few enough to be classes."""
+    if not all(cells.dtype.is_numeric() for cells in y):
+        return False
+    if y.width > 1:
+        return all(cells.n_unique() <= 2 for cells in y)
+    levels = y.to_series().unique().to_numpy()
+    has_fractions = (levels % 1).any()
+    return len(levels) <= (min(_MOST_CODES, y.height / 2) if has_fractions else MOST_CLASSES)
+
+
+def as_labels(cells: pl.Series) -> pl.Series:
+    """Turn classes that are written as whole numbers into integers. Codes such as 007 stay text."""
+    if cells.dtype.is_float():
+        whole = cells.cast(pl.Int64, strict=False)
+        return whole if whole.eq_missing(cells).all() else cells
+    if cells.dtype.is_integer() or cells.dtype == pl.Boolean:
+        return cells
+    text = cells.cast(pl.String)
+    whole = text.cast(pl.Int64, strict=False)
+    return whole if whole.cast(pl.String).eq_missing(text).all() else text

@@ -1,35 +1,39 @@
 """A model's input columns, and a table's cells as one matrix of values.
 
 A value is a number in the user's units, a level's position in `Column.levels` (UNKNOWN for any
-other level), or a date as days since 1970. A gap is NaN. Explanations work on values.
+other level), or a date as days since 1970. A missing value is NaN.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
+import polars as pl
 
 from plainprop.arrays import Floats
-from plainprop.errors import PlainpropError, notify
+from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.tables.columns import ColumnFormat
-from plainprop.text.formatting import counted, quoted
-
-if TYPE_CHECKING:
-    from plainprop.tables.table import Table
+from plainprop.tables.frames import typed_table
+from plainprop.tables.levels import level_key, truth_digits
+from plainprop.tables.table import Table
+from plainprop.text.formatting import SECONDS_A_DAY, counted, quoted
 
 UNKNOWN = -1.0
 
-_LEFT_OUT = {
-    "identifier": "only names the rows (--keep COLUMN uses it all the same)",
-    "empty": "holds no values",
-}
+MOST_LEVELS = 500
+"""Only a column's commonest levels get an input each; the others are treated as unknown."""
+
+_FEW_LEVELS = 50
+"""Past this many levels, one that occurs once is a row's name rather than a category."""
 
 
 @dataclass(frozen=True)
 class Column:
+    """One input column, with what the training rows showed of it."""
+
     name: str
     kind: Literal["number", "category", "date"]
     levels: tuple[str, ...] = ()
@@ -45,23 +49,27 @@ class Column:
 
 @dataclass(frozen=True)
 class Schema:
+    """The input columns in order. It turns any table that has them into values, and back."""
+
     columns: tuple[Column, ...]
     formats: tuple[ColumnFormat, ...]
     """How each column of the training table was read, those left out included."""
     named: bool
+    """Whether the training table had column names."""
 
     @property
     def names(self) -> list[str]:
+        """The input columns' names."""
         return [column.name for column in self.columns]
 
     @cached_property
     def _takes_plain_arrays(self) -> bool:
-        return all(reading.kind == "number" for reading in self.formats)
+        return all(column.kind == "number" for column in self.formats)
 
     def position(self, column: str | int) -> int:
-        """Where a column, given by name or by position from 0, stands among the values.
+        """Return where a column, given by name or by position from 0, stands among the values.
 
-        A position counts the training table's columns, those that were left out included.
+        A given position counts the training table's columns, those left out included.
         """
         if isinstance(column, Integral) and 0 <= int(column) < len(self.formats):
             column = self.formats[int(column)].name
@@ -69,32 +77,30 @@ class Schema:
             return self.names.index(column)
         raise PlainpropError(f"The model has no input {column!r}; it has {quoted(self.names, 12)}.")
 
-    def values(self, X: Any, asker: str = "the model") -> Floats:
-        """(rows, columns) for any table. An array of floats is returned as it is, not copied."""
+    def values(self, X: Any, model_name: str = "the model") -> Floats:
+        """Return any table's values: (rows, columns). An array of floats is not copied."""
         array = _numeric_array(X)
         if array is not None and array.shape[1] != len(self.formats):
             raise PlainpropError(
-                f"X has {array.shape[1]} features, but {asker} is expecting "
+                f"X has {array.shape[1]} features, but {model_name} is expecting "
                 f"{len(self.formats)} features as input."
             )
         if array is not None and self._takes_plain_arrays:
             return array
-        from plainprop.data.cells import table_values
+        table = X if isinstance(X, Table) else typed_table(X, known=self.formats)
+        return _frame_to_values(table.frame, self.columns)
 
-        return table_values(_typed(X, known=self.formats).frame, self.columns)
-
-    def frame(self, values: Floats) -> Any:
-        """The reverse of `values`: a Polars frame."""
-        from plainprop.data.cells import values_table
-
-        return values_table(values, self.columns)
+    def frame(self, values: Floats) -> pl.DataFrame:
+        """Return values as a frame of cells: the reverse of `values`."""
+        return values_to_frame(values, self.columns)
 
     def with_columns(self, columns: Sequence[Column]) -> "Schema":
+        """Return a copy that has these columns."""
         return replace(self, columns=tuple(columns))
 
 
 def read_inputs(X: Any, categorical: Sequence[str | int] = ()) -> tuple[Schema, Floats]:
-    """Decide the columns of a training table. Their ranges are left to `profiles.describe`."""
+    """Return a training table's schema and values. `Dataset.schema` adds the columns' ranges."""
     array = _numeric_array(X)
     if array is not None and not array.size:
         what = "feature" if len(array) else "sample"
@@ -103,34 +109,46 @@ def read_inputs(X: Any, categorical: Sequence[str | int] = ()) -> tuple[Schema, 
         )
     if array is not None and not categorical:
         names = [f"column_{k + 1}" for k in range(array.shape[1])]
-        columns = tuple(Column(name, "number") for name in names)
-        return Schema(columns, tuple(ColumnFormat(name, "number") for name in names), False), array
+        formats = tuple(ColumnFormat(name, "number") for name in names)
+        return Schema(tuple(Column(name, "number") for name in names), formats, False), array
 
-    from plainprop.data.cells import table_columns, table_values
-
-    table = _typed(X, categorical=categorical)
-    for kind, why in _LEFT_OUT.items():
-        if names := [reading.name for reading in table.formats if reading.kind == kind]:
-            notify(f"Left out {quoted(names)}: {'it' if len(names) == 1 else 'each'} {why}.")
-    columns = table_columns(table)
+    table = X if isinstance(X, Table) else typed_table(X, categorical=categorical)
+    way_out = OptionRef("keep", "COLUMN")
+    _notify_left_out(
+        table, "identifier", "only names the rows (", way_out, " uses it all the same)"
+    )
+    _notify_left_out(table, "empty", "holds no values")
+    columns = []
+    for column in table.formats:
+        if column.kind == "category":
+            columns.append(_category_column(table.frame[column.name]))
+        elif column.kind == "number" or column.kind == "date":
+            columns.append(Column(column.name, column.kind))
     if not columns or not table.frame.height:
         raise PlainpropError(
             f"There is nothing to learn from: the table has {counted(table.frame.height, 'row')} "
             f"and {counted(len(columns), 'input column')}."
         )
-    return Schema(columns, table.formats, table.named), table_values(table.frame, columns)
+    schema = Schema(tuple(columns), table.formats, table.named)
+    return schema, _frame_to_values(table.frame, columns)
 
 
-def _typed(X: Any, **how: Any) -> "Table":
-    """A `Table` passes through, so that the command line's reading of a file is final."""
-    from plainprop.tables.frames import typed_table
-    from plainprop.tables.table import Table
+def _notify_left_out(table: Table, kind: str, *reason: str | OptionRef) -> None:
+    if names := [column.name for column in table.formats if column.kind == kind]:
+        notify(f"Left out {quoted(names)}: {'it' if len(names) == 1 else 'each'} ", *reason, ".")
 
-    return X if isinstance(X, Table) else typed_table(X, **how)
+
+def _category_column(cells: pl.Series) -> Column:
+    """Return a column of the commonest levels."""
+    counts = cells.cast(pl.String).drop_nulls().alias("level").value_counts()
+    common = counts.filter(pl.col("count") > 1) if counts.height > _FEW_LEVELS else counts
+    common = common.sort(["count", "level"], descending=[True, False]).head(MOST_LEVELS)
+    levels = tuple(sorted(common["level"]))
+    return Column(cells.name, "category", levels, has_rare_levels=len(levels) < counts.height)
 
 
 def _numeric_array(X: Any) -> Floats | None:
-    """X as a 2-D array of floats, or None if it has names, text or dates."""
+    """Return X as a 2-D array of floats, or None if it has names, text or dates."""
     if type(X) is not np.ndarray:
         if hasattr(X, "toarray"):
             raise TypeError("A sparse matrix is not supported: pass X.toarray().")
@@ -154,3 +172,60 @@ def _numeric_array(X: Any) -> Floats | None:
     if X.dtype.kind == "f":
         return X
     return X.astype(np.float64) if X.dtype.kind in "iub" else None
+
+
+def _frame_to_values(frame: pl.DataFrame, columns: Sequence[Column]) -> Floats:
+    values = np.empty((frame.height, len(columns)), order="F")
+    for k, column in enumerate(columns):
+        cells = frame.get_column(column.name)
+        if column.kind == "category":
+            values[:, k] = _level_positions(cells.cast(pl.String), column.levels)
+        elif column.kind == "date":
+            microseconds = cells.cast(pl.Datetime("us")).to_physical().to_numpy()
+            values[:, k] = microseconds / (SECONDS_A_DAY * 1e6)
+        else:
+            is_plain = cells.dtype.is_float() or cells.dtype.is_integer()
+            values[:, k] = (cells if is_plain else cells.cast(pl.Float64)).to_numpy()
+    return values
+
+
+def _level_positions(cells: pl.Series, levels: Sequence[str]) -> Floats | list[float]:
+    """Match cells to levels as typed, and failing that without regard to spaces and case."""
+    exact: dict[str | None, float] = {level: float(k) for k, level in enumerate(levels)}
+    exact[None] = np.nan
+    is_short = len(cells) < 200  # a Python loop then beats setting up a query
+    present = cells.to_list() if is_short else cells.unique().to_list()
+    if unmatched := [level for level in present if level not in exact]:
+        loose = {digit: exact[level] for digit, level in truth_digits(levels).items()}
+        loose |= {level_key(level): float(k) for k, level in enumerate(levels)}
+        exact |= {level: loose.get(level_key(level), UNKNOWN) for level in unmatched}
+    positions = [exact[level] for level in present]
+    if is_short:
+        return positions
+    return cells.replace_strict(present, positions, return_dtype=pl.Float64).to_numpy()
+
+
+def values_to_frame(values: Floats, columns: Sequence[Column]) -> pl.DataFrame:
+    """Return these columns' values as cells. An unknown level comes back as missing."""
+    return pl.DataFrame([_to_cells(values[:, k], column) for k, column in enumerate(columns)])
+
+
+def _to_cells(values: Floats, column: Column) -> pl.Series:
+    if column.kind == "category":
+        positions = np.where(values >= 0, values, len(column.levels)).astype(np.int64)
+        return pl.Series(column.name, [*column.levels, None], dtype=pl.String).gather(positions)
+    numbers = pl.Series(column.name, values, dtype=pl.Float64, nan_to_null=True)
+    if column.kind == "date":
+        seconds = (numbers * SECONDS_A_DAY).round().cast(pl.Int64)
+        return (seconds * 1_000_000).cast(pl.Datetime("us"))
+    return numbers
+
+
+def refuse_infinities(schema: Schema, values: Floats) -> None:
+    """Raise an error that names the first value that is infinite, or too large to scale."""
+    rows, columns = np.nonzero(np.abs(values) > 1e307)
+    if len(rows):
+        raise PlainpropError(
+            f'Column "{schema.columns[columns[0]].name}" holds numbers, but its row {rows[0] + 1} '
+            f"is {values[rows[0], columns[0]]}. Correct the cell, or leave it blank (NaN)."
+        )

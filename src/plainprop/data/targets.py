@@ -1,7 +1,7 @@
-"""The user's targets as numbers, and a model's answers back in the user's labels and units.
+"""The user's targets as numbers and as a network's outputs, and predictions back as labels.
 
-The *truth* is (rows, targets) of floats: numbers as they are, and classes as their positions in
-`Target.classes`. *Answers* are what a model gives: (rows, targets) numbers, (rows, classes)
+`y_true` is (rows, targets) of floats: numbers as they are, and classes as their positions in
+`Target.classes`. `y_pred` is what a model gives: (rows, targets) numbers, (rows, classes)
 probabilities, or for several labels the probability of each one's positive class.
 """
 
@@ -11,16 +11,23 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from plainprop.arrays import Floats, Indices
-from plainprop.errors import PlainpropError
+from plainprop.arrays import Floats, Indices, Records, mean_and_std
+from plainprop.errors import OptionRef, PlainpropError
+from plainprop.kernels.layout import READOUT
+from plainprop.nn.activations import Activation
 from plainprop.text.formatting import counted, quoted
 
 Task = Literal["classification", "regression"]
 MOST_CLASSES = 1_000
 
+_MOST_FRACTIONAL_CLASSES = 20
+_REGRESSION_HINT = ("use BPRegressor or ", OptionRef("task", "regression"), ".")
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
+    """What a model predicts: one column or several, of classes or of numbers."""
+
     task: Task
     names: tuple[str, ...]
     classes: tuple[NDArray[Any], ...] = ()
@@ -33,15 +40,16 @@ class Target:
 
     @property
     def is_multilabel(self) -> bool:
+        """Whether there are several targets, of two classes each."""
         return len(self.classes) > 1
 
     @property
     def output_names(self) -> list[str]:
-        """What each column of the answers stands for: a class, or else a target."""
+        """What each column of `y_pred` stands for: a class, or else a target."""
         return list(map(str, self.classes[0])) if len(self.classes) == 1 else list(self.names)
 
     def decide(self, y_pred: Floats) -> Indices:
-        """The position of the predicted class: (rows, targets)."""
+        """Return the position of the predicted class: (rows, targets)."""
         if not self.positives:
             return y_pred.argmax(axis=1)[:, None]
         if self.is_multilabel:
@@ -51,7 +59,7 @@ class Target:
         return (is_positive if positive else ~is_positive).astype(np.int64)
 
     def decode(self, y_pred: Floats) -> NDArray[Any]:
-        """Labels or numbers, shaped as the targets were."""
+        """Return labels or numbers, shaped as the targets were."""
         if self.task == "regression":
             return y_pred if self.is_column or len(self.names) > 1 else y_pred[:, 0]
         positions = self.decide(y_pred)
@@ -62,8 +70,8 @@ class Target:
         return np.stack(labels, axis=1, dtype=object if is_mixed else None)
 
     def encode(self, y: Any) -> Floats:
-        """(rows, targets) for further rows. A class that is not among `classes` is -1."""
-        names, columns = _named_columns(y)
+        """Return `y_true` for further rows. A class that is not among `classes` is -1."""
+        names, columns = _read_columns(y)
         if len(columns) != len(self.names):
             raise PlainpropError(
                 f"The model has {counted(len(self.names), 'target')}, but y has {len(columns)}."
@@ -71,28 +79,29 @@ class Target:
         if set(names) == set(self.names):
             columns = [columns[names.index(name)] for name in self.names]
         if self.task == "regression":
-            return _side_by_side(list(map(_numbers, self.names, columns)))
+            return _stack_columns(list(map(_read_numbers, self.names, columns)))
         for name, cells in zip(self.names, columns, strict=True):
             _refuse_blanks(name, cells)
-        return _side_by_side(list(map(_positions, columns, self.classes)))
+        return _stack_columns(list(map(_class_positions, columns, self.classes)))
 
     def position(self, label: Any, target: int = 0) -> int:
-        """Where a class stands in `classes`. Its text will do, as typed on a command line."""
+        """Return where a class stands in `classes`. Its text will do, as a flag gives it."""
         classes = self.classes[target]
-        if (at := int(_positions(np.array([label], dtype=object), classes)[0])) < 0:
+        if (at := int(_class_positions(np.array([label], dtype=object), classes)[0])) < 0:
             raise PlainpropError(
                 f'"{self.names[target]}" has no class "{label}"; it has {quoted(classes, 12)}.'
             )
         return at
 
     def with_threshold(self, positive: Any, threshold: float | None) -> "Target":
-        """With the user's choice of positive class and threshold."""
+        """Return a copy with the user's choice of positive class and threshold."""
         for name, value in (("positive", positive), ("threshold", threshold)):
             if value is not None and not self.positives:
                 has = f"{len(self.classes[0])} classes" if self.classes else "numbers"
                 raise PlainpropError(
-                    f"{name}={value!r} cannot apply: it is for two classes, and the target holds "
-                    f"{has}. Leave it unset."
+                    OptionRef(name, value),
+                    f" cannot apply: it is for two classes, and the target holds {has}. "
+                    "Leave it unset.",
                 )
         positives = self.positives
         if positive is not None:
@@ -101,40 +110,41 @@ class Target:
 
 
 def read_targets(y: Any, task: Task, declared: Any = None) -> tuple[Target, Floats]:
-    """Decide the targets of a training table. `declared` adds classes that may come later."""
-    names, columns = _named_columns(y)
+    """Return a training table's target and `y_true`. `declared` adds classes still to come."""
+    names, columns = _read_columns(y)
     if task == "regression":
         is_column = isinstance(y, np.ndarray) and y.ndim == 2
         target = Target(task, tuple(names), is_column=is_column and len(names) == 1)
         return target, target.encode(y)
     extra = [] if declared is None or len(columns) > 1 else [np.asarray(declared)]
     classes = tuple(
-        _classes(name, cells, extra) for name, cells in zip(names, columns, strict=True)
+        _find_classes(name, cells, extra) for name, cells in zip(names, columns, strict=True)
     )
     if len(columns) > 1:
-        classes = tuple(map(_two_classes, names, classes))
+        classes = tuple(map(_require_two_classes, names, classes))
     elif len(classes[0]) < 2:
         raise PlainpropError(
             f'"{names[0]}" has only one class, {quoted(classes[0])}, so there is nothing to tell '
             "apart. Add rows of another class."
         )
     positives = (1,) * len(classes) if len(classes[0]) == 2 else ()
-    y_true = _side_by_side(list(map(_positions, columns, classes)))
+    y_true = _stack_columns(list(map(_class_positions, columns, classes)))
     return Target(task, tuple(names), classes, positives), y_true
 
 
-def _side_by_side(columns: list[Floats]) -> Floats:
+def _stack_columns(columns: list[Floats]) -> Floats:
+    """Return (rows, columns), without copying a single column."""
     return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)
 
 
-def _named_columns(y: Any) -> tuple[list[str], list[NDArray[Any]]]:
+def _read_columns(y: Any) -> tuple[list[str], list[NDArray[Any]]]:
     if y is None:
         raise PlainpropError("Training requires y to be passed, but the target y is None.")
     if hasattr(y, "toarray"):
         y = y.toarray()
     if hasattr(y, "columns"):
-        return [str(name) for name in y.columns], [_cells(y[name]) for name in y.columns]
-    cells = _cells(y)
+        return [str(name) for name in y.columns], [_to_array(y[name]) for name in y.columns]
+    cells = _to_array(y)
     if cells.ndim == 1:
         name = getattr(y, "name", None)
         return [name if isinstance(name, str) and name else "y"], [cells]
@@ -144,7 +154,7 @@ def _named_columns(y: Any) -> tuple[list[str], list[NDArray[Any]]]:
     return names, list(cells.T)
 
 
-def _cells(column: Any) -> NDArray[Any]:
+def _to_array(column: Any) -> NDArray[Any]:
     cells = np.asarray(column)
     if cells.dtype.kind == "c":
         raise PlainpropError("Complex data not supported: pass the two parts as two targets.")
@@ -155,7 +165,7 @@ def _cells(column: Any) -> NDArray[Any]:
 
 
 def _is_blank(cell: Any) -> bool:
-    """None, NaN, or pandas' NA, which cannot be compared."""
+    """Return whether a cell is None, NaN, or pandas' NA, which cannot be compared."""
     return cell is None or type(cell).__name__ == "NAType" or cell != cell
 
 
@@ -173,7 +183,7 @@ def _refuse_blanks(name: str, cells: NDArray[Any]) -> None:
         )
 
 
-def _numbers(name: str, cells: NDArray[Any]) -> Floats:
+def _read_numbers(name: str, cells: NDArray[Any]) -> Floats:
     _refuse_blanks(name, cells)
     try:
         if cells.dtype.kind in "mM":
@@ -181,15 +191,16 @@ def _numbers(name: str, cells: NDArray[Any]) -> Floats:
         numbers = np.asarray(cells, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise PlainpropError(
-            f'The target "{name}" must hold numbers ({error}). For classes, use BPClassifier or '
-            "--task classification."
+            f'The target "{name}" must hold numbers ({error}). For classes, use BPClassifier or ',
+            OptionRef("task", "classification"),
+            ".",
         ) from error
     if numbers is not cells:
         _refuse_blanks(name, numbers)
     return numbers
 
 
-def _classes(name: str, cells: NDArray[Any], extra: list[NDArray[Any]]) -> NDArray[Any]:
+def _find_classes(name: str, cells: NDArray[Any], extra: list[NDArray[Any]]) -> NDArray[Any]:
     _refuse_blanks(name, cells)
     distinct = np.array(list(set(cells.tolist())), dtype=object) if cells.dtype == object else cells
     try:
@@ -199,20 +210,22 @@ def _classes(name: str, cells: NDArray[Any], extra: list[NDArray[Any]]) -> NDArr
             f'The classes of "{name}" mix text and numbers: {quoted(distinct)}. Use one kind.'
         ) from error
     has_fractions = classes.dtype.kind == "f" and bool((classes % 1).any())
-    if has_fractions and len(classes) > min(20, len(cells) / 2):
+    if has_fractions and len(classes) > min(_MOST_FRACTIONAL_CLASSES, len(cells) / 2):
         raise PlainpropError(
             f'Unknown label type: continuous. "{name}" holds {len(classes):,} different fractions '
-            "rather than classes. For numbers, use BPRegressor or --task regression."
+            "rather than classes. For numbers, ",
+            *_REGRESSION_HINT,
         )
     if len(classes) > MOST_CLASSES:
         raise PlainpropError(
             f'"{name}" has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Check '
-            "that it is the target; for numbers, use BPRegressor or --task regression."
+            "that it is the target; for numbers, ",
+            *_REGRESSION_HINT,
         )
     return classes
 
 
-def _two_classes(name: str, classes: NDArray[Any]) -> NDArray[Any]:
+def _require_two_classes(name: str, classes: NDArray[Any]) -> NDArray[Any]:
     if classes.dtype.kind in "biuf" and set(classes.tolist()) <= {0, 1}:
         return np.array([0, 1], dtype=classes.dtype)  # a label may never be on in a small table
     if len(classes) != 2:
@@ -223,17 +236,76 @@ def _two_classes(name: str, classes: NDArray[Any]) -> NDArray[Any]:
     return classes
 
 
-def _spelling(label: Any) -> str:
+def _label_key(label: Any) -> str:
     is_whole = isinstance(label, float) and label.is_integer()
     return str(int(label) if is_whole else label).strip().casefold()
 
 
-def _positions(cells: NDArray[Any], classes: NDArray[Any]) -> Floats:
+def _class_positions(cells: NDArray[Any], classes: NDArray[Any]) -> Floats:
+    """Return each cell's position in `classes`, or -1. A label may differ in type or case."""
     if cells.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
         at = np.minimum(np.searchsorted(classes, cells), len(classes) - 1)
         return np.where(classes[at] == cells, at, -1.0)
     exact = {label: float(k) for k, label in enumerate(classes.tolist())}
-    loose = {_spelling(label): k for label, k in exact.items()}
+    loose = {_label_key(label): k for label, k in exact.items()}
     labels = cells.tolist()
-    exact |= {label: loose.get(_spelling(label), -1.0) for label in set(labels) - exact.keys()}
+    exact |= {label: loose.get(_label_key(label), -1.0) for label in set(labels) - exact.keys()}
     return np.fromiter(map(exact.__getitem__, labels), np.float64, len(labels))
+
+
+def perfect_predictions(target: Target, y_true: Floats) -> Floats:
+    """Return the `y_pred` of a model that is sure and right: for classes, one-hot."""
+    if not target.classes:
+        return y_true
+    on = np.array(target.positives) if target.is_multilabel else np.arange(len(target.classes[0]))
+    return (y_true == on).astype(np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class OutputCoding:
+    """What a network's outputs mean: shift[j] + scale[j] * output j is a number or probability."""
+
+    shift: Floats
+    scale: Floats
+    multiclass: bool = False
+    """Whether there is one target, with an output for each of its classes."""
+
+    def encode(self, target: Target, y_true: Floats) -> Floats:
+        """Return the wanted (rows, outputs); if `multiclass`, which is to be on: (rows, 1)."""
+        if self.multiclass:
+            return y_true
+        wanted = y_true == np.array(target.positives) if target.classes else y_true
+        return (wanted - self.shift) / np.where(self.scale == 0, 1.0, self.scale)
+
+    def readout(self, target: Target) -> Records:
+        """Return a READOUT record for each column of `y_pred`."""
+        readout = np.zeros(len(target.output_names), READOUT)
+        readout["is_probability"] = target.task == "classification"
+        readout["is_multiclass"] = len(target.classes) == 1
+        readout["shift"], readout["scale"] = self.shift, self.scale
+        if len(readout) == len(self.scale):
+            readout["output"] = np.arange(len(readout))
+        else:  # two classes share one output
+            negative = readout[1 - target.positives[0]]
+            negative["shift"], negative["scale"] = 1.0 - self.shift[0], -self.scale[0]
+        return readout
+
+
+def choose_coding(
+    target: Target, y_true: Floats, weights: Floats | None, output: Activation, scaling: str
+) -> OutputCoding:
+    """Return the coding that brings the targets into the range of the last activation."""
+    low, high = output.ends
+    if target.classes:
+        multiclass = not target.positives or output.name == "softmax"
+        ones = np.ones(len(target.classes[0]) if multiclass else len(target.names))
+        return OutputCoding(-low / (high - low) * ones, ones / (high - low), multiclass)
+    if scaling == "none":
+        return OutputCoding(np.zeros(y_true.shape[1]), np.ones(y_true.shape[1]))
+    if output.name == "linear" and scaling in ("robust", "standard"):
+        means, stds = zip(*(mean_and_std(column, weights) for column in y_true.T), strict=True)
+        return OutputCoding(np.array(means), np.array(stds))
+    if output.name == "linear" and scaling == "symmetric":
+        low = -1.0
+    scale = np.ptp(y_true, axis=0) / (high - low)
+    return OutputCoding(y_true.min(axis=0) - low * scale, scale)

@@ -1,1 +1,1 @@
-"""A table and options to a model: presets, splits, committees and scores."""
+"""From a dataset and options to a model: the presets, and the training of an ensemble's members."""

@@ -1,14 +1,18 @@
-"""The `auto` preset: try a few recipes on held-out rows, then blend them on all rows."""
+"""The `auto` preset: try a few configs on held-out rows, then blend them on all rows."""
 
 import math
 from dataclasses import replace
 
 from plainprop.data.dataset import Dataset
-from plainprop.ensemble.config import CONFIG_OPTIONS, usual_output, with_hidden_size, with_options
+from plainprop.ensemble.config import (
+    CONFIG_OPTIONS,
+    default_loss,
+    default_output,
+    make_config,
+    with_hidden_size,
+)
 from plainprop.ensemble.encoded import EncodedDataset
-from plainprop.ensemble.linear import linear_config
-from plainprop.ensemble.members import fit_members
-from plainprop.ensemble.trials import fit_blend
+from plainprop.ensemble.members import fit_blend, fit_members
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
@@ -18,29 +22,59 @@ from plainprop.training.config import TrainConfig
 _SMALL_TABLE = 2_400
 """Below this many rows, one held-out part is too few rows to choose by, so all take turns."""
 
-_MOST_RAMPS = 1_000
+_MOST_BINS = 1_000
+"""Over all columns together."""
+
 _PATIENCE = 0.4
-"""A trial ends once this share of its schedule has passed without a better held-out error."""
+"""A trial ends once this fraction of its schedule has passed without a better held-out error."""
+
+
+def fit_auto(dataset: Dataset, options: Options, monitor: Monitor) -> Model:
+    """Fit a blend of the candidate configs, or members of one config if the user shaped it."""
+    config = make_config(base_config(dataset), options, dataset)
+    encoded = EncodedDataset(dataset, options, config, monitor)
+    is_small = len(dataset) < _SMALL_TABLE
+    # A truth table such as XOR's needs every row; a few numbers can still choose a line.
+    fewest_rows = 12 if dataset.target.classes else 6
+    can_split = dataset.validation is not None or len(dataset) >= fewest_rows
+    count = 6 if is_small else 4
+    shaping = (*CONFIG_OPTIONS, "init", "members", "validation")
+    if can_split and all(getattr(options, name) is None for name in shaping):
+        splits = encoded.splits(4, 1 / 4) if is_small else encoded.splits(1, 1 / 6)
+        if len(splits[0].test):
+            return fit_blend(encoded, candidate_configs(dataset), splits, count)
+
+    n_inputs = len(encoded.units(config))
+    config = with_hidden_size(config, options, n_inputs, encoded.samples.n_outputs)
+    if isinstance(options.init, Network):
+        count = 1
+    fraction = options.validation
+    if fraction is None:
+        fraction = 1 / 6 if can_split else 0.0
+    return fit_members(encoded, config, options.members or count, fraction)
 
 
 def base_config(
     dataset: Dataset, rate: float = 0.15, bins: int = 8, steps: int = 600
 ) -> TrainConfig:
-    """The recipe that suits most tables of this size. It runs at least `steps` steps."""
-    rows = 0.8 * len(dataset)
-    batch = 64 if rows <= 4_096 else 128 if rows <= 100_000 else 256
-    per_epoch = math.ceil(rows / batch)
-    numbers = sum(column.kind != "category" for column in dataset.raw_schema.columns)
+    """Return the config that suits most tables of this size, after RealMLP.
+
+    It runs 60 epochs, kept between `steps` and 12,000 steps, and never fewer than 4 epochs.
+    """
+    n_trained = 0.8 * len(dataset)
+    batch_size = 64 if n_trained <= 4_096 else 128 if n_trained <= 100_000 else 256
+    per_epoch = math.ceil(n_trained / batch_size)
+    n_numbers = sum(column.kind != "category" for column in dataset.raw_schema.columns)
     width = 128 if len(dataset.target.output_names) > 32 else 64
     return TrainConfig(
         hidden=(width, width),
         activation="silu",
-        output=usual_output(dataset.target),
-        loss="cross_entropy" if dataset.target.classes else "squared",
+        output=default_output(dataset.target),
+        loss=default_loss(dataset.target),
         solver="adam",
         input_transform="squashed",
-        bins=min(bins, _MOST_RAMPS // max(numbers, 1)),
-        batch_size=batch,
+        bins=min(bins, _MOST_BINS // max(n_numbers, 1)),
+        batch_size=batch_size,
         learning_rate=rate,
         bias_learning_rate=0.1 * rate,
         per_fan_in=True,
@@ -56,45 +90,43 @@ def base_config(
 
 
 def candidate_configs(dataset: Dataset) -> list[TrainConfig]:
-    """One for sharp detail and one for smooth shapes; on a small table, a cautious one too."""
-    is_small, has_classes = len(dataset) < _SMALL_TABLE, bool(dataset.target.classes)
+    """Return configs for sharp detail, for smooth shapes, for few rows, and last a linear one."""
+    has_classes = bool(dataset.target.classes)
     sharp = base_config(dataset, rate=0.12, bins=12, steps=1_000 if has_classes else 1_500)
-    configs = [sharp, base_config(dataset, rate=0.2, bins=0)]
-    if is_small:
-        configs.append(base_config(dataset, rate=0.03, bins=4))
-    if is_small and sharp.bins < 3:  # too many columns for ramps, so it would add nothing
-        configs.remove(sharp)
-    label_smoothing = min(0.03, 30 / len(dataset)) * has_classes  # few rows prove no class certain
-    configs = [
-        replace(
-            config,
-            label_smoothing=label_smoothing,
-            patience=math.ceil(_PATIENCE * config.max_epochs),
-        )
-        for config in configs
-    ]
+    smooth = base_config(dataset, rate=0.2, bins=0)
+    cautious = base_config(dataset, rate=0.03, bins=4)
+    if len(dataset) >= _SMALL_TABLE:
+        networks = [sharp, smooth]
+    elif sharp.bins >= 3:
+        networks = [sharp, smooth, cautious]
+    else:  # too many columns for bins, so the sharp one would add nothing
+        networks = [smooth, cautious]
+    smoothing = min(0.03, 30 / len(dataset)) if has_classes else 0.0  # few rows prove no certainty
+    configs = []
+    for config in networks:
+        patience = math.ceil(_PATIENCE * config.max_epochs)
+        configs.append(replace(config, label_smoothing=smoothing, patience=patience))
     return [*configs, linear_config(dataset)]
 
 
-def fit_auto(dataset: Dataset, options: Options, monitor: Monitor) -> Model:
-    config = with_options(base_config(dataset), options, dataset.target)
-    encoded = EncodedDataset(dataset, options, config, monitor)
-    is_small = len(dataset) < _SMALL_TABLE
-    count = options.members or (1 if isinstance(options.init, Network) else 6 if is_small else 4)
-    settled = (*CONFIG_OPTIONS, "init", "members", "validation")
-    if all(getattr(options, name) is None for name in settled) and _can_split(dataset):
-        splits = encoded.splits(4, 1 / 4) if is_small else encoded.splits(1, 1 / 6)
-        if len(splits[0].test):
-            return fit_blend(encoded, candidate_configs(dataset), splits, count)
-    config = with_hidden_size(
-        config, options, len(encoded.units(config)), encoded.samples.n_outputs
+def linear_config(dataset: Dataset, penalty: float = 1.0) -> TrainConfig:
+    """Return ridge, which finds its own penalty, or logistic regression with the given one.
+
+    The second runs 10 epochs, kept between 500 and 10,000 steps of at most 128 rows.
+    """
+    per_epoch = math.ceil(len(dataset) / 128)
+    return TrainConfig(
+        hidden=(),
+        activation="linear",
+        output=default_output(dataset.target),
+        loss=default_loss(dataset.target),
+        solver="adam" if dataset.target.classes else "ridge",
+        input_transform="standard",
+        batch_size=math.ceil(len(dataset) / per_epoch),
+        learning_rate=0.1,
+        bias_learning_rate=0.1,
+        beta2=0.99,
+        schedule="cosine",
+        penalty=penalty,
+        max_epochs=min(max(10 * per_epoch, 500), 10_000) / per_epoch,
     )
-    share = options.validation
-    if share is None:
-        share = 1 / 6 if _can_split(dataset) else 0.0
-    return fit_members(encoded, config, count, share)
-
-
-def _can_split(dataset: Dataset) -> bool:
-    """A truth table such as XOR's needs every row; a few numbers can still choose a line."""
-    return dataset.validation is not None or len(dataset) >= (12 if dataset.target.classes else 6)

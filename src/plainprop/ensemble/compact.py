@@ -5,93 +5,139 @@ one then goes on with all rows, against a few fresh starts.
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plainprop.arrays import Floats
+from plainprop.arrays import Floats, Indices, sample_rows
 from plainprop.data.dataset import Dataset
 from plainprop.data.splits import Split
+from plainprop.ensemble import auto
 from plainprop.ensemble.config import (
+    default_loss,
+    default_output,
+    default_penalty,
     is_truth_table,
+    make_config,
     unit_counts,
-    usual_output,
-    usual_penalty,
     with_hidden_size,
-    with_options,
 )
 from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.ensemble.members import fit_members, model_so_far
-from plainprop.ensemble.sizing import ALL_ROWS, WIDE, Shape, Sizing, Trial, largest_size
 from plainprop.model import Model
 from plainprop.monitor import Monitor
+from plainprop.nn.backprop import forward
 from plainprop.nn.network import Network
 from plainprop.options import Options
 from plainprop.training.config import TrainConfig
 from plainprop.training.dispatch import train_many
-from plainprop.training.job import Run
+from plainprop.training.job import Job, Run
+from plainprop.training.losses import mean_loss
 
-_USUAL_SIZE = 6
-_FEW_ROWS = 400
+WIDE = 32
+"""With more input units than this, some are selected."""
+
+_INPUT_COUNTS = (4, 8, 16, 32, 64)
+_HIDDEN_SIZES = (1, 3, 6, 12, 28)
+
 _LM_WORK = 2e8
 """Rows times outputs times weights squared, up to which Levenberg-Marquardt is the quicker way."""
 
+_WORTH_MORE = 0.97
+"""A larger network must bring the held-out loss below this fraction of a smaller one's."""
+
+_LINE_ROWS = 100
+"""With so few rows even one tanh unit bends to the noise, so a straight line is tried first."""
+
+_MOST_TRIAL_ROWS = 8_000
+_MOST_RANKING_CELLS = 2_000_000
+_TRIAL_NUMBER = 999_983
+"""Trials start from other weights than any member does, so that each is a further restart."""
+
+
+def fit_compact(dataset: Dataset, options: Options, monitor: Monitor) -> Model:
+    """Choose a small network's inputs and size by trials, and then train it."""
+    config = make_config(base_config(dataset), options, dataset)
+    encoded = EncodedDataset(dataset, options, config, monitor)
+    n_inputs, n_outputs = len(encoded.units(config)), encoded.samples.n_outputs
+    if isinstance(options.init, Network):
+        config = with_hidden_size(config, options, n_inputs, n_outputs)
+        return fit_members(encoded, config, 1, options.validation or 0.0)
+    config = with_hidden_size(config, options, min(n_inputs, WIDE), n_outputs)
+    splits = _trial_splits(encoded) if config.max_epochs else []
+    search = _ShapeSearch(encoded, config, splits)
+    best = search.best_trial() if splits else None
+    if best and monitor.stop_reason:
+        return model_so_far(encoded, best.runs[:1])
+
+    count = options.members or 1
+    is_users_split = splits and (options.validation or dataset.validation)
+    split = splits[0] if is_users_split else search.all_rows
+    shape = best.shape if best else _Shape(config.hidden, WIDE)
+    first, *others = (search.job(config, shape, split, k) for k in range(count))
+    starts = [first]
+    if best and options.max_epochs is None:
+        starts = _with_warm_start(first, best.runs[0])
+    monitor.plan(config.restarts * count)
+    runs = train_many([*starts, *others], options, monitor)
+    runs = [min(runs[: len(starts)], key=lambda run: run.trained.score), *runs[len(starts) :]]
+    if any(run.trained.stop_reason == monitor.stop_reason for run in runs):
+        return model_so_far(encoded, runs)
+
+    residuals = None
+    if best:
+        tests = [split.test for split in splits]
+        y_pred = np.concatenate(list(map(encoded.predict_raw, best.runs, tests)))
+        residuals = encoded.residuals(y_pred, np.concatenate(tests))
+    return encoded.model(runs, [1.0] * count, residuals)
+
 
 def base_config(dataset: Dataset) -> TrainConfig:
-    """Its hidden size stands only where no rows can be spared to choose one."""
-    (inputs, outputs), rows = unit_counts(dataset), len(dataset)
-    inputs, loss = min(inputs, WIDE), "cross_entropy" if dataset.target.classes else "squared"
-    largest = largest_size(inputs, outputs, rows)
+    """Return the preset's config. Its size stands only if no rows can be spared to choose one."""
+    n_inputs, n_outputs = unit_counts(dataset)
+    n_inputs = min(n_inputs, WIDE)
+    largest = largest_size(n_inputs, n_outputs, len(dataset))
+    has_few_rows = len(dataset) <= 400
+    loss = default_loss(dataset.target)
     config = TrainConfig(
-        hidden=(min(_USUAL_SIZE, largest),),
+        hidden=(min(6, largest),),
         activation="tanh",
-        output=usual_output(dataset.target),
+        output=default_output(dataset.target),
         loss=loss,
         solver="lm",
         scaling="standard",
         init_range=0.5,
-        restarts=2 if rows <= _FEW_ROWS else 3,
+        restarts=2 if has_few_rows else 3,
         batch_size=0,
         momentum=0.0,
-        penalty=usual_penalty(loss),
+        penalty=default_penalty(loss),
         bayesian=True,
-        max_epochs=60.0 if rows <= _FEW_ROWS else 120.0,
+        max_epochs=60.0 if has_few_rows else 120.0,
     )
     if is_truth_table(dataset):
-        return replace(config, restarts=4)
-    if rows * outputs * (largest * (inputs + outputs + 1)) ** 2 <= _LM_WORK:
+        return replace(config, restarts=4)  # parity has many local minima
+    n_weights = largest * (n_inputs + n_outputs + 1)
+    if len(dataset) * n_outputs * n_weights**2 <= _LM_WORK:
         return config
-    epochs = min(800, 100 + 10**7 // rows)
+    epochs = min(800, 100 + 10**7 // len(dataset))  # fewer as they grow dearer
     return replace(config, solver="lbfgs", bayesian=False, restarts=2, max_epochs=epochs)
 
 
-def fit_compact(dataset: Dataset, options: Options, monitor: Monitor) -> Model:
-    config = with_options(base_config(dataset), options, dataset.target)
-    encoded = EncodedDataset(dataset, options, config, monitor)
-    inputs, outputs = len(encoded.units(config)), encoded.samples.n_outputs
-    if isinstance(options.init, Network):
-        config = with_hidden_size(config, options, inputs, outputs)
-        return fit_members(encoded, config, 1, options.validation or 0.0)
-    config = with_hidden_size(config, options, min(inputs, WIDE), outputs)
-    splits = _splits(encoded) if config.max_epochs else []
-    sizing = Sizing(encoded, config, splits)
-    best = sizing.best_trial() if splits else None
-    if best and monitor.stop_reason:
-        return model_so_far(encoded, best.runs[:1])
-    is_users_split = splits and (options.validation or dataset.validation)
-    runs = _finish(encoded, sizing, config, best, splits[0] if is_users_split else None)
-    if any(run.trained.stop_reason == monitor.stop_reason for run in runs):
-        return model_so_far(encoded, runs)
-    return encoded.model(
-        runs, [1.0] * len(runs), _residuals(encoded, best, splits) if best else None
-    )
+def largest_size(n_inputs: int, n_outputs: int, rows: int) -> int:
+    """Return the widest hidden layer that the budget of weights and biases allows.
+
+    That is one for every three rows, kept between 100 and 300, and at least 40 for each output.
+    """
+    budget = max(min(max(rows // 3, 100), 300), 40 * n_outputs)
+    return min(max((budget - n_outputs) // (n_inputs + 1 + n_outputs), 1), _HIDDEN_SIZES[-1])
 
 
-def _splits(encoded: EncodedDataset) -> list[Split]:
-    """A small table takes several turns, so that enough rows are held out to choose by."""
-    dataset, share = encoded.dataset, encoded.options.validation
-    if dataset.validation or share is not None:
-        splits = encoded.splits(1, share or 0.0)
+def _trial_splits(encoded: EncodedDataset) -> list[Split]:
+    """Return the user's split, or up to four folds, so that enough rows are held out to choose."""
+    dataset, fraction = encoded.dataset, encoded.options.validation
+    if dataset.validation or fraction is not None:
+        splits = encoded.splits(1, fraction or 0.0)
     elif is_truth_table(dataset):
         splits = []
     else:
@@ -99,36 +145,174 @@ def _splits(encoded: EncodedDataset) -> list[Split]:
     return [split for split in splits if len(split.test)]
 
 
-def _finish(
-    encoded: EncodedDataset,
-    sizing: Sizing,
-    config: TrainConfig,
-    best: Trial | None,
-    split: Split | None,
-) -> list[Run]:
-    """Each member is the best of its restarts. The chosen trial goes on as one of the first's."""
-    shape = best.shape if best else Shape(config.hidden)
-    where = (split, 0) if split else (encoded.all_rows, ALL_ROWS)
-    first, *others = (
-        sizing.job(config, shape, *where, k) for k in range(encoded.options.members or 1)
+def _with_warm_start(job: Job, trial: Run) -> list[Job]:
+    """Divide a job's restarts between two jobs, of which the first goes on from the trial."""
+    if job.config.restarts == 1 or trial.job.input_units.tobytes() != job.input_units.tobytes():
+        return [job]
+    warm = replace(
+        job,
+        config=replace(job.config, restarts=1),
+        start=trial.trained.network,
+        optimizer_state=trial.trained.optimizer_state,
     )
-    rivals = [first]
-    may_go_on = config.restarts > 1 and encoded.options.max_epochs is None
-    if best and may_go_on and best.runs[0].job.input_units.tobytes() == first.input_units.tobytes():
-        trained = best.runs[0].trained
-        once, rest = (replace(first.config, restarts=n) for n in (1, config.restarts - 1))
-        rivals = [
-            replace(
-                first, config=once, start=trained.network, optimizer_state=trained.optimizer_state
-            ),
-            replace(first, config=rest),
+    return [warm, replace(job, config=replace(job.config, restarts=job.config.restarts - 1))]
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """A network's hidden layers, and on a wide table its inputs: the first few of a ranking."""
+
+    hidden: tuple[int, ...]
+    n_inputs: int
+    ranking: str = "network"
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """A shape's run on each split, and their mean held-out loss."""
+
+    shape: _Shape
+    runs: list[Run]
+    loss: float
+
+
+class _ShapeSearch:
+    """Tries ever larger shapes on some splits, for as long as the held-out loss falls."""
+
+    def __init__(
+        self, encoded: EncodedDataset, config: TrainConfig, splits: Sequence[Split]
+    ) -> None:
+        self._encoded = encoded
+        self._config = config
+        self._splits = splits
+        self._units = encoded.units(config)
+        self.all_rows = encoded.all_rows
+        self._rankings = {}
+        if len(self._units) > WIDE:  # each split ranks for itself, or its test rows would choose
+            self._rankings = _rank_inputs(encoded, config, [*splits, self.all_rows])
+
+    def job(self, config: TrainConfig, shape: _Shape, split: Split, number: int) -> Job:
+        """Return a job of this shape, on one of the search's splits or on its `all_rows`."""
+        job = self._encoded.job(replace(config, hidden=shape.hidden), split, number)
+        if not self._rankings:
+            return job
+        chosen = self._rankings[split][shape.ranking][: shape.n_inputs]
+        return replace(job, input_units=self._units[np.sort(chosen)])
+
+    def best_trial(self) -> _Trial:
+        """Choose the inputs of a wide table, and then the hidden size unless the user has."""
+        encoded = self._encoded
+        is_size_open = encoded.options.hidden is None
+        shape = _Shape((3,) if is_size_open else self._config.hidden, len(self._units))
+        if self._rankings:
+            counts = sorted({min(count, len(self._units)) for count in _INPUT_COUNTS})
+            trials = [
+                self._grow([_Shape(shape.hidden, count, ranking) for count in counts])
+                for ranking in ("linear", "network")
+            ]
+            best = min(trials, key=lambda trial: trial.loss)
+            if not is_size_open or encoded.monitor.stop_reason:
+                return best
+            shape = best.shape
+        if not is_size_open:
+            return self._run_trial(shape)
+        largest = largest_size(shape.n_inputs, encoded.samples.n_outputs, len(encoded.dataset))
+        sizes = [size for size in _HIDDEN_SIZES if size < 0.75 * largest] + [largest]
+        shapes = [replace(shape, hidden=(size,)) for size in sizes]
+        if len(encoded.dataset) <= _LINE_ROWS and not encoded.dataset.target.classes:
+            shapes.insert(0, replace(shape, hidden=()))
+        return self._grow(shapes)
+
+    def _grow(self, shapes: Sequence[_Shape]) -> _Trial:
+        """Try the shapes in turn, until two in a row gain nothing, or three after a line."""
+        best = self._run_trial(shapes[0])
+        n_failed = 0
+        for shape in shapes[1:]:
+            if n_failed >= (2 if best.shape.hidden else 3) or self._encoded.monitor.stop_reason:
+                break
+            # On few rows, a curve beats a line by about this much through chance alone.
+            chance = 2.0 / len(self._encoded.dataset) ** 0.5
+            trial = self._run_trial(shape)
+            if trial.loss < (_WORTH_MORE if best.shape.hidden else 1.0 - chance) * best.loss:
+                best, n_failed = trial, 0
+            else:
+                n_failed += 1
+        return best
+
+    def _run_trial(self, shape: _Shape) -> _Trial:
+        """Train the shape briefly on each split, with no early stopping."""
+        encoded = self._encoded
+        config = replace(self._config, restarts=1)
+        if encoded.options.max_epochs is None:
+            config = replace(config, max_epochs=config.max_epochs / 2)
+        jobs = []
+        for split in self._splits:
+            rows = split.train[sample_rows(len(split.train), _MOST_TRIAL_ROWS, encoded.seed)]
+            job = self.job(config, shape, split, _TRIAL_NUMBER)
+            jobs.append(replace(job, rows=rows, held_out=np.arange(0)))
+        encoded.monitor.plan(len(jobs))
+        runs = train_many(jobs, encoded.options, encoded.monitor)
+        losses = [
+            mean_loss(run.job, run.trained.network, split.test)
+            for run, split in zip(runs, self._splits, strict=True)
         ]
-    encoded.monitor.plan(config.restarts * (1 + len(others)))
-    runs = train_many([*rivals, *others], encoded.options, encoded.monitor)
-    return [min(runs[: len(rivals)], key=lambda run: run.trained.score), *runs[len(rivals) :]]
+        return _Trial(shape, runs, float(np.mean(losses)))
 
 
-def _residuals(encoded: EncodedDataset, best: Trial, splits: list[Split]) -> Floats | None:
-    tests = [split.test for split in splits]
-    y_pred = np.concatenate(list(map(encoded.predict_raw, best.runs, tests)))
-    return encoded.residuals(y_pred, np.concatenate(tests))
+def _rank_inputs(
+    encoded: EncodedDataset, config: TrainConfig, splits: Sequence[Split]
+) -> dict[Split, dict[str, Indices]]:
+    """Rank the config's input units in two ways, on each split's training rows.
+
+    "linear" explains the targets by a line, which suits few rows. "network" explains the net inputs
+    of a small pilot network, and so finds the inputs that act only in curves or together.
+    """
+    shared = ("output", "loss", "input_transform", "bins", "sigmoid_amplitude", "sigmoid_width")
+    pilot = replace(
+        auto.base_config(encoded.dataset),
+        hidden=(16,),
+        **{name: getattr(config, name) for name in shared},
+    )
+    encoded.monitor.plan(len(splits))
+    jobs = [encoded.job(pilot, Split(split.train, np.arange(0))) for split in splits]
+    runs = train_many(jobs, encoded.options, encoded.monitor)
+    rankings = {}
+    for split, run in zip(splits, runs, strict=True):
+        units, network = run.job.input_units, run.trained.network
+        most_rows = max(_MOST_RANKING_CELLS // len(units), 500)
+        rows = split.train[sample_rows(len(split.train), most_rows, run.job.seed)]
+        inputs = encoded.samples.inputs(units, rows)
+        targets = encoded.samples.targets(rows, (0.0, 1.0))
+        weights = encoded.samples.weights(rows)
+        signals = forward(network.layers, network.activations, inputs)
+        net_inputs = signals.net_inputs[0] / (signals.net_inputs[0].std(axis=0) + 1e-12)
+        effects = signals.outputs[0].std(axis=0) * np.linalg.norm(network.weights[1], axis=1)
+        rankings[split] = {
+            "linear": forward_selection(inputs, targets, weights, _INPUT_COUNTS[-1]),
+            "network": forward_selection(inputs, net_inputs * effects, weights, _INPUT_COUNTS[-1]),
+        }
+    return rankings
+
+
+def forward_selection(inputs: Floats, targets: Floats, weights: Floats, count: int) -> Indices:
+    """Take the input that most lowers a line's squared error, `count` times over.
+
+    `inputs` is (rows, units), and `targets` (rows, outputs).
+    """
+    root = np.sqrt(weights)[:, None]
+    fractions = weights / max(weights.sum(), 1e-300)
+    left = (inputs - fractions @ inputs) * root
+    unexplained = (targets - fractions @ targets) * root
+    # An input that is nearly a mix of the chosen ones would need huge weights to tell anything.
+    floor = 1e-3 * np.einsum("ij,ij->j", left, left) + 1e-300
+    chosen: list[int] = []
+    for _ in range(min(count, inputs.shape[1])):
+        gains = ((left.T @ unexplained) ** 2).sum(axis=1)
+        gains /= np.einsum("ij,ij->j", left, left) + floor
+        gains[chosen] = -1.0
+        chosen.append(int(gains.argmax()))
+        # Gram-Schmidt: take the chosen input's direction out of the others and the targets.
+        axis = left[:, chosen[-1]] / (np.linalg.norm(left[:, chosen[-1]]) + 1e-300)
+        left -= np.outer(axis, axis @ left)
+        unexplained -= np.outer(axis, axis @ unexplained)
+    return np.array(chosen)

@@ -1,4 +1,4 @@
-"""The user's options laid over a preset's recipe, and refused where they cannot apply."""
+"""The user's options laid over a preset's `TrainConfig`, and refused where they cannot apply."""
 
 import math
 from dataclasses import fields, replace
@@ -8,57 +8,102 @@ import numpy as np
 
 from plainprop.data.dataset import Dataset
 from plainprop.data.targets import Target
-from plainprop.errors import PlainpropError
+from plainprop.errors import OptionRef, PlainpropError
 from plainprop.nn.network import Network
-from plainprop.options import Options, option_values, refuse
+from plainprop.options import Options, refuse_options
 from plainprop.training.config import TrainConfig
 
 CONFIG_OPTIONS = tuple(
-    name
-    for name in option_values(Options())
-    if name in {field.name for field in fields(TrainConfig)}
+    option.name for option in fields(Options) if option.name in TrainConfig.__dataclass_fields__
 )
+"""The options that set the `TrainConfig` field of the same name."""
 
 PLAIN_LEARNING: dict[str, Any] = {
-    "batch_size": 0, "schedule": "constant", "momentum": 0.0, "summed": False, "per_fan_in": False,
-    "scale_rate": 0.0, "decoupled_decay": 0.0, "anneal_decay": False, "averaging": 0.0,
+    "batch_size": 0,
+    "schedule": "constant",
+    "momentum": 0.0,
+    "summed": False,
+    "per_fan_in": False,
+    "scale_rate": 0.0,
+    "decoupled_decay": 0.0,
+    "anneal_decay": False,
+    "averaging": 0.0,
     "dropout": 0.0,
-    "label_smoothing": 0.0, "weight_decay": 0.0, "penalty": 0.0, "bayesian": False,
-}  # fmt: skip
-"""Everything that belongs to one solver or another, switched off."""
+    "label_smoothing": 0.0,
+    "weight_decay": 0.0,
+    "penalty": 0.0,
+    "bayesian": False,
+}
+"""Every setting that belongs to one solver or another, switched off."""
 
-_NEUTRAL = {
-    "batch_size": "all", "learning_rate": None, "bias_learning_rate": None, "momentum": 0,
-    "schedule": "constant", "dropout": 0, "shuffle": False,
-}  # fmt: skip
+_MINIBATCH_OPTIONS = {
+    "batch_size": "all",
+    "learning_rate": None,
+    "bias_learning_rate": None,
+    "momentum": 0,
+    "schedule": "constant",
+    "dropout": 0,
+    "shuffle": False,
+}
 """The options of Adam and gradient descent, each with the value that asks for nothing."""
 
+_TRUTH_TABLE_PENALTY = 0.002
+"""The usual penalties, and the Bayesian one, would flatten a truth table to a constant."""
 
-def usual_output(target: Target) -> str:
+
+def default_output(target: Target) -> str:
+    """Return the last layer's activation for this target."""
     if not target.classes:
         return "linear"
     return "sigmoid" if target.positives else "softmax"
 
 
+def default_loss(target: Target) -> str:
+    """Return the loss for this target."""
+    return "cross_entropy" if target.classes else "squared"
+
+
+def default_penalty(loss: str) -> float:
+    """Return the L2 penalty for full-batch solvers. Classes are noisier than scaled numbers."""
+    return 0.1 if loss == "squared" else 0.5
+
+
+def even_batch_size(n_rows: int, batch_size: int) -> int:
+    """Return the size near `batch_size` that divides the rows most evenly.
+
+    A last batch of a row or two would take a full step in a nearly random direction.
+    """
+    return math.ceil(n_rows / max(round(n_rows / batch_size), 1))
+
+
 def unit_counts(dataset: Dataset) -> tuple[int, int]:
-    """About how many inputs and outputs a plain network needs, before the rows are encoded."""
+    """Return about how many inputs and outputs a plain network needs, before any encoding."""
     target = dataset.target
-    inputs = sum(len(column.levels) or 1 for column in dataset.raw_schema.columns)
-    return inputs, len(target.names if target.positives else target.output_names)
+    n_inputs = sum(len(column.levels) or 1 for column in dataset.raw_schema.columns)
+    return n_inputs, len(target.names if target.positives else target.output_names)
 
 
 def is_truth_table(dataset: Dataset) -> bool:
-    """Such as XOR's or parity's, of which every row is needed and none is noise."""
-    if len(dataset) > 64:
+    """Return whether every row is needed and none is noise, as in XOR's table or parity's."""
+    if len(dataset) > 64:  # six bits
         return False
-    patterns = math.prod(len(np.unique(column)) for column in dataset.values.T)
-    is_complete = patterns == len(dataset) == len(np.unique(dataset.values, axis=0))
+    n_patterns = math.prod(len(np.unique(column)) for column in dataset.values.T)
+    is_complete = n_patterns == len(dataset) == len(np.unique(dataset.values, axis=0))
     is_logic = dataset.values.shape[1] > 1 and len(np.unique(dataset.y_true)) == 2
     return len(dataset) < 6 or (is_complete and is_logic)
 
 
+def make_config(base: TrainConfig, options: Options, dataset: Dataset) -> TrainConfig:
+    """Return `base` with the user's options, and with a default penalty that suits the rows."""
+    config = with_options(base, options, dataset.target)
+    if config.penalty and is_truth_table(dataset):
+        decay = _TRUTH_TABLE_PENALTY / len(dataset)
+        return replace(config, penalty=0.0, bayesian=False, weight_decay=decay)
+    return config
+
+
 def with_options(base: TrainConfig, options: Options, target: Target) -> TrainConfig:
-    """`base` with all that the user set. A size formula is left to `with_hidden_size`."""
+    """Return `base` with all that the user set. A size formula is left to `with_hidden_size`."""
     given: dict[str, Any] = {
         name: value for name in CONFIG_OPTIONS if (value := getattr(options, name)) is not None
     }
@@ -67,65 +112,50 @@ def with_options(base: TrainConfig, options: Options, target: Target) -> TrainCo
     if options.batch_size == "all":
         given["batch_size"] = 0
     if isinstance(options.init, Network):
-        given = _from_network(options) | given
+        given = _network_settings(options.init, options) | given
     elif options.init is not None:
         given["init_range"] = float(options.init)
     if given.get("solver", base.solver) != base.solver:
         base = replace(base, **_solver_defaults(base, options, given))
-    config = replace(base, **(_implied(base, given) | given))
-    _check(config, options, target)
+    config = replace(base, **(_implied_settings(base, given) | given))
+    _check_shape(config, options, target)
     _check_solver(config, options)
     return config
 
 
 def _solver_defaults(base: TrainConfig, options: Options, given: dict[str, Any]) -> dict[str, Any]:
-    """The settings with which a solver does well, where the preset was made for another."""
-    solver, batch = given["solver"], given.get("batch_size", 32)
-    is_large = base.solver == "adam"  # a preset that trains by Adam has wide layers
-    defaults = PLAIN_LEARNING | {"max_epochs": 300.0 if is_large else 1000.0}
+    """Return the settings with which a solver does well, where the preset was made for another."""
+    solver = given["solver"]
+    is_wide = base.solver == "adam"  # a preset that trains by Adam has wide layers
+    defaults = PLAIN_LEARNING | {"max_epochs": 300.0 if is_wide else 1000.0}
     if solver in ("adam", "gd"):
-        defaults["batch_size"] = batch
-        if is_large and batch:
+        batch_size = defaults["batch_size"] = given.get("batch_size", 32)
+        if is_wide and batch_size:
             defaults["max_epochs"] = base.max_epochs
         if solver == "adam":
             defaults |= {"learning_rate": 0.03, "bias_learning_rate": 0.03, "momentum": 0.9}
         elif "learning_rate" not in given:
-            rate = 0.1 * min((batch or 32) / 32, 1.0) ** 0.5
+            rate = 0.1 * min((batch_size or 32) / 32, 1.0) ** 0.5  # small batches are noisy
             defaults |= {"learning_rate": rate, "bias_learning_rate": rate / 4}
             defaults |= {"momentum": 0.9, "per_fan_in": True}
         return defaults | {"schedule": "constant" if "learning_rate" in given else "cosine"}
     if options.preset != "textbook":
-        defaults |= {"penalty": usual_penalty(base.loss), "bayesian": solver == "lm"}
-    if solver == "lm" and is_large and options.hidden is None and "hidden" not in given:
+        defaults |= {"penalty": default_penalty(base.loss), "bayesian": solver == "lm"}
+    if solver == "lm" and is_wide and options.hidden is None and "hidden" not in given:
         defaults |= {"hidden": (10,), "activation": "tanh", "bins": 0, "max_epochs": 100.0}
     return defaults
 
 
-def usual_penalty(loss: str) -> float:
-    """For solvers that would otherwise fit the noise. Classes are noisier than scaled numbers."""
-    return 0.1 if loss == "squared" else 0.5
-
-
-def _implied(base: TrainConfig, given: dict[str, Any]) -> dict[str, Any]:
-    """What follows from the user's choices, unless that too was chosen."""
+def _implied_settings(base: TrainConfig, given: dict[str, Any]) -> dict[str, Any]:
+    """Return what follows from the user's choices, unless that too was chosen."""
     implied: dict[str, Any] = {}
     if "learning_rate" in given:  # it acts on plain weights, as in other libraries
-        implied |= {
-            "per_fan_in": False,
-            "scale_rate": 0.0,
-            "decoupled_decay": 0.0,
-            "averaging": 0.0,
-        }
+        implied.update(per_fan_in=False, scale_rate=0.0, decoupled_decay=0.0, averaging=0.0)
         implied["bias_learning_rate"] = given["learning_rate"]
     if "weight_decay" in given:
-        implied |= {
-            "decoupled_decay": 0.0,
-            "anneal_decay": False,
-            "penalty": 0.0,
-            "bayesian": False,
-        }
+        implied.update(decoupled_decay=0.0, anneal_decay=False, penalty=0.0, bayesian=False)
     if given.get("scaling", "robust") != "robust":
-        implied |= {"input_transform": "plain", "bins": 0}
+        implied.update(input_transform="plain", bins=0)
     if given.get("output") in ("linear", "step"):
         implied["loss"] = "squared"
     if (implied | given).get("loss", base.loss) == "squared":
@@ -133,9 +163,9 @@ def _implied(base: TrainConfig, given: dict[str, Any]) -> dict[str, Any]:
     return implied
 
 
-def _from_network(options: Options) -> dict[str, Any]:
-    network = options.init
-    implied = {
+def _network_settings(network: Network, options: Options) -> dict[str, Any]:
+    """Return what a starting network settles, and refuse options that say otherwise."""
+    settings = {
         "hidden": network.sizes[1:-1],
         "activation": network.activation,
         "output": network.output,
@@ -143,69 +173,78 @@ def _from_network(options: Options) -> dict[str, Any]:
         "sigmoid_width": network.sigmoid_width,
         "restarts": 1,
     }
-    for name, value in (implied | {"members": 1}).items():
+    for name, value in (settings | {"members": 1}).items():
         if getattr(options, name) != value:
-            refuse(options, (name,), f"init is a network, which makes it {value!r}")
-    implied["scaling"] = "none"
+            reason = f" is a network, which makes it {value!r}"
+            refuse_options(options, [name], OptionRef("init"), reason)
+    settings["scaling"] = "none"
     if options.preset == "auto" and options.solver in (None, "adam"):
-        implied["learning_rate"] = 0.001  # its own is made for random weights, and wrecks good ones
-    return implied
+        settings["learning_rate"] = 0.001  # the preset's suits random weights, and wrecks good ones
+    return settings
 
 
-def _check(config: TrainConfig, options: Options, target: Target) -> None:
-    if not {config.activation, config.output} & {"sigmoid", "step"}:
-        refuse(options, ("sigmoid_amplitude", "sigmoid_width"), "no layer is a sigmoid")
-    if "sigmoid" not in (config.activation, config.output) and config.sigmoid_amplitude != 1:
-        refuse(options, ("sigmoid_amplitude",), "the hard limit's outputs are 0 and 1")
-    if options.hidden == ():
-        refuse(options, ("dropout",) if options.dropout else (), "there is no hidden layer")
-        if options.activation != config.output:
-            refuse(options, ("activation",), "there is no hidden layer, and output sets the last")
+def _check_shape(config: TrainConfig, options: Options, target: Target) -> None:
+    """Refuse options that do not go with the layers or the target."""
+    activations = {config.activation, config.output}
+    if not activations & {"sigmoid", "step"}:
+        refuse_options(options, ["sigmoid_amplitude", "sigmoid_width"], "no layer is a sigmoid")
+    if "sigmoid" not in activations and config.sigmoid_amplitude != 1:
+        refuse_options(options, ["sigmoid_amplitude"], "the hard limit's outputs are 0 and 1")
+    if options.hidden == () and options.dropout:
+        refuse_options(options, ["dropout"], "there is no hidden layer")
+    if options.hidden == () and options.activation != config.output:
+        reason = ("there is no hidden layer, and ", OptionRef("output"), " sets the last")
+        refuse_options(options, ["activation"], *reason)
     if config.scaling == "none" and config.bins:
-        refuse(options, ("bins",), 'bins need scaled inputs, and scaling is "none"')
+        reason = ("bins need scaled inputs, and ", OptionRef("scaling"), ' is "none"')
+        refuse_options(options, ["bins"], *reason)
     if not target.classes:
-        refuse(options, ("target_error_rate", "class_weight"), "the target holds numbers")
+        refuse_options(options, ["target_error_rate", "class_weight"], "the target holds numbers")
     if config.output == "softmax" and len(target.classes) != 1:
-        raise PlainpropError('output="softmax" cannot apply: it is for one target of classes.')
+        raise PlainpropError(
+            OptionRef("output", "softmax"), " cannot apply: it is for one target of classes."
+        )
     if config.loss == "cross_entropy" and (config.output == "linear" or not target.classes):
-        refuse(options, ("loss",), "it is for classes, and for outputs that are bounded")
+        refuse_options(options, ["loss"], "it is for classes, and for outputs that are bounded")
 
 
 def _check_solver(config: TrainConfig, options: Options) -> None:
-    solver = f'the solver is "{config.solver}"'
-    used = {config.output, config.activation} if config.hidden else {config.output}
+    """Refuse options that the solver cannot follow."""
+    gd, adam, rprop = (OptionRef("solver", name) for name in ("gd", "adam", "rprop"))
+    actual = f', and the solver is "{config.solver}"'
     if config.solver not in ("adam", "gd"):
-        asked = tuple(name for name, value in _NEUTRAL.items() if getattr(options, name) != value)
-        refuse(options, asked, f'it is for solver="gd" or "adam", and {solver}')
-    if config.solver != "gd":
-        asked = ("steepness_factor",) * (config.steepness_factor > 1)
-        asked += ("schedule",) * (config.schedule == "adaptive")
-        refuse(options, asked, f'it is for solver="gd", and {solver}')
+        asked = [name for name, off in _MINIBATCH_OPTIONS.items() if getattr(options, name) != off]
+        refuse_options(options, asked, "it is for ", gd, " or ", adam, actual)
+    if config.solver != "gd" and config.steepness_factor > 1:
+        refuse_options(options, ["steepness_factor"], "it is for ", gd, actual)
+    if config.solver != "gd" and config.schedule == "adaptive":
+        refuse_options(options, ["schedule"], "it is for ", gd, actual)
+    used = {config.output, config.activation} if config.hidden else {config.output}
     if config.steepness_factor > 1 and used <= {"linear", "relu", "silu"}:
-        refuse(options, ("steepness_factor",), "no layer can saturate")
+        refuse_options(options, ["steepness_factor"], "no layer can saturate")
     if config.solver in ("lbfgs", "lm") and "step" in used:
-        raise PlainpropError(
-            f'The hard limit ("step") cannot apply: it gives the loss no slope to search along, '
-            f'and {solver}. Use solver="gd", "adam" or "rprop".'
-        )
+        cause = 'The hard limit ("step") cannot apply: it gives the loss no slope to search along'
+        raise PlainpropError(cause, actual, ". Use ", gd, ", ", adam, " or ", rprop, ".")
 
 
 def with_hidden_size(
-    config: TrainConfig, options: Options, inputs: int, outputs: int
+    config: TrainConfig, options: Options, n_inputs: int, n_outputs: int
 ) -> TrainConfig:
     """Work out a size formula, and check a starting network, once the units are counted."""
     start = options.init
-    if isinstance(start, Network) and (start.sizes[0], start.sizes[-1]) != (inputs, outputs):
+    if isinstance(start, Network) and (start.sizes[0], start.sizes[-1]) != (n_inputs, n_outputs):
         raise PlainpropError(
-            f"init is a network from {start.sizes[0]} inputs to {start.sizes[-1]} outputs, but "
-            f"this table needs {inputs} inputs and {outputs} outputs."
+            OptionRef("init"),
+            f" is a network from {start.sizes[0]} inputs to {start.sizes[-1]} outputs, but "
+            f"this table needs {n_inputs} inputs and {n_outputs} outputs.",
         )
     if not isinstance(options.hidden, str):
         return config
-    return replace(config, hidden=(hidden_size(options.hidden, inputs, outputs),))
+    return replace(config, hidden=(hidden_size(options.hidden, n_inputs, n_outputs),))
 
 
-def hidden_size(formula: str, inputs: int, outputs: int) -> int:
+def hidden_size(formula: str, n_inputs: int, n_outputs: int) -> int:
+    """Return the width that one of the textbooks' formulas gives."""
     if formula == "log2":
-        return max(round(math.log2(inputs)), 1)
-    return round(math.sqrt(inputs + outputs)) + int(formula.removeprefix("sqrt+"))
+        return max(round(math.log2(n_inputs)), 1)
+    return round(math.sqrt(n_inputs + n_outputs)) + int(formula.removeprefix("sqrt+"))

@@ -1,162 +1,177 @@
-"""What every preset does around its networks: encode the rows, run the jobs, make the model."""
+"""A dataset with its encoding: training jobs come out of it, and their runs go back into it."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from plainprop.arrays import Floats, Indices, Records
-from plainprop.data.choosing import choose_features, choose_units
-from plainprop.data.coding import choose_coding
 from plainprop.data.dataset import Dataset, training_weights
-from plainprop.data.encoder import Encoder, merge_units
-from plainprop.data.fingerprint import fingerprint
+from plainprop.data.encoder import Encoder, choose_features, choose_units, merge_units
+from plainprop.data.fingerprint import make_fingerprint
 from plainprop.data.region import summarize_region
 from plainprop.data.splits import Split, make_splits
+from plainprop.data.targets import OutputCoding, choose_coding
+from plainprop.ensemble.intervals import residual_sizes
 from plainprop.metadata import Metadata, RowProperties
 from plainprop.model import Member, Model
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
-from plainprop.options import Options
+from plainprop.options import Options, resolve_seed
 from plainprop.predictor import Predictor
 from plainprop.training.config import TrainConfig
 from plainprop.training.job import Job, Run
-from plainprop.training.samples import make_samples
+from plainprop.training.samples import Samples, make_samples
 
-_MOST_RESIDUALS = 1_000
 _MOST_HELD_OUT = 20_000
 """More held-out rows than this would tell little more, so the rest are learned from."""
 
-
-def resolve_seed(random_state: Any) -> int:
-    if hasattr(random_state, "bytes"):
-        return int.from_bytes(random_state.bytes(7))
-    return int(np.random.SeedSequence().entropy % 2**56 if random_state is None else random_state)  # type: ignore[operator]
+_SEED_STRIDE = 1_000_003
+"""Job numbers stay below this, so that no two `random_state`s share a job's seed."""
 
 
-def residual_sizes(errors: Floats) -> Floats:
-    """The errors' sizes in rising order, thinned evenly: (at most 1,000, targets)."""
-    sizes = np.sort(np.abs(errors), axis=0)
-    kept = min(len(sizes), _MOST_RESIDUALS)
-    return sizes[np.arange(1, kept + 1) * (len(sizes) + 1) // (kept + 1) - 1]
+def to_samples(
+    dataset: Dataset,
+    features: Records,
+    coding: OutputCoding,
+    class_weight: str | Mapping[Any, float] | None = None,
+    like: Dataset | None = None,
+) -> Samples:
+    """Encode a dataset's rows for training. `like` is as in `training_weights`."""
+    wanted = coding.encode(dataset.target, dataset.y_true)
+    weights = training_weights(dataset, class_weight, like)
+    n_classes = len(coding.scale) if coding.multiclass else 0
+    return make_samples(dataset.values, features, wanted, weights, n_classes)
 
 
 class EncodedDataset:
-    """One table, encoded once for recipes that share `scaling` and `output`.
+    """Translates between a dataset and the networks of one fit, in both directions.
 
-    Rows are numbered as in the problem, and the user's validation rows follow them.
+    The rows are encoded once, for all configs that share `scaling` and `output` with `base`.
+    Towards the networks, `splits`, `units` and `job` say what to train. On the way back,
+    `predict_raw`, `residuals` and `model` turn trained runs into the user's terms.
+
+    Rows are numbered as in the dataset, and the user's validation rows follow them.
     """
 
     def __init__(
         self, dataset: Dataset, options: Options, base: TrainConfig, monitor: Monitor
     ) -> None:
-        self.dataset, self.options, self.monitor = dataset, options, monitor
+        self.dataset = dataset
+        self.options = options
+        self.monitor = monitor
         self.seed = resolve_seed(options.random_state)
-        self.features = choose_features(dataset.schema.columns, dataset.profiles, base.scaling)
+        self.features = choose_features(dataset.schema.columns, dataset.distributions, base.scaling)
         self.coding = choose_coding(
             dataset.target, dataset.y_true, dataset.weights, base.last_activation, base.scaling
         )
-        self.values, self.y_true = dataset.values, dataset.y_true
-        weights = training_weights(dataset, options.class_weight)
-        if extra := dataset.validation:
-            self.values = np.concatenate([self.values, extra.values])
-            self.y_true = np.concatenate([self.y_true, extra.y_true])
-            more = training_weights(extra, options.class_weight, like=dataset)
-            if weights is not None:
-                more = np.full(len(extra), weights.mean()) if more is None else more
-                weights = np.concatenate([weights, more])
-        wanted = self.coding.encode(dataset.target, self.y_true)
-        n_classes = len(self.coding.scale) if self.coding.multiclass else 0
-        self.samples = make_samples(self.values, self.features, wanted, weights, n_classes)
+        rows = _with_validation_rows(dataset, options)
+        self.values = rows.values
+        self.y_true = rows.y_true
+        self.samples = to_samples(rows, self.features, self.coding)
         self._units: dict[tuple[str, int], Records] = {}
 
-    @property
-    def all_rows(self) -> Split:
-        return Split(np.arange(len(self.dataset)), np.arange(0))
-
     def under(self, options: Options) -> "EncodedDataset":
-        """The same encoded rows, for other options that would have encoded them alike."""
+        """Return the same encoded rows, for other options that would have encoded them alike."""
         other = copy.copy(self)
         other.options = options
         return other
 
-    def splits(self, count: int, share: float) -> list[Split]:
-        """`count` ways to hold rows out; their test parts are empty where none can be spared."""
-        rows = len(self.dataset)
+    @property
+    def all_rows(self) -> Split:
+        """The split that holds nothing out."""
+        return Split(np.arange(len(self.dataset)), np.arange(0))
+
+    def splits(self, count: int, fraction: float) -> list[Split]:
+        """Return exactly `count` splits. Their test parts are empty if no row can be spared."""
+        n_rows = len(self.dataset)
         if self.dataset.validation:
-            return [Split(np.arange(rows), np.arange(rows, len(self.values)))] * count
+            return [Split(np.arange(n_rows), np.arange(n_rows, len(self.values)))] * count
         if self.options.validation is None:
-            share = min(share, _MOST_HELD_OUT / rows)
-        found = make_splits(self.dataset, count, share, self.seed) if share else []
-        found = found or [self.all_rows]
-        return [found[k % len(found)] for k in range(count)]
+            fraction = min(fraction, _MOST_HELD_OUT / n_rows)
+        splits = make_splits(self.dataset, count, fraction, self.seed) if fraction else []
+        splits = splits or [self.all_rows]
+        return [splits[k % len(splits)] for k in range(count)]
 
     def units(self, config: TrainConfig) -> Records:
-        if (key := (config.input_transform, config.bins)) not in self._units:
-            columns, profiles = self.dataset.schema.columns, self.dataset.profiles
-            self._units[key] = choose_units(columns, profiles, self.features, *key)
+        """Return the input units of a network with this config."""
+        key = (config.input_transform, config.bins)
+        if key not in self._units:
+            columns, distributions = self.dataset.schema.columns, self.dataset.distributions
+            self._units[key] = choose_units(columns, distributions, self.features, *key)
         return self._units[key]
 
     def job(self, config: TrainConfig, split: Split, number: int = 0) -> Job:
-        """`number` tells apart the jobs that should start from different weights."""
+        """Return the job of training one network. Each `number` starts from other weights."""
         start = self.options.init if isinstance(self.options.init, Network) else None
-        seed = self.seed * 1_000_003 + number
+        seed = self.seed * _SEED_STRIDE + number
         return Job(config, self.samples, self.units(config), split.train, split.test, seed, start)
 
     def predict_raw(self, run: Run, rows: Indices) -> Floats:
-        """What one trained network says about some rows."""
+        """Return one trained network's `y_pred` for some rows."""
         readout = self.coding.readout(self.dataset.target)
         alone = Predictor(self.features, run.job.input_units, [run.trained.network], [1.0], readout)
         return alone.predict(self.values[rows], 1)[0]
 
     def residuals(self, y_pred: Floats, rows: Indices) -> Floats | None:
-        """Sizes of error from answers to rows that were not trained on, thinned evenly."""
+        """Return `Model.residuals`, from the predictions for rows that were held out."""
         if self.dataset.target.classes or not len(rows):
             return None
         return residual_sizes(y_pred - self.y_true[rows])
 
     def model(
-        self, runs: Sequence[Run], shares: Sequence[float], residuals: Floats | None = None
+        self, runs: Sequence[Run], weights: Sequence[float], residuals: Floats | None = None
     ) -> Model:
-        units, positions = merge_units([run.job.input_units for run in runs])
-        members = tuple(
-            _member(run, share / sum(shares), len(units), inputs)
-            for run, share, inputs in zip(runs, shares, positions, strict=True)
-        )
+        """Return the model that averages these runs' networks, in proportion to `weights`."""
         dataset = self.dataset
+        units, positions = merge_units([run.job.input_units for run in runs])
         encoder = Encoder(dataset.schema, self.features, units)
-        options = replace(self.options, random_state=self.seed)
-        marks = (fingerprint(dataset.hashes),)
-        metadata = Metadata(
-            summarize_region(dataset.schema, dataset.values, encoder.unit_columns),
-            RowProperties(dataset.groups is not None, dataset.ordered, dataset.weights is not None),
+        members = tuple(
+            _make_member(run, weight / sum(weights), len(units), inputs)
+            for run, weight, inputs in zip(runs, weights, positions, strict=True)
+        )
+        region = summarize_region(dataset.schema, dataset.values, encoder.unit_columns)
+        rows = RowProperties(
+            dataset.groups is not None, dataset.ordered, dataset.weights is not None
         )
         return Model(
-            encoder,
-            dataset.target,
-            self.coding,
-            members,
-            options,
-            marks,
-            residuals,
-            metadata=metadata,
+            encoder=encoder,
+            target=dataset.target,
+            coding=self.coding,
+            members=members,
+            options=replace(self.options, random_state=self.seed),
+            fingerprints=(make_fingerprint(dataset.hashes),),
+            residuals=residuals,
+            metadata=Metadata(region, rows),
         )
 
 
-def _member(run: Run, share: float, n_units: int, inputs: Indices) -> Member:
+def _with_validation_rows(dataset: Dataset, options: Options) -> Dataset:
+    """Return the training rows and then the user's validation rows, with class weights applied."""
+    weights, extra = training_weights(dataset, options.class_weight), dataset.validation
+    if not extra:
+        return replace(dataset, weights=weights)
+    if weights is not None:
+        more = training_weights(extra, options.class_weight, like=dataset)
+        weights = np.append(weights, np.full(len(extra), weights.mean()) if more is None else more)
+    values = np.concatenate([dataset.values, extra.values])
+    y_true = np.concatenate([dataset.y_true, extra.y_true])
+    return Dataset(dataset.raw_schema, values, dataset.target, y_true, weights)
+
+
+def _make_member(run: Run, ensemble_weight: float, n_units: int, inputs: Indices) -> Member:
+    """Widen a run's first layer to all the model's units, of which its own are `inputs`."""
     trained = run.trained
-    first, *others = trained.network.layers
-    weights = np.zeros((n_units, first.weights.shape[1]))
-    np.add.at(weights, inputs, first.weights)
-    network = trained.network.with_layers([(weights, first.biases), *others])
+    weights = np.zeros((n_units, trained.network.sizes[1]))
+    np.add.at(weights, inputs, trained.network.weights[0])
     return Member(
-        network,
-        share,
-        run.job.config,
-        inputs,
-        trained.history,
-        trained.stop_reason,
-        trained.optimizer_state,
+        network=trained.network.with_first_weights(weights),
+        ensemble_weight=ensemble_weight,
+        config=run.job.config,
+        inputs=inputs,
+        history=trained.history,
+        stop_reason=trained.stop_reason,
+        optimizer_state=trained.optimizer_state,
     )

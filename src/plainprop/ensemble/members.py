@@ -1,102 +1,240 @@
-"""Training a committee's members: on held-out parts, or on all rows to an epoch found earlier."""
+"""Training an ensemble's members: trials with rows held out, then refits on all rows.
 
-import math
+`fit_members` does so for one config. `fit_blend` tries several, and weighs them by their trials.
+"""
+
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from plainprop.arrays import Floats
+from plainprop.arrays import Floats, Indices, Mask
 from plainprop.data.splits import Split
+from plainprop.data.targets import Target, perfect_predictions
+from plainprop.ensemble.config import even_batch_size
 from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.model import Model
 from plainprop.monitor import CUT_SHORT
-from plainprop.parallel import thread_count
 from plainprop.training.config import TrainConfig
 from plainprop.training.dispatch import train_many
 from plainprop.training.job import Job, Run
+
+_TINY_TABLE = 120
+"""Below this many rows, picking an epoch by a fold flatters the score on that fold."""
+
+_PRIOR_ROWS = 10.0
+"""A blend's prior counts as much as this many rows' squared error: little, unless rows are few."""
+
+_LINEAR_PRIOR = 0.3
+"""The linear model's prior weight, where each network config has 1."""
+
+_SMALLEST_WEIGHT = 0.05
+"""A smaller ensemble weight is not worth a network."""
+
+
+def fit_members(encoded: EncodedDataset, config: TrainConfig, count: int, fraction: float) -> Model:
+    """Train `count` members of one config, each stopped early on another held-out `fraction`."""
+    options, dataset, monitor = encoded.options, encoded.dataset, encoded.monitor
+    splits = encoded.splits(count, fraction)
+    is_our_split = options.validation is None and not dataset.validation and len(splits[0].test)
+    needs_refit = is_our_split and (count == 1 or dataset.ordered)  # else each row is learned
+    monitor.plan(count * config.restarts * (2 if needs_refit else 1))
+    jobs = [even_batch_job(encoded, config, split, k) for k, split in enumerate(splits)]
+    runs = train_many(jobs, options, monitor)
+    if any(run.trained.stop_reason in CUT_SHORT for run in runs):
+        return model_so_far(encoded, runs)
+    residuals = _held_out_residuals(encoded, runs)
+    if needs_refit and config.max_epochs:
+        refits = train_many(refit_jobs(encoded, runs, count), options, monitor)
+        runs = _finish_refits(refits, runs)
+    return encoded.model(runs, [1.0] * count, residuals)
+
+
+def fit_blend(
+    encoded: EncodedDataset, configs: Sequence[TrainConfig], splits: Sequence[Split], count: int
+) -> Model:
+    """Weigh the configs by their held-out predictions, and refit about `count` members of them."""
+    options, monitor = encoded.options, encoded.monitor
+    splits = list(dict.fromkeys(splits))
+    monitor.plan(len(configs) * len(splits) + count)
+    pairs = [(config, split) for config in configs for split in splits]
+    jobs = [even_batch_job(encoded, config, split, k) for k, (config, split) in enumerate(pairs)]
+    runs = train_many(jobs, options, monitor)
+    trials = [runs[k : k + len(splits)] for k in range(0, len(runs), len(splits))]
+    y_pred = _out_of_fold_predictions(encoded, trials, splits)
+    if monitor.stop_reason:
+        return model_so_far(encoded, runs)
+
+    rows = np.concatenate([split.test for split in splits])
+    is_linear = np.array([not config.hidden for config in configs])
+    weights = _choose_weights(encoded, y_pred, rows, is_linear)
+    residuals = encoded.residuals(np.tensordot(weights, y_pred, 1), rows)
+
+    chosen = [k for k in np.argsort(-weights, kind="stable") if weights[k]]
+    networks_weight = sum(weights[k] for k in chosen if not is_linear[k])
+    n_refits = {
+        k: 1 if is_linear[k] else max(round(count * weights[k] / networks_weight), 1)
+        for k in chosen
+    }
+    jobs = [job for k in chosen for job in refit_jobs(encoded, trials[k], n_refits[k])]
+    refits = iter(train_many(jobs, options, monitor))
+    members, member_weights = [], []
+    for k in chosen:
+        own = _finish_refits([next(refits) for _ in range(n_refits[k])], trials[k])
+        if len(splits) == 1 and not (encoded.dataset.ordered or is_linear[k]):
+            own += trials[k]  # on a large table a trial is too good, and too dear, to throw away
+        members += own
+        member_weights += [float(weights[k]) / len(own)] * len(own)
+    return encoded.model(members, member_weights, residuals)
 
 
 def even_batch_job(
     encoded: EncodedDataset, config: TrainConfig, split: Split, number: int = 0
 ) -> Job:
-    """A job whose batches are all about one size, unless the user chose it.
-
-    A last batch of a row or two would take a full step in a nearly random direction.
-    """
+    """Return a job whose batches are all about one size, unless the user chose the size."""
     if encoded.options.batch_size is None and config.batch_size > 1:
-        batches = max(round(len(split.train) / config.batch_size), 1)
-        config = replace(config, batch_size=math.ceil(len(split.train) / batches))
+        config = replace(config, batch_size=even_batch_size(len(split.train), config.batch_size))
     return encoded.job(config, split, number)
 
 
-def final_jobs(encoded: EncodedDataset, trials: Sequence[Run], count: int) -> list[Job]:
-    """Jobs on all rows that stop about where the trials were at their best."""
+def refit_jobs(encoded: EncodedDataset, trials: Sequence[Run], count: int) -> list[Job]:
+    """Return jobs on all rows that stop about where the trials, of one config, were at their best.
+
+    Their stops are spread around the trials' median, a little later because there are more rows.
+    """
     config = replace(trials[0].job.config, patience=None)
-    places = np.linspace(0.3, 0.8, count + 2)[1:-1]
-    stops = np.quantile([run.trained.best_fraction for run in trials], places)
+    quantiles = np.linspace(0.3, 0.8, count + 2)[1:-1]
+    stops = np.quantile([run.trained.best_fraction for run in trials], quantiles)
     if not config.hidden and config.penalty:  # a penalty, not an early stop, holds this one back
         stops[:] = 1.0
-    job = replace(even_batch_job(encoded, config, encoded.all_rows), threads=trials[0].job.threads)
+    job = even_batch_job(encoded, config, encoded.all_rows)
     return [
         replace(job, seed=trials[0].job.seed + 1_000 * (k + 1), stop_fraction=stop)
         for k, stop in enumerate(stops.tolist())
     ]
 
 
-def finals_or_trials(finals: Sequence[Run], trials: Sequence[Run]) -> list[Run]:
-    """A final run takes the story of its trial, which has the validation curve that stopped it."""
+def _finish_refits(refits: Sequence[Run], trials: Sequence[Run]) -> list[Run]:
+    """Give each refit its trial's history, which has the validation curve that stopped it.
+
+    A refit that was cut short is replaced by its trial.
+    """
     runs = []
-    for k, run in enumerate(finals):
+    for k, refit in enumerate(refits):
         trial = trials[k % len(trials)]
-        if run.trained.stop_reason in CUT_SHORT:
-            told = Run(trial.job, replace(trial.trained, stop_reason=run.trained.stop_reason))
+        if refit.trained.stop_reason in CUT_SHORT:
+            runs.append(_with_stop_reason(trial, refit.trained.stop_reason))
         else:
             history, reason = trial.trained.history, trial.trained.stop_reason
-            told = Run(run.job, replace(run.trained, history=history, stop_reason=reason))
-        runs.append(told)
+            runs.append(Run(refit.job, replace(refit.trained, history=history, stop_reason=reason)))
     return runs
 
 
-def fit_members(encoded: EncodedDataset, config: TrainConfig, count: int, share: float) -> Model:
-    """Members of one recipe, each picking its best epoch on a different held-out part."""
-    options, dataset = encoded.options, encoded.dataset
-    splits = encoded.splits(count, share)
-    is_our_split = options.validation is None and not dataset.validation and len(splits[0].test)
-    leaves_rows_unseen = is_our_split and (count == 1 or dataset.ordered)
-    encoded.monitor.plan(count * config.restarts * (2 if leaves_rows_unseen else 1))
-    threads = max(thread_count(options.n_jobs) // (count * config.restarts), 1)
-    jobs = [even_batch_job(encoded, config, split, k) for k, split in enumerate(splits)]
-    runs = train_many(
-        [replace(job, threads=threads) for job in jobs], encoded.options, encoded.monitor
-    )
-    if any(run.trained.stop_reason in CUT_SHORT for run in runs):
-        return model_so_far(encoded, runs)
-    residuals = _residuals(encoded, runs)
-    if leaves_rows_unseen and config.max_epochs:
-        runs = finals_or_trials(
-            train_many(final_jobs(encoded, runs, count), encoded.options, encoded.monitor), runs
-        )
-    return encoded.model(runs, [1.0] * count, residuals)
+def _with_stop_reason(run: Run, reason: str) -> Run:
+    return Run(run.job, replace(run.trained, stop_reason=reason))
 
 
-def _residuals(encoded: EncodedDataset, runs: Sequence[Run]) -> Floats | None:
+def model_so_far(encoded: EncodedDataset, runs: Sequence[Run]) -> Model:
+    """Return the model after Ctrl-C or the time limit, without networks that had hardly begun."""
+    reason = encoded.monitor.stop_reason or "max_seconds"
+    progress = [run.trained.epochs / max(run.job.config.max_epochs, 1) for run in runs]
+    best = min(run.trained.score for run in runs)
+    kept = [
+        _with_stop_reason(run, reason)
+        for run, done in zip(runs, progress, strict=True)
+        if run.trained.score <= best
+        or done >= 0.5 * max(progress)
+        or run.trained.stop_reason not in CUT_SHORT
+    ]
+    return encoded.model(kept, [1.0] * len(kept), _held_out_residuals(encoded, kept))
+
+
+def _held_out_residuals(encoded: EncodedDataset, runs: Sequence[Run]) -> Floats | None:
     if encoded.dataset.target.classes or not len(runs[0].job.held_out):
         return None
     y_pred = np.concatenate([encoded.predict_raw(run, run.job.held_out) for run in runs])
     return encoded.residuals(y_pred, np.concatenate([run.job.held_out for run in runs]))
 
 
-def model_so_far(encoded: EncodedDataset, runs: Sequence[Run]) -> Model:
-    """After Ctrl-C or the time limit, leave out the networks that had hardly begun."""
-    reason = encoded.monitor.stop_reason or "max_seconds"
-    progress = [run.trained.epochs / max(run.job.config.max_epochs, 1) for run in runs]
-    best = min(run.trained.score for run in runs)
-    kept = [
-        Run(run.job, replace(run.trained, stop_reason=reason))
-        for run, done in zip(runs, progress, strict=True)
-        if run.trained.score <= best
-        or done >= 0.5 * max(progress)
-        or run.trained.stop_reason not in CUT_SHORT
-    ]
-    return encoded.model(kept, [1.0] * len(kept), _residuals(encoded, kept))
+def _out_of_fold_predictions(
+    encoded: EncodedDataset, trials: Sequence[Sequence[Run]], splits: Sequence[Split]
+) -> Floats:
+    """Return (configs, held-out rows, outputs), given each config's run on each split.
+
+    On a tiny table each fold is trained again, to the epoch that the other folds picked.
+    """
+    runs = [run for folds in trials for run in folds]
+    n_rows = _effective_rows(encoded.samples.weights(encoded.all_rows.train))
+    if n_rows < _TINY_TABLE and len(splits) > 1 and not encoded.monitor.stop_reason:
+        encoded.monitor.plan(len(runs))
+        jobs = [_job_stopped_by_other_folds(run, folds) for folds in trials for run in folds]
+        runs = train_many(jobs, encoded.options, encoded.monitor)
+    tests = [split.test for _ in trials for split in splits]
+    y_pred = np.concatenate(list(map(encoded.predict_raw, runs, tests)))
+    return y_pred.reshape(len(trials), -1, y_pred.shape[1])
+
+
+def _job_stopped_by_other_folds(run: Run, folds: Sequence[Run]) -> Job:
+    best = np.median([other.trained.best_fraction for other in folds if other is not run])
+    return replace(
+        run.job,
+        config=replace(run.job.config, patience=None),
+        held_out=np.arange(0),
+        stop_fraction=float(best) if run.job.config.hidden else 1.0,
+    )
+
+
+def _effective_rows(weights: Floats) -> float:
+    """Return Kish's effective sample size: fewer rows, where a few carry most of the weight."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _choose_weights(
+    encoded: EncodedDataset, y_pred: Floats, rows: Indices, is_linear: Mask
+) -> Floats:
+    """Return each config's ensemble weight, from its predictions for these held-out rows."""
+    target = encoded.dataset.target
+    row_weights = encoded.samples.weights(rows)
+    y_true = encoded.y_true[rows]
+    errors = np.array([scaled_errors(target, own, y_true, row_weights) for own in y_pred])
+    prior = np.where(is_linear, _LINEAR_PRIOR, 1.0)
+    weights = blend_weights(errors, prior, _effective_rows(row_weights))
+    if target.classes or not is_linear.any():
+        return weights
+    # On a tie, a line is the safer guess for numbers: it is steadier and it continues a trend.
+    line = int(is_linear.argmax())
+    gains = np.sum(errors[line] ** 2 - np.tensordot(weights, errors, 1) ** 2, axis=1)
+    standard_error = gains.std() / np.sqrt(len(gains))
+    return weights if gains.mean() > 1.5 * standard_error else np.eye(len(weights))[line]
+
+
+def scaled_errors(target: Target, y_pred: Floats, y_true: Floats, weights: Floats) -> Floats:
+    """Return (rows, outputs) errors, whose squares sum to a Brier score or a relative error."""
+    errors = y_pred - perfect_predictions(target, y_true)
+    if not target.classes:
+        errors = errors / np.maximum(y_true.std(axis=0), 1e-150)
+    return errors * np.sqrt(weights)[:, None]
+
+
+def blend_weights(errors: Floats, prior: Floats, n_rows: float) -> Floats:
+    """Return weights from 0 that sum to 1 and give the least squared error, drawn towards `prior`.
+
+    `errors` is (candidates, rows, outputs), and `n_rows` how many rows they are worth.
+    """
+    flat = errors.reshape(len(errors), -1)
+    gram = flat @ flat.T
+    # In units of the best candidate's squared error on one row, as the prior's strength is.
+    gram *= n_rows / max(gram.diagonal().min(), 1e-9 * gram.max(), 1e-300)
+    curvature = gram + _PRIOR_ROWS * np.eye(len(prior))
+    pull = _PRIOR_ROWS * prior / prior.sum()
+    kept = np.arange(len(prior))
+    while True:  # solve with a Lagrange multiplier for the sum; drop the smallest weight; repeat
+        system = np.ones((len(kept) + 1, len(kept) + 1))
+        system[:-1, :-1] = curvature[np.ix_(kept, kept)]
+        system[-1, -1] = 0.0
+        solution = np.linalg.solve(system, np.append(pull[kept], 1.0))[:-1]
+        if solution.min() >= _SMALLEST_WEIGHT:
+            weights = np.zeros(len(prior))
+            weights[kept] = solution
+            return weights
+        kept = np.delete(kept, solution.argmin())

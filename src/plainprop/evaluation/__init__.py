@@ -1,1 +1,1 @@
-"""Honest scores, their baselines, and the verdict on them."""
+"""Held-out scores, their baselines, and the verdict on them."""

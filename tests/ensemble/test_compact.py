@@ -1,75 +1,24 @@
-"""The textbook and compact presets, as a user meets them."""
+"""The compact preset, as a user meets it."""
 
 import itertools
 
 import numpy as np
-import polars as pl
 import pytest
 from sklearn.linear_model import RidgeCV
 
 from plainprop import BPClassifier, BPRegressor
-from plainprop.ensemble.selection import forward_selection
+from plainprop.ensemble.compact import forward_selection
 
 
 def n_weights(model):
     return sum(part.size for layer in model.networks_[0].layers for part in layer)
 
 
-def friedman(rows, columns, seed):
-    random = np.random.default_rng(seed)
-    X = random.random((rows, columns))
-    y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + 10 * X[:, 3]
-    return X, y + 5 * X[:, 4] + 0.5 * random.standard_normal(rows)
-
-
 def used_columns(model):
     return set(model.model_.encoder.unit_columns.tolist())
 
 
-@pytest.mark.parametrize(
-    ("hidden", "size"), [("sqrt+1", 5), ("sqrt+10", 14), ("log2", 4), (None, 9)]
-)
-def test_size_formulas_count_input_and_output_units(hidden, size):
-    X = pl.DataFrame(np.random.default_rng(0).random((30, 9))).with_columns(
-        kind=pl.Series(list("abcde") * 6)
-    )
-    model = BPClassifier(preset="textbook", hidden=hidden, max_epochs=0).fit(X, np.arange(30) % 3)
-    assert model.networks_[0].sizes == (14, size, 3)
-
-
-@pytest.mark.parametrize(("scaling", "low"), [(None, 0.0), ("symmetric", -1.0)])
-def test_textbook_inputs_and_two_classes_by_hand(scaling, low):
-    X, y = np.array([[10.0, -3], [20, 5], [50, 1], [30, 0]]), np.array(["no", "yes", "yes", "no"])
-    model = BPClassifier(preset="textbook", scaling=scaling, sigmoid_amplitude=2).fit(X, y)
-    output = model.networks_[0].forward(low + (1 - low) * (X - [10, -3]) / [40, 8])
-    assert output.shape == (4, 1)
-    np.testing.assert_allclose(model.predict_proba(X)[:, 1], output[:, 0] / 2, atol=1e-5)
-    assert model.history_["validation_loss"].count() == 0
-    assert model.n_iter_ == 25_000
-    assert list(model.predict(X)) == list(y)
-
-
-@pytest.mark.parametrize("init", [None, 1.0])
-def test_textbook_starts_uniform(init):
-    model = BPRegressor(preset="textbook", hidden=100, init=init, max_epochs=0).fit(
-        *friedman(9, 5, 0)
-    )
-    weights, biases = model.networks_[0].layers[0]
-    for part in (weights, biases):
-        assert 0.9 < np.abs(part).max() / (init or 0.5) <= 1
-
-
-@pytest.mark.parametrize("batch", [1, 16, "all"])
-@pytest.mark.parametrize(
-    "shape", [{}, {"hidden": 60}, {"hidden": ()}, {"activation": "relu"}, {"output": "sigmoid"}]
-)
-def test_the_textbook_default_rate_suits_any_batch_and_large_targets(batch, shape):
-    X, y = friedman(200, 8, 0)
-    model = BPRegressor(preset="textbook", batch_size=batch, **shape).fit(X + 1.7e9, y - 1e6)
-    assert model.score(X + 1.7e9, y - 1e6) > (0.6 if batch == 1 else 0.3)
-
-
-def test_compact_is_one_small_accurate_tanh_network_with_intervals():
+def test_compact_is_one_small_accurate_tanh_network_with_intervals(friedman):
     model, (X, y) = BPRegressor(preset="compact").fit(*friedman(300, 10, 0)), friedman(500, 10, 1)
     assert [(net.activation, len(net.sizes)) for net in model.networks_] == [("tanh", 3)]
     assert n_weights(model) <= 300
@@ -126,7 +75,7 @@ def test_compact_learns_truth_tables(bits):
     assert BPClassifier(preset="compact").fit(X, X.sum(1) % 2).score(X, X.sum(1) % 2) == 1
 
 
-def test_compact_trains_with_a_class_of_one_row_and_obeys_a_validation_share():
+def test_compact_trains_with_a_class_of_one_row_and_obeys_a_validation_fraction(friedman):
     X, y = friedman(40, 5, 0)
     assert BPClassifier(preset="compact").fit(X[:8], [0, 1, 0, 1, 0, 1, 0, 2]).classes_.size == 3
     model = BPRegressor(preset="compact", validation=0.3, hidden=2, members=2).fit(X, y)
@@ -134,7 +83,7 @@ def test_compact_trains_with_a_class_of_one_row_and_obeys_a_validation_share():
     assert model.history_["validation_loss"].null_count() == 0
 
 
-def test_compact_cut_short_gives_its_best_so_far():
+def test_compact_cut_short_gives_its_best_so_far(friedman):
     model = BPRegressor(preset="compact", max_seconds=1e-6).fit(*friedman(300, 40, 0))
     assert model.stop_reason_ == "max_seconds"
     assert np.isfinite(model.predict(friedman(5, 40, 1)[0])).all()
