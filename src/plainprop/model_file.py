@@ -199,14 +199,13 @@ def _collect_arrays(model: Model) -> Arrays:
         own: Arrays = {"inputs": member.inputs, "history": member.history}
         own |= {f"memory.{name}": state for name, state in member.optimizer_state.items()}
         for k, layer in enumerate(member.network.layers):
-            own[f"weights.{k}"] = _narrow(layer.weights)
-            own[f"biases.{k}"] = _narrow(layer.biases)
+            own[f"weights.{k}"] = _to_float32_if_exact(layer.weights)
+            own[f"biases.{k}"] = _to_float32_if_exact(layer.biases)
         arrays |= {f"members.{m}.{name}": array for name, array in own.items()}
     return {name: np.ascontiguousarray(a) for name, a in arrays.items() if a is not None}
 
 
-def _narrow(array: NDArray[Any]) -> NDArray[Any]:
-    """Return the array as float32, if that loses nothing."""
+def _to_float32_if_exact(array: NDArray[Any]) -> NDArray[Any]:
     single = array.astype(np.float32)
     return single if np.array_equal(single, array) else array
 

@@ -234,7 +234,8 @@ def describe_columns(
     if not np.isfinite(high - low).all():
         refuse_infinities(schema, values)
 
-    sample = sample_rows(len(values), SAMPLE_ROWS)
+    # A slice spares a copy of a table that is taken whole.
+    sample = sample_rows(len(values), SAMPLE_ROWS) if len(values) > SAMPLE_ROWS else slice(None)
     by_column = np.ascontiguousarray(values[sample].T, dtype=np.float64)
     sample_weights = None if weights is None else weights[sample]
     columns, distributions = [], []

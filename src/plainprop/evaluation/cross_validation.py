@@ -124,13 +124,17 @@ def _evaluate_results(
         notify(f"{counted(len(errors), 'fold')} gave no score: ", *errors[0].args)
     folds = [result for result in results if isinstance(result, Fold)]
     if not folds:
-        why = "no fold was finished" if results else f"too few {_scarce(dataset)} to hold any back"
+        why = (
+            "no fold was finished"
+            if results
+            else f"too few {_name_shortage(dataset)} to hold any back"
+        )
         return Evaluation(dataset.target.task, "none", why)
     scheme: Scheme = "cross_validation" if len(results) > 1 else "held_out"
     return evaluate_folds(dataset, folds, options, "later_rows" if dataset.ordered else scheme)
 
 
-def _scarce(dataset: Dataset) -> str:
+def _name_shortage(dataset: Dataset) -> str:
     """Name what a table that cannot be split has too few of."""
     if len(dataset) < _FEWEST_ROWS:
         return "rows"
