@@ -29,14 +29,16 @@ FOR_SPEED = ["concrete", "vehicle", "phoneme"]
 GRID = ParameterGrid(
     {"hidden": [(16,), (100,), (64, 64)], "rate": [1e-3, 3e-3, 1e-2], "decay": [0, 1e-3, 0.1]}
 )
-EPOCHS, BATCH = 200, 200
+EPOCHS = 200
+BATCH = 200
 
 
-def estimator(table: Table, **options: object) -> BPClassifier | BPRegressor:
+def make_estimator(table: Table, **options: object) -> BPClassifier | BPRegressor:
     return (BPClassifier if table.task == "classification" else BPRegressor)(**options)
 
 
-def gains(tables: list[Table], seconds: float) -> None:
+def compare_with_default(tables: list[Table], seconds: float) -> None:
+    """Print each table's test error for the default fit and for a search."""
     print(
         "| Table | Default | Search | Multiple | Seconds | Candidates | Networks |\n"
         + "|---" * 7
@@ -46,22 +48,22 @@ def gains(tables: list[Table], seconds: float) -> None:
     for table in tables:
         train, test = next(table.folds())
         X, y = table.X[train], table.y[train]
-        usual = table.error(estimator(table).fit(X, y).predict(table.X[test]), test)
+        default = table.error(make_estimator(table).fit(X, y).predict(table.X[test]), test)
         began = time.perf_counter()
-        found = search(estimator(table), X, y, max_seconds=seconds)
+        result = search(make_estimator(table), X, y, max_seconds=seconds)
         took = time.perf_counter() - began
-        error = table.error(found.best.predict(table.X[test]), test)
-        multiples.append((error + 0.01) / (usual + 0.01))
+        error = table.error(result.best.predict(table.X[test]), test)
+        multiples.append((error + 0.01) / (default + 0.01))
         print(
-            f"| {table.name} | {usual:.4f} | {error:.4f} | {multiples[-1]:.3f} | {took:.1f} "
-            f"| {found.table.height} | {len(found.best.networks_)} |",
+            f"| {table.name} | {default:.4f} | {error:.4f} | {multiples[-1]:.3f} | {took:.1f} "
+            f"| {result.table.height} | {len(result.best.networks_)} |",
             flush=True,
         )
     print(f"| Geometric mean | | | {np.exp(np.mean(np.log(multiples))):.3f} | | | |")
 
 
-def speed(tables: list[Table]) -> None:
-    """The same 27 ReLU networks, epochs, batch and standardised inputs, on all cores."""
+def compare_speed(tables: list[Table]) -> None:
+    """Time both searches on the same 27 ReLU networks, epochs, batch and standardised inputs."""
     print(
         "| Table | Seconds | scikit-learn's | Times as fast | Error | scikit-learn's |\n"
         + "|---" * 6
@@ -86,21 +88,21 @@ def speed(tables: list[Table]) -> None:
         center, spread = (0, 1) if is_classes else (table.y[train].mean(), table.y[train].std())
         y = table.y[train] if is_classes else (table.y[train] - center) / spread
         shared = {"activation": "relu", "batch_size": BATCH}
-        network = estimator(table, scaling="standard", max_epochs=EPOCHS, members=1, **shared)
+        network = make_estimator(table, scaling="standard", max_epochs=EPOCHS, members=1, **shared)
         mlp = (MLPClassifier if is_classes else MLPRegressor)(
             max_iter=EPOCHS, random_state=0, **shared
         )
         search(network, X[train][:600], y[:600], ours[-1:])  # loads or compiles the kernels
         began = time.perf_counter()
-        found = search(network, X[train], y, ours)
+        result = search(network, X[train], y, ours)
         middle = time.perf_counter()
-        folds = int(found.table["folds"].max())
+        folds = int(result.table["folds"].max())
         peer = HalvingGridSearchCV(mlp, theirs, cv=folds, n_jobs=-1, random_state=0).fit(
             X[train], y
         )
         seconds = middle - began, time.perf_counter() - middle
-        said = (model.predict(X[test]) for model in (found.best, peer))
-        errors = [table.error(p if is_classes else p * spread + center, test) for p in said]
+        predictions = (model.predict(X[test]) for model in (result.best, peer))
+        errors = [table.error(p if is_classes else p * spread + center, test) for p in predictions]
         print(
             f"| {table.name} | {seconds[0]:.2f} | {seconds[1]:.1f} | {seconds[1] / seconds[0]:.1f} "
             f"| {errors[0]:.4f} | {errors[1]:.4f} |",
@@ -118,7 +120,10 @@ def main() -> None:
     warnings.simplefilter("ignore")
     names = arguments.only or (FOR_SPEED if arguments.speed else DOZEN)
     tables = list(read_tables(arguments.tables, names))
-    speed(tables) if arguments.speed else gains(tables, arguments.seconds)
+    if arguments.speed:
+        compare_speed(tables)
+    else:
+        compare_with_default(tables, arguments.seconds)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Finding a topology by successive halving."""
+"""Hyperparameter search by cross-validated successive halving."""

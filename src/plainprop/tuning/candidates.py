@@ -18,7 +18,7 @@ from plainprop.ensemble.fit import fit_ensemble
 from plainprop.ensemble.members import even_batch_job
 from plainprop.ensemble.sizing import WIDE, largest_size
 from plainprop.ensemble.textbook import settled_config
-from plainprop.errors import PlainpropError
+from plainprop.errors import OptionRef, PlainpropError
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
 from plainprop.options import HIDDEN_FORMULAS, Options, checked, option_values
@@ -26,17 +26,20 @@ from plainprop.text.formatting import quoted
 from plainprop.training.config import TrainConfig
 from plainprop.training.job import Job
 
+Changes = Mapping[str, Any]
+"""Option values by name, to be laid over the user's."""
+_Proposal = tuple[Changes, TrainConfig | None, bool | None]
+"""The arguments of `SearchSpace._make_candidate`."""
+
 _PRESETS = {"auto": auto, "compact": compact, "textbook": textbook}
-
-MOST_CANDIDATES = 5_000
-
 _FOR_THE_WHOLE_SEARCH = (
     "categorical", "positive", "threshold", "max_seconds", "random_state", "n_jobs", "device",
     "verbose",
 )  # fmt: skip
+_MOST_FAILED_DRAWS = 100
+"""After this many in a row, the options that the user left open are taken to be exhausted."""
 
-_FORMULAS_FIRST = ("sqrt+5", "log2", "sqrt+10", "sqrt+1")
-
+_USUAL_FORMULAS = ("sqrt+5", "log2", "sqrt+10", "sqrt+1")
 _AUTO_SPACE: dict[str, Sequence[Any]] = {
     "hidden": (
         (32, 32), (64, 64), (64, 64, 64), (128, 128), (128, 128), (128, 128, 128),
@@ -44,164 +47,180 @@ _AUTO_SPACE: dict[str, Sequence[Any]] = {
     ),
     "bins": (0, 0, 4, 8, 16, 32, 48),
     "activation": ("silu", "relu"),
-    "length": (0.5, 1, 2, 4, 4, 8),
-    "rate": (0.3, 0.6, 1, 1.3),
-    "decoupled_decay": (0.125, 0.25, 0.5, 1, 2),
+    "epoch_factor": (0.5, 1, 2, 4, 4, 8),
+    "rate_factor": (0.3, 0.6, 1, 1.3),
+    "decay_factor": (0.125, 0.25, 0.5, 1, 2),
     "dropout": (0.0, 0.0, 0.05, 0.1, 0.2, 0.3),
     "averaging": (0.1, 0.25),
-    "keeps_best": (True, False, False),
+    "early_stopping": (True, False, False),
 }  # fmt: skip
-"""Length, rate and shrinkage multiply the preset's own. A value listed twice is drawn twice."""
+"""The factors multiply the preset's own values. A value listed twice is drawn twice as often."""
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """One network shape with its training settings, and the rows encoded for it."""
+
+    changes: Changes
     options: Options
     """The user's, with `changes`."""
     config: TrainConfig
+    early_stopping: bool
+    """Whether the held-out fold picks the best epoch. If not, the last one stands."""
     encoded: EncodedDataset
-    keeps_best: bool
-    """Whether the held-out fold picks the best epoch, or the last one stands."""
-    changes: Mapping[str, Any]
-    units: Records
+    input_units: Records
 
-    def job(self, split: Split, number: int = 0, length: float = 1.0) -> Job:
-        """`length` is the share of its epochs to train for."""
-        config = replace(self.config, max_epochs=self.config.max_epochs * length)
-        split = split if self.keeps_best else replace(split, test=split.test[:0])
+    def make_job(self, split: Split, number: int = 0, epoch_fraction: float = 1.0) -> Job:
+        """Return the job that trains it on one fold. `number` picks the starting weights."""
+        config = replace(self.config, max_epochs=self.config.max_epochs * epoch_fraction)
+        if not self.early_stopping:
+            split = replace(split, test=split.test[:0])
         job = even_batch_job(self.encoded.under(self.options), config, split, number)
-        return replace(job, input_units=self.units)
+        return replace(job, input_units=self.input_units)
 
     @cached_property
     def n_weights(self) -> int:
-        return self.job(self.encoded.all_rows).n_weights
+        """The weights and biases of its network."""
+        return self.make_job(self.encoded.all_rows).n_weights
 
     @property
-    def copies(self) -> int:
-        """The networks to train on each fold. Members count only where candidates differ in it."""
+    def cost(self) -> float:
+        """Weights times epochs, for comparing one candidate's training time with another's."""
+        return self.n_weights * self.config.max_epochs
+
+    @property
+    def networks_per_fold(self) -> int:
+        """One, unless the candidates differ in `members`."""
         return self.changes.get("members") or 1
 
+    def describe_settings(self) -> str:
+        """Return the text of the table's `settings` column."""
+        config = self.config
+        shown: dict[str, Any] = {"bins": config.bins} if config.bins else {}
+        # "pace" and "shrinkage" are scaled by a layer's width, so they are not the options' values.
+        if config.solver in ("adam", "gd"):
+            shown["pace" if config.per_fan_in else "learning_rate"] = config.learning_rate
+        penalties = {
+            "dropout": config.dropout,
+            "shrinkage": config.decoupled_decay,
+            "weight_decay": config.weight_decay,
+        }
+        shown |= {name: value for name, value in penalties.items() if value}
+        for name, value in self.changes.items():
+            if name not in ("hidden", "activation", "bins", "dropout") or value in HIDDEN_FORMULAS:
+                shown.setdefault(name, value)
+        pairs = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in shown.items())
+        return ", ".join([config.activation, *pairs])
 
-def is_blended(options: Options) -> bool:
-    """Whether a search that draws its own candidates may end in a committee of several of them."""
-    is_one_network = options.members == 1 or isinstance(options.init, Network)
-    return options.preset == "auto" and options.solver in (None, "adam") and not is_one_network
 
-
-class Maker:
-    """Makes candidates for one table, which is encoded once for all that can share it."""
+class SearchSpace:
+    """Makes the candidates for one dataset, which is encoded once for all that can share it."""
 
     def __init__(self, dataset: Dataset, options: Options, monitor: Monitor) -> None:
-        self._dataset, self._options, self._monitor = dataset, options, monitor
-        self._courses: dict[Any, EncodedDataset] = {}
-        self._is_free = all(
-            getattr(options, name) is None for name in (*CONFIG_OPTIONS, "init", "members")
-        )
-        self.own = self._made({})
-        """The preset's own settings."""
+        self._dataset = dataset
+        self._options = options
+        self._monitor = monitor
+        self._encodings: dict[tuple[Any, ...], EncodedDataset] = {}
+        self._fixed = {name for name, value in option_values(options).items() if value is not None}
+        if isinstance(options.init, Network):
+            self._fixed |= {"hidden", "bins", "activation"}
+        self._default = self._make_candidate({})
 
-    def listed(self, wishes: Sequence[Any]) -> list[Candidate]:
-        made = []
-        for number, changes in enumerate(wishes, 1):
+    def make_listed(self, listed: Sequence[Changes]) -> list[Candidate]:
+        """Return exactly the user's candidates, or raise an error that names the faulty one."""
+        candidates = []
+        for number, changes in enumerate(listed, 1):
             try:
                 _check_names(changes)
-                made.append(candidate := self._made(changes))
-                candidate.job(candidate.encoded.all_rows).check_size()
+                candidate = self._make_candidate(changes)
+                candidate.make_job(candidate.encoded.all_rows).check_size()
             except PlainpropError as error:
-                raise PlainpropError(f"Candidate {number}: {error}") from error
-        return made
+                raise PlainpropError(f"Candidate {number}: ", *error.args) from error
+            candidates.append(candidate)
+        return candidates
 
-    def drawn(self, seed: int) -> Iterator[Candidate]:
-        """Distinct candidates that leave alone what the user fixed, until they run out."""
-        random, seen, misses = np.random.default_rng([seed, 7]), set(), 0
-        is_adam = self._options.preset == "auto" and self.own.config.solver == "adam"
-        proposals = self._around_auto(random) if is_adam else self._around_plain(random)
-        for changes, base, keeps_best in proposals:
-            misses += 1
-            if misses > 100:
+    def draw(self, seed: int) -> Iterator[Candidate]:
+        """Yield distinct candidates that leave the user's options alone, the preset's own first."""
+        random = np.random.default_rng([seed, 7])  # a stream apart from that of the splits
+        if self._options.preset == "auto" and self._default.config.solver == "adam":
+            proposals = self._propose_wide(random)
+        else:
+            proposals = ((changes, None, None) for changes in self._propose_small(random))
+        seen = set()
+        n_failed = 0
+        for changes, base, early_stopping in proposals:
+            n_failed += 1
+            if n_failed > _MOST_FAILED_DRAWS:
                 return
+            allowed = {name: value for name, value in changes.items() if name not in self._fixed}
             try:
-                made = self._made(self._open(changes), base, keeps_best)
+                candidate = self._make_candidate(allowed, base, early_stopping)
             except PlainpropError:
                 continue  # it does not go with what the user fixed
-            if (key := (made.config, made.keeps_best)) not in seen and self._suits_preset(made):
+            key = (candidate.config, candidate.early_stopping)
+            if key not in seen and not self._exceeds_compact_size(candidate):
                 seen.add(key)
-                misses = 0
-                yield made
+                n_failed = 0
+                yield candidate
 
-    def _suits_preset(self, made: Candidate) -> bool:
-        """A compact network's formula must fit on a page. The books' sizes are tried anyway."""
-        if made.options.preset != "compact" or not isinstance(made.changes.get("hidden"), tuple):
-            return True
-        inputs, outputs = len(made.units), made.encoded.samples.n_outputs
-        units = largest_size(inputs, outputs, len(self._dataset))
-        return made.n_weights <= units * (inputs + 1 + outputs) + outputs
-
-    def _open(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        fixed = {name for name, value in option_values(self._options).items() if value is not None}
-        if isinstance(self._options.init, Network):
-            fixed |= {"hidden", "bins", "activation"}
-        return {name: value for name, value in changes.items() if name not in fixed}
-
-    def _around_auto(self, random: np.random.Generator) -> Iterator[Any]:
+    def _propose_wide(self, random: np.random.Generator) -> Iterator[_Proposal]:
+        """Yield variations of the `auto` preset's wide networks."""
         usual = candidate_configs(self._dataset)
-        base = replace(
-            _base_config(self._dataset, self._options), label_smoothing=usual[0].label_smoothing
-        )
+        allows_linear = self._fixed.isdisjoint((*CONFIG_OPTIONS, "init", "members"))
         for config in usual:
-            if config.hidden or self._is_free:
+            if config.hidden or allows_linear:
                 yield {}, config, bool(config.hidden)
-        sizes = [{"hidden": hidden, "bins": 0} for hidden in _FORMULAS_FIRST]
-        for k, draw in enumerate(_evenly(_AUTO_SPACE, random)):
-            if k < 2 * len(sizes) and k % 2 == 0:
-                yield sizes[k // 2], base, None
-            rate = draw["rate"]
-            varied = replace(
+        base = replace(auto.base_config(self._dataset), label_smoothing=usual[0].label_smoothing)
+        formulas = list(_USUAL_FORMULAS)
+        for k, draw in enumerate(_draw_evenly(_AUTO_SPACE, random)):
+            if formulas and k % 2 == 0:  # so that a short search has some of both kinds
+                yield {"hidden": formulas.pop(0), "bins": 0}, base, None
+            rate_factor = draw["rate_factor"]
+            config = replace(
                 base,
-                max_epochs=base.max_epochs * draw["length"],
-                learning_rate=base.learning_rate * rate,
-                bias_learning_rate=base.bias_learning_rate * rate,
-                scale_rate=base.scale_rate * rate,
-                decoupled_decay=base.decoupled_decay * draw["decoupled_decay"] * rate,
+                max_epochs=base.max_epochs * draw["epoch_factor"],
+                learning_rate=base.learning_rate * rate_factor,
+                bias_learning_rate=base.bias_learning_rate * rate_factor,
+                scale_rate=base.scale_rate * rate_factor,
+                decoupled_decay=base.decoupled_decay * draw["decay_factor"] * rate_factor,
                 averaging=draw["averaging"],
             )
             changes = {name: draw[name] for name in ("hidden", "bins", "activation", "dropout")}
-            yield changes, varied, draw["keeps_best"]
+            yield changes, config, draw["early_stopping"]
 
-    def _around_plain(self, random: np.random.Generator) -> Iterator[Any]:
-        """Small networks, in terms of options: first the formulas' sizes, then all else too."""
-        config = self.own.config
-        yield {}, None, None
-        for formula in dict.fromkeys((*_FORMULAS_FIRST, *HIDDEN_FORMULAS)):
-            yield {"hidden": formula}, None, None
-        deeper = ((4, 4), (8, 4), (8, 8), (12, 6))
+    def _propose_small(self, random: np.random.Generator) -> Iterator[Changes]:
+        """Yield small networks: first the textbook formulas' sizes, then other options too."""
+        yield {}
+        for formula in dict.fromkeys((*_USUAL_FORMULAS, *HIDDEN_FORMULAS)):
+            yield {"hidden": formula}
+        two_layers = ((4, 4), (8, 4), (8, 8), (12, 6))
         space: dict[str, Sequence[Any]] = {
-            "hidden": (*HIDDEN_FORMULAS[::3], (1,), (2,), (3,), (16,), (24,), *deeper),
+            "hidden": (*HIDDEN_FORMULAS[::3], (1,), (2,), (3,), (16,), (24,), *two_layers),
             "weight_decay": (None, None, 1e-5, 1e-4, 1e-3),
         }
+        config = self._default.config
         if config.solver in ("adam", "gd"):
-            rates = (float(f"{config.learning_rate * k:.2g}") for k in (0.1, 0.3, 2))
+            rates = (float(f"{config.learning_rate * factor:.2g}") for factor in (0.1, 0.3, 2))
             space["learning_rate"] = (None, *rates)
         if config.solver == "gd":
             space["momentum"] = (None, 0.5, 0.8)
         if self._options.preset == "auto":
             space["bins"] = (0, 4, 8)
-        for draw in _evenly(space, random):
-            yield {name: value for name, value in draw.items() if value is not None}, None, None
+        for draw in _draw_evenly(space, random):
+            yield {name: value for name, value in draw.items() if value is not None}
 
-    def _made(
-        self,
-        changes: Mapping[str, Any],
-        base: TrainConfig | None = None,
-        keeps_best: bool | None = None,
+    def _make_candidate(
+        self, changes: Changes, base: TrainConfig | None = None, early_stopping: bool | None = None
     ) -> Candidate:
+        """Lay the user's options and `changes` over `base`, by default the preset's config."""
         dataset = self._dataset
         options = checked(Options(**option_values(self._options) | dict(changes)))
-        config = with_options(base or _base_config(dataset, options), options, dataset.target)
+        base = base or _PRESETS[options.preset].base_config(dataset)
+        config = with_options(base, options, dataset.target)
         key = (config.scaling, config.last_activation, repr(options.class_weight))
-        if key not in self._courses:
-            self._courses[key] = EncodedDataset(dataset, options, config, self._monitor)
-        encoded = self._courses[key]
+        if key not in self._encodings:
+            self._encodings[key] = EncodedDataset(dataset, options, config, self._monitor)
+        encoded = self._encodings[key]
         units = encoded.units(config)
         if options.preset == "compact" and len(units) > WIDE and config.bins == 0:
             units = self._selected_units
@@ -210,34 +229,42 @@ class Maker:
         else:
             config = with_hidden_size(config, options, len(units), encoded.samples.n_outputs)
         if options.validation is not None or options.patience is not None:
-            keeps_best = options.validation != 0
-        elif keeps_best is None:
-            keeps_best = options.preset == "auto"
-        return Candidate(options, config, encoded, keeps_best, dict(changes), units)
+            early_stopping = options.validation != 0
+        elif early_stopping is None:
+            early_stopping = options.preset == "auto"
+        return Candidate(dict(changes), options, config, early_stopping, encoded, units)
 
     @cached_property
     def _selected_units(self) -> Records:
-        """The inputs that the compact preset keeps of a wide table."""
+        """The input units that the compact preset keeps of a wide table."""
         options = replace(self._options, preset="compact")
         return fit_ensemble(self._dataset, options, self._monitor.child(0.2)).encoder.input_units
 
+    def _exceeds_compact_size(self, candidate: Candidate) -> bool:
+        """Tell whether a drawn shape is too large for its preset. Formulas are always tried."""
+        is_drawn_shape = isinstance(candidate.changes.get("hidden"), tuple)
+        if candidate.options.preset != "compact" or not is_drawn_shape:
+            return False
+        n_inputs = len(candidate.input_units)
+        n_outputs = candidate.encoded.samples.n_outputs
+        n_hidden = largest_size(n_inputs, n_outputs, len(self._dataset))
+        return candidate.n_weights > (n_inputs + 1) * n_hidden + (n_hidden + 1) * n_outputs
 
-def _base_config(dataset: Dataset, options: Options) -> TrainConfig:
-    return _PRESETS[options.preset].base_config(dataset)
 
+def _draw_evenly(
+    space: Mapping[str, Sequence[Any]], random: np.random.Generator
+) -> Iterator[dict[str, Any]]:
+    """Yield endless random draws, in which no value comes again before all have come once."""
 
-def _evenly(space: Mapping[str, Sequence[Any]], random: np.random.Generator) -> Iterator[Any]:
-    """Endless draws, in which each value has had its turn before any has another."""
-
-    def turns(values: Sequence[Any]) -> Iterator[Any]:
+    def shuffle_forever(values: Sequence[Any]) -> Iterator[Any]:
         while True:
             yield from (values[k] for k in random.permutation(len(values)))
 
-    for values in zip(*map(turns, space.values()), strict=True):
+    for values in zip(*map(shuffle_forever, space.values()), strict=True):
         yield dict(zip(space, values, strict=True))
 
 
-def _check_names(changes: Any) -> None:
+def _check_names(changes: object) -> None:
     if not isinstance(changes, Mapping):
         raise PlainpropError(
             f'it must be a dict of options, as {{"hidden": (8,)}}, not {changes!r}.'
@@ -245,7 +272,8 @@ def _check_names(changes: Any) -> None:
     known = option_values(Options())
     if unknown := [name for name in changes if name not in known]:
         raise PlainpropError(f"there is no option {quoted(unknown)}.")
-    if shared := [name for name in changes if name in _FOR_THE_WHOLE_SEARCH]:
-        raise PlainpropError(
-            f"{quoted(shared)} holds for the whole search. Set it on the estimator instead."
-        )
+    for name in changes:
+        if name in _FOR_THE_WHOLE_SEARCH:
+            raise PlainpropError(
+                OptionRef(name), " holds for the whole search. Set it outside the candidates."
+            )

@@ -1,165 +1,326 @@
-"""Successive halving: every candidate gets a little training, and the better ones get more."""
+"""Successive halving: every candidate gets a little training, and the better ones get more.
+
+scikit-learn's `HalvingRandomSearchCV` would encode the table anew for each fit, has no time limit,
+and does not keep the held-out predictions that a blend is made from.
+"""
 
 import math
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeGuard
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices
+from plainprop.arrays import Floats, Indices, Singles
+from plainprop.data.dataset import training_weights
 from plainprop.data.splits import Split
+from plainprop.ensemble.blending import blend_shares, misses
 from plainprop.errors import PlainpropError
-from plainprop.training.job import Job, Run
-from plainprop.tuning.budget import Budget, work_of
+from plainprop.monitor import CUT_SHORT, Monitor
+from plainprop.options import Options
+from plainprop.training.dispatch import Outcome, capacity, try_many
+from plainprop.training.job import Job, Run, TrainResult
 from plainprop.tuning.candidates import Candidate
-from plainprop.tuning.ranking import Misses, misses_of
 
 FACTOR = 3
 """Each round has about this many times fewer candidates, and as many times more effort for each."""
+FINALISTS = 3
+"""The fewest candidates that make a round worth its time."""
 
-_SHORTEST = 1 / 9
+_LEAST_EPOCH_FRACTION = 1 / 9
+_TIME_MARGIN = 0.8
+"""Training that must end in time is sized to take this fraction of it."""
+
+_MOST_BLENDED = 64
+_NEGLIGIBLE_FRACTION = 0.01
+"""Of a squared error: so small a difference is no reason for a larger network."""
+_NEGLIGIBLE_BRIER = 1e-4
 
 
-class Effort(NamedTuple):
+@dataclass(frozen=True)
+class Rung:
+    """The effort that each candidate gets in one round."""
+
     folds: int
-    length: float
-    """The share of a candidate's epochs."""
+    epoch_fraction: float
 
     @property
     def trainings(self) -> float:
-        return self.folds * self.length
+        """The effort in full trainings on one fold."""
+        return self.folds * self.epoch_fraction
 
 
-def ladder(count: int, folds: int, finalists: int) -> list[Effort]:
-    """Each round's effort. The last trains in full on all the folds."""
-    rounds = 1 + max(round(math.log(count / finalists, FACTOR)), 0)
-    efforts = [folds / FACTOR**k for k in reversed(range(rounds))]
-    return [Effort(max(round(e), 1), 1.0 if e > 0.5 else max(e, _SHORTEST)) for e in efforts]
+def plan_rungs(n_candidates: int, n_folds: int, n_finalists: int = FINALISTS) -> list[Rung]:
+    """Return each round's effort. The last trains in full on all the folds."""
+    n_rounds = 1 + max(round(math.log(n_candidates / n_finalists, FACTOR)), 0)
+    rungs = []
+    for rounds_after in reversed(range(n_rounds)):
+        trainings = n_folds / FACTOR**rounds_after
+        if folds := round(trainings):
+            rungs.append(Rung(folds, 1.0))
+        else:
+            rungs.append(Rung(1, max(trainings, _LEAST_EPOCH_FRACTION)))
+    return rungs
 
 
-@dataclass(eq=False)
-class Contender:
+@dataclass(frozen=True, eq=False)
+class SearchTrial:
     """A candidate, and how it did in the last round that it finished."""
 
     number: int
     candidate: Candidate
     round: int = 0
-    effort: Effort = Effort(0, 0.0)  # noqa: RUF009 (it is immutable)
+    rung: Rung = Rung(0, 0.0)
     error: float | None = None
-    spread: float | None = None
+    standard_error: float | None = None
     first_error: float | None = None
-    """In the first round, where all had the same folds and effort."""
-    failure: PlainpropError | None = None
-    runs: list[Run] = field(default_factory=list)
-    """Fold by fold, while it is still in the race."""
-    y_pred: list[Floats] = field(default_factory=list)
+    runs: tuple[Run, ...] = ()
+    """Its trained networks, fold by fold."""
+    y_pred: tuple[Floats, ...] = ()
+    """For each fold, the predictions for the held-out rows: (rows, outputs)."""
 
 
-class Race:
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """Compares candidates, which it knows by position, on the same held-out rows."""
+
+    residuals: Singles
+    """(candidates, rows, outputs), scaled so that the squares of a row add up to its loss."""
+    n_weights: Sequence[int]
+    is_brier: bool
+
+    @cached_property
+    def _losses(self) -> Floats:
+        return np.einsum("cro,cro->cr", self.residuals, self.residuals, dtype=np.float64)
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The candidates, best first."""
+        return np.lexsort((self.n_weights, self._losses.mean(axis=1))).tolist()
+
+    def compute_errors(self) -> tuple[Floats, Floats]:
+        """Return each candidate's Brier score or relative RMSE, and the standard error of that."""
+        mean = self._losses.mean(axis=1)
+        standard_error = _standard_error(self._losses)
+        if self.is_brier:
+            return mean, standard_error
+        rmse = np.sqrt(mean)
+        return rmse, standard_error / np.maximum(2 * rmse, 1e-30)  # the delta method
+
+    def choose_one(self) -> int:
+        """Return the smallest network that the rows cannot tell from the best one."""
+        return min(self._find_equals(self._losses[self.order[0]]), key=self.n_weights.__getitem__)
+
+    def fit_blend(self) -> dict[int, float]:
+        """Return the ensemble weights that give the least error together, largest first."""
+        best = self.order[:_MOST_BLENDED]
+        residuals = self.residuals[best].astype(np.float64)
+        weights = blend_shares(residuals, np.ones(len(best)), residuals.shape[1])
+        largest_first = np.argsort(-weights, kind="stable")
+        return {best[k]: float(weights[k]) for k in largest_first if weights[k]}
+
+    def choose_blend(self) -> dict[int, float]:
+        """Return `fit_blend`, unless one candidate of at most half its mean size is as good."""
+        blend = self.fit_blend()
+        residuals = sum(weight * self.residuals[k] for k, weight in blend.items())
+        mean_size = sum(weight * self.n_weights[k] for k, weight in blend.items())
+        equals = self._find_equals(np.sum(np.square(residuals), axis=1))
+        small = [k for k in equals if self.n_weights[k] <= mean_size / 2]
+        return {min(small, key=self.n_weights.__getitem__): 1.0} if small else blend
+
+    def _find_equals(self, losses: Floats) -> list[int]:
+        """Return the candidates that are not clearly worse than these losses, one for each row."""
+        excess = self._losses - losses
+        negligible = _NEGLIGIBLE_FRACTION * losses.mean()
+        if self.is_brier:
+            negligible = max(negligible, _NEGLIGIBLE_BRIER)
+        allowed = np.maximum(_standard_error(excess), negligible)
+        return [k for k in self.order if excess[k].mean() <= allowed[k]]
+
+
+def _standard_error(losses: Floats) -> Floats:
+    return losses.std(axis=1) / losses.shape[1] ** 0.5
+
+
+class SuccessiveHalving:
+    """Runs the rounds of a search and holds their results.
+
+    Under a time limit each round has a deadline, and those that have not finished by then drop
+    out. Without one, no result depends on the clock.
+    """
+
     def __init__(
-        self, candidates: Sequence[Candidate], splits: Sequence[Split], budget: Budget, blends: bool
+        self, candidates: Sequence[Candidate], splits: list[Split], options: Options, blends: bool
     ) -> None:
-        self.contenders = [Contender(k, candidate) for k, candidate in enumerate(candidates, 1)]
-        self.leaders: list[Contender] = []
+        self.splits = splits
+        self.blends = blends
+        """Whether the search may end in an ensemble of several candidates."""
+        self.trials = {k: SearchTrial(k, candidate) for k, candidate in enumerate(candidates, 1)}
+        """Every candidate's latest result by number, without its networks and predictions."""
+        self.survivors: list[SearchTrial] = []
         """Those that finished the latest round."""
-        self._splits, self._budget, self._blends = splits, budget, blends
+        self.failures: dict[int, PlainpropError] = {}
+        self.n_workers = capacity(options)
+        self._options = options
+        self._seconds_per_training = 0.0
 
-    def run(self, efforts: Sequence[Effort], end: float) -> None:
-        """`end` is when the last round should be over, by the monotonic clock."""
-        try:
-            for left, effort in zip(range(len(efforts), 0, -1), efforts, strict=True):
-                if not self._budget.monitor.stop_reason:
-                    seconds = max(end - time.monotonic(), 0.0) / left
-                    self._round_within(effort, seconds, 1.4 if left > 1 else 1.15)
-        except KeyboardInterrupt:
-            self._budget.monitor.interrupt()
+    def run(self, rungs: Sequence[Rung], monitor: Monitor, compares_all: bool) -> None:
+        """Run a round for each rung.
 
-    def _round_within(self, effort: Effort, seconds: float, overrun: float) -> None:
-        entrants = [contender for contender in self.contenders if contender.failure is None]
-        entrants = self._promoted(effort, seconds) if self.leaders else entrants
-        if (needed := self._budget.seconds_for(self._work(entrants, effort))) > 1.1 * seconds:
-            trainings = effort.trainings * seconds / needed
-            effort = Effort(max(int(trainings), 1), min(trainings, 1.0))
-        if not self.leaders or effort.trainings > self.leaders[0].effort.trainings:
-            self._round(entrants, effort, overrun * seconds)
-
-    @property
-    def judged_rows(self) -> Indices:
-        """The rows that the leaders have answered."""
-        return np.concatenate([s.test for s in self._splits[: self.leaders[0].effort.folds]])
-
-    def misses(self, contenders: Sequence[Contender]) -> Misses:
-        encoded = self.contenders[0].candidate.encoded
-        rows = np.concatenate([s.test for s in self._splits[: contenders[0].effort.folds]])
-        y_pred = [np.concatenate(contender.y_pred) for contender in contenders]
-        sizes = [contender.candidate.n_weights for contender in contenders]
-        return misses_of(encoded.dataset, encoded.options.class_weight, rows, y_pred, sizes)
-
-    def _promoted(self, effort: Effort, seconds: float) -> list[Contender]:
-        """The best third, or for a blend half, as far as there is time for them.
-
-        A blend also wants those that err differently from the best, so they take every other place.
+        If time cuts the first round short, it is repeated with less effort: so that all finish it
+        if `compares_all`, and otherwise only if hardly any did.
         """
-        misses = self.misses(self.leaders)
-        ranked, helpful = misses.ranked(), misses.blend() if self._blends else ()
-        in_turns = [k for pair in zip(ranked, helpful, strict=False) for k in pair]
-        order = dict.fromkeys([ranked[0], misses.smallest_equal(), *in_turns, *ranked])
-        share = 2 if self._blends else FACTOR
-        promoted = [self.leaders[k] for k in order][: max(math.ceil(len(order) / share), 2)]
-        while (
-            len(promoted) > 2 and self._budget.seconds_for(self._work(promoted, effort)) > seconds
-        ):
-            promoted.pop()
-        return promoted
+        everyone = list(self.trials.values())
+        n_required = min(FINALISTS, len(everyone))
+        if compares_all:
+            everyone = _sort_by_cost(everyone)  # so that a second attempt errs on the short side
+            n_required = len(everyone)
+        monitor.plan(len(rungs))
+        try:
+            # Nothing has been timed yet, so even a sole round leaves time for a second attempt.
+            self._run_round(everyone, rungs[0], monitor.child(1 / max(len(rungs), 2), steps=1))
+            if len(self.survivors) + len(self.failures) < n_required:
+                part = monitor.child(1 / len(rungs))
+                self._run_round(everyone, self._shorten(rungs[0], n_required, part), part)
+            for k in range(1, len(rungs)):
+                part = monitor.child(1 / (len(rungs) - k), steps=1)
+                rung = self._shorten(rungs[k], FINALISTS, part)
+                if self.survivors and rung.trainings > self.survivors[0].rung.trainings:
+                    self._run_round(self._promote(), rung, part)
+        except KeyboardInterrupt:
+            monitor.interrupt()
 
-    def _work(self, entrants: Sequence[Contender], effort: Effort) -> float:
-        return sum(work_of(job) for entrant in entrants for job in self._jobs(entrant, effort))
+    def affordable_trainings(self, n_networks: int, monitor: Monitor) -> float:
+        """Return how many trainings each of `n_networks` has time for, going by the last round."""
+        if not self._seconds_per_training:
+            return math.inf
+        seconds_each = monitor.seconds_left * min(self.n_workers / n_networks, 1.0)
+        return _TIME_MARGIN * seconds_each / self._seconds_per_training
 
-    def _jobs(self, entrant: Contender, effort: Effort) -> list[Job]:
-        """Those that this effort needs, beyond what the entrant has already done."""
-        # Rivals start alike, to be compared fairly; parts of a blend start apart.
-        candidate, stream = entrant.candidate, entrant.number * self._blends
-        done = entrant.effort.folds if entrant.effort.length == effort.length else 0
-        return [
-            candidate.job(split, (stream * 64 + copy) * 8 + fold, effort.length)
-            for fold, split in enumerate(self._splits[: effort.folds])
-            if fold >= done
-            for copy in range(candidate.copies)
-        ]
+    def held_out_rows(self, rung: Rung) -> Indices:
+        """Return the rows that trials at this rung have predicted, in the order of `y_pred`."""
+        return np.concatenate([split.test for split in self.splits[: rung.folds]])
 
-    def _round(self, entrants: Sequence[Contender], effort: Effort, seconds: float) -> None:
-        """It counts unless it was cut so short that the last round's field is the better one."""
-        plans = [self._jobs(entrant, effort) for entrant in entrants]
-        outcomes = iter(self._budget.train([job for jobs in plans for job in jobs], seconds))
-        finished: list[Contender] = []
-        for entrant, jobs in zip(entrants, plans, strict=True):
-            mine = [next(outcomes) for _ in jobs]
-            runs = [outcome for outcome in mine if isinstance(outcome, Run)]
-            if failures := [outcome for outcome in mine if isinstance(outcome, PlainpropError)]:
-                entrant.failure = failures[0]
-            elif len(runs) == len(jobs):
-                finished.append(self._advanced(entrant, runs, effort))
-        sound = sum(entrant.failure is None for entrant in entrants)
-        if not finished or (self.leaders and len(finished) < min(sound, 3)):
+    def rank(self, trials: Sequence[SearchTrial]) -> Ranking:
+        """Compare trials that finished the same round."""
+        encoded = trials[0].candidate.encoded
+        target = encoded.dataset.target
+        rows = self.held_out_rows(trials[0].rung)
+        weights = training_weights(encoded.dataset, self._options.class_weight)
+        weights = np.ones(len(rows)) if weights is None else weights[rows]
+        # Two classes' probabilities are off by the same amount, which the Brier score counts once.
+        n_terms = 2 if len(target.classes) == 1 else len(target.names)
+        weights = weights / (n_terms * max(weights.mean(), 1e-300))
+        y_true = encoded.dataset.y_true[rows]
+        residuals = [misses(target, np.concatenate(t.y_pred), y_true, weights) for t in trials]
+        return Ranking(
+            np.clip(residuals, -1e6, 1e6).astype(np.float32),  # their squares must stay finite
+            [trial.candidate.n_weights for trial in trials],
+            is_brier=bool(target.classes),
+        )
+
+    def _shorten(self, rung: Rung, n_entrants: int, monitor: Monitor) -> Rung:
+        """Return `rung`, or less if that many entrants would not finish it in time."""
+        trainings = self.affordable_trainings(n_entrants, monitor)
+        if trainings >= rung.trainings:
+            return rung
+        return Rung(max(int(trainings), 1), min(trainings, 1.0))
+
+    def _promote(self) -> list[SearchTrial]:
+        """Return the best third of the survivors, or for a blend half, the most promising first."""
+        ranking = self.rank(self.survivors)
+        order = [ranking.order[0], ranking.choose_one()]
+        if self.blends:  # those that err differently from the best take every other place
+            for pair in zip(ranking.order, ranking.fit_blend(), strict=False):
+                order += pair
+        order = list(dict.fromkeys(order + ranking.order))
+        count = math.ceil(len(order) / (2 if self.blends else FACTOR))
+        return [self.survivors[k] for k in order[: max(count, 2)]]
+
+    def _run_round(self, entrants: Sequence[SearchTrial], rung: Rung, monitor: Monitor) -> None:
+        """Train the entrants up to `rung`. Those that finish become the survivors."""
+        if monitor.stop_reason:
             return
-        for entrant, error, spread in zip(finished, *self.misses(finished).errors(), strict=True):
-            entrant.error, entrant.spread = float(error), float(spread)
-            entrant.first_error = entrant.error if entrant.round == 1 else entrant.first_error
-        by_number = {entrant.number: entrant for entrant in finished}
-        everyone = [
-            by_number.get(c.number) or replace(c, runs=[], y_pred=[]) for c in self.contenders
-        ]
-        self.contenders, self.leaders = everyone, finished
+        if monitor.seconds_left == math.inf:  # nobody drops out, so let the workers end together
+            entrants = _sort_by_cost(entrants)
+        jobs = {trial: self._make_jobs(trial, rung) for trial in entrants}
+        outcomes = iter(self._train([job for own in jobs.values() for job in own], rung, monitor))
+        finished = []
+        for trial, own_jobs in jobs.items():
+            runs = []
+            for job, outcome in zip(own_jobs, outcomes, strict=False):
+                if isinstance(outcome, PlainpropError):
+                    self.failures.setdefault(trial.number, outcome)
+                elif is_finished(outcome):
+                    runs.append(Run(job, outcome))
+            if len(runs) == len(own_jobs):
+                finished.append(self._add_runs(trial, runs, rung))
+        n_sound = sum(trial.number not in self.failures for trial in entrants)
+        # Where time ran out so soon, the last round's wider field is the better one to choose from.
+        if finished and len(finished) >= min(n_sound, len(self.survivors), FINALISTS):
+            self._record(finished)
 
-    def _advanced(self, entrant: Contender, runs: list[Run], effort: Effort) -> Contender:
-        """A copy, so that Ctrl-C finds the last finished round whole."""
-        goes_on = entrant.effort.length == effort.length
-        y_pred, copies = entrant.y_pred * goes_on, entrant.candidate.copies
-        for first in range(0, len(runs), copies):
-            rows, encoded = self._splits[len(y_pred)].test, entrant.candidate.encoded
-            each = [encoded.predict_raw(run, rows) for run in runs[first : first + copies]]
+    def _make_jobs(self, trial: SearchTrial, rung: Rung) -> list[Job]:
+        """Return the jobs that `rung` needs beyond those that the trial has done."""
+        candidate = trial.candidate
+        n_done = trial.rung.folds if trial.rung.epoch_fraction == rung.epoch_fraction else 0
+        # Candidates start from the same weights, to be compared fairly, unless they may be blended.
+        stream = trial.number if self.blends else 0
+        jobs = []
+        for fold in range(n_done, rung.folds):
+            for member in range(candidate.networks_per_fold):
+                number = (stream * 64 + member) * 8 + fold  # distinct for 64 members and 8 folds
+                jobs.append(candidate.make_job(self.splits[fold], number, rung.epoch_fraction))
+        return jobs
+
+    def _train(self, jobs: list[Job], rung: Rung, monitor: Monitor) -> list[Outcome | None]:
+        """Train the jobs in their order, and note how long a worker takes for a full training."""
+        monitor.plan(sum(job.config.restarts for job in jobs))
+        seconds_before = monitor.seconds_left
+        outcomes = try_many(jobs, self._options, monitor)
+        fractions_done = [
+            1.0 if is_finished(outcome) else outcome.epochs / max(job.config.max_epochs, 1e-9)
+            for job, outcome in zip(jobs, outcomes, strict=True)
+            if isinstance(outcome, TrainResult)
+        ]
+        trainings = sum(fractions_done) * rung.epoch_fraction
+        if trainings and seconds_before < math.inf:
+            n_busy = min(self.n_workers, len(fractions_done))
+            seconds = seconds_before - monitor.seconds_left
+            self._seconds_per_training = seconds * n_busy / trainings
+        return outcomes
+
+    def _add_runs(self, trial: SearchTrial, runs: list[Run], rung: Rung) -> SearchTrial:
+        """Return the trial after one more round, with the predictions of its new networks."""
+        if trial.rung.epoch_fraction != rung.epoch_fraction:
+            trial = replace(trial, runs=(), y_pred=())
+        encoded = trial.candidate.encoded
+        per_fold = trial.candidate.networks_per_fold
+        y_pred = list(trial.y_pred)
+        for first in range(0, len(runs), per_fold):
+            rows = self.splits[len(y_pred)].test
+            each = [encoded.predict_raw(run, rows) for run in runs[first : first + per_fold]]
             y_pred.append(np.mean(each, axis=0))
-        runs = entrant.runs * goes_on + runs
-        return replace(entrant, round=entrant.round + 1, effort=effort, runs=runs, y_pred=y_pred)
+        all_runs = (*trial.runs, *runs)
+        return replace(trial, round=trial.round + 1, rung=rung, runs=all_runs, y_pred=tuple(y_pred))
+
+    def _record(self, finished: list[SearchTrial]) -> None:
+        """Score the trials that finished a round, and make them the survivors."""
+        survivors = []
+        errors, standard_errors = self.rank(finished).compute_errors()
+        for k, trial in enumerate(finished):
+            trial = replace(trial, error=float(errors[k]), standard_error=float(standard_errors[k]))
+            survivors.append(replace(trial, first_error=trial.error) if trial.round == 1 else trial)
+        self.trials |= {trial.number: replace(trial, runs=(), y_pred=()) for trial in survivors}
+        self.survivors = survivors
+
+
+def _sort_by_cost(trials: Sequence[SearchTrial]) -> list[SearchTrial]:
+    """Return the trials, the slowest to train first."""
+    return sorted(trials, key=lambda trial: -trial.candidate.cost)
+
+
+def is_finished(outcome: Outcome | None) -> TypeGuard[TrainResult]:
+    """Tell whether a job was trained to its end, without failing or being cut short."""
+    return isinstance(outcome, TrainResult) and outcome.stop_reason not in CUT_SHORT
