@@ -13,17 +13,21 @@ from timing import best_seconds
 
 from plainprop import BPClassifier
 
-EPOCHS, SEEDS = 20, 5
+EPOCHS = 20
+SEEDS = 5
 
 
-def accuracies(first: str, seed: int, **options) -> list[float]:
-    """On unseen 0-4 and on unseen 5-9."""
+def measure_accuracies(first: str, seed: int, **options) -> list[float]:
+    """Return the accuracy on unseen 0-4 and on unseen 5-9. `first` names how 0-4 are learned."""
     X, new_X, y, new_y = train_test_split(*load_digits(return_X_y=True), random_state=seed)
     model = BPClassifier(random_state=seed, **options)
     if first == "fit":
         model.fit(X[y < 5], y[y < 5])
-    for rows in ([y < 5] if first == "partial_fit" else []) * EPOCHS + [y >= 5] * EPOCHS:
-        model.partial_fit(X[rows], y[rows], classes=np.arange(10))
+    else:
+        for _ in range(EPOCHS):
+            model.partial_fit(X[y < 5], y[y < 5], classes=np.arange(10))
+    for _ in range(EPOCHS):
+        model.partial_fit(X[y >= 5], y[y >= 5], classes=np.arange(10))
     return [model.score(new_X[rows], new_y[rows]) for rows in (new_y < 5, new_y >= 5)]
 
 
@@ -33,8 +37,12 @@ def main() -> None:
     print("|---|---|--:|--:|--:|--:|")
     for preset, first in (("auto", "fit"), ("auto", "partial_fit"), ("textbook", "partial_fit")):
         for kept in (0, 200):
-            runs = [accuracies(first, seed, preset=preset, rehearsal=kept) for seed in range(SEEDS)]
-            (old, new), worst = np.mean(runs, axis=0), np.min(runs, axis=0)[0]
+            runs = [
+                measure_accuracies(first, seed, preset=preset, rehearsal=kept)
+                for seed in range(SEEDS)
+            ]
+            old, new = np.mean(runs, axis=0)
+            worst = np.min(runs, axis=0)[0]
             print(
                 f"| {preset} | {first} | {kept} | {old:.1%} | {worst:.1%} | {new:.1%} |", flush=True
             )

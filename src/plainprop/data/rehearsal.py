@@ -1,87 +1,84 @@
-"""Keeping a few earlier rows, and mixing them into later training.
+"""Rehearsal: keeping a few earlier rows, and mixing them into later training.
 
-Here a row is its values and then its truth, as in `Model.rehearsal`.
+Kept rows are one matrix, as in `Model.rehearsal`: each row's values, and then its `y_true`.
 """
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices
+from plainprop.arrays import Floats
 from plainprop.data.dataset import Dataset
 from plainprop.data.fingerprint import row_hashes
 
-_LEAST_REHEARSED = 16
-_MOST_TIMES_NEW = 4
+_FEWEST_MIXED_IN = 16
+_MOST_SYNTHETIC = 4
+"""For each new row."""
 
 
 def kept_rows(earlier: Floats | None, dataset: Dataset, size: int | None) -> Floats | None:
-    """`size` of all the rows so far, as many of each class as there are to be had.
+    """Return `size` of the earlier and the new rows, as evenly over the classes as they allow.
 
     Within a class, the rows with the lowest hashes stay. That is an even sample of every row ever
     seen, however often and in whatever order they came, and it needs no count of them.
     """
     if not size:
         return None
-    width = dataset.values.shape[1]
-    best = _lowest(dataset, dataset.values, dataset.y_true, size)
-    rows = np.hstack([dataset.values[best], dataset.y_true[best]])
+    kept = _select_rows(dataset.values, dataset.y_true, dataset, size)
     if earlier is None:
-        return rows
-    rows = np.vstack([earlier, rows])
-    return rows[_lowest(dataset, rows[:, :width], rows[:, width:], size)]
+        return kept
+    values, y_true = np.hsplit(np.vstack([earlier, kept]), [dataset.values.shape[1]])
+    return _select_rows(values, y_true, dataset, size)
 
 
-def _lowest(dataset: Dataset, values: Floats, y_true: Floats, size: int) -> Indices:
-    distinct = np.unique(row_hashes(values), return_index=True)[1]
-    classes = _classes(dataset, y_true[distinct])
+def _select_rows(values: Floats, y_true: Floats, dataset: Dataset, size: int) -> Floats:
+    """Take each class's row of lowest hash, then each one's second lowest, and so on."""
+    by_hash = np.unique(row_hashes(values), return_index=True)[1]
+    classes = _number_classes(y_true[by_hash], dataset)
     by_class = np.argsort(classes, kind="stable")
-    ranks = np.arange(len(distinct)) - np.searchsorted(classes[by_class], classes[by_class])
-    return distinct[by_class[np.argsort(ranks, kind="stable")[:size]]]
+    ranks = np.arange(len(by_hash)) - np.searchsorted(classes[by_class], classes[by_class])
+    rows = by_hash[by_class[np.argsort(ranks, kind="stable")[:size]]]
+    return np.hstack([values[rows], y_true[rows]])
 
 
-def _classes(dataset: Dataset, y_true: Floats) -> Floats:
-    """A number for each row's class, or set of labels. Numeric targets are all one class."""
+def _number_classes(y_true: Floats, dataset: Dataset) -> Floats:
+    """Return a number for each row's class. Numeric targets are all one class."""
     if not dataset.target.classes:
         return np.zeros(len(y_true))
+    # Several labels are read as binary digits, of which a float holds about 50.
     return y_true @ 2.0 ** (np.arange(y_true.shape[1]) % 50)
 
 
-def rehearsed(kept: Floats, dataset: Dataset, random: np.random.Generator) -> Dataset:
-    """The new rows and then up to as many kept ones.
+def mix_in_kept_rows(kept: Floats, dataset: Dataset, random: np.random.Generator) -> Dataset:
+    """Return the new rows, followed by up to as many kept ones.
 
-    A class that the new rows lack is in the most danger, so its few rows are repeated until it
-    matches a class that they have.
+    A class that the new rows lack is the first to be forgotten, so it also gets synthetic rows
+    until it matches a class that they have.
     """
-    width = dataset.values.shape[1]
-    parts = [kept[random.permutation(len(kept))[: max(len(dataset), _LEAST_REHEARSED)]]]
-    classes, present = (
-        _classes(dataset, kept[:, width:]),
-        np.unique(_classes(dataset, dataset.y_true)),
-    )
+    n_columns = dataset.values.shape[1]
+    added = kept[random.permutation(len(kept))[: max(len(dataset), _FEWEST_MIXED_IN)]]
+    classes = _number_classes(kept[:, n_columns:], dataset)
+    present = np.unique(_number_classes(dataset.y_true, dataset))
     absent = np.setdiff1d(classes, present)
-    each = min(len(dataset) // len(present), _MOST_TIMES_NEW * len(dataset) // max(len(absent), 1))
-    if each * len(absent) > len(parts[0]):
-        parts += [_varied(kept[classes == label], each, dataset, random) for label in absent]
-    old = np.vstack(parts)
+    most_each = _MOST_SYNTHETIC * len(dataset) // max(len(absent), 1)
+    n_each = min(len(dataset) // len(present), most_each)
+    if n_each * len(absent) > len(added):
+        synthetic = [_synthesize(kept[classes == c], n_each, dataset, random) for c in absent]
+        added = np.vstack([added, *synthetic])
+    values = np.vstack([dataset.values, added[:, :n_columns]])
+    y_true = np.vstack([dataset.y_true, added[:, n_columns:]])
     weights = dataset.weights
     if weights is not None:
-        weights = np.concatenate([weights, np.full(len(old), weights.mean())])
-    values, y_true = (
-        np.vstack([dataset.values, old[:, :width]]),
-        np.vstack([dataset.y_true, old[:, width:]]),
-    )
+        weights = np.concatenate([weights, np.full(len(added), weights.mean())])
     return Dataset(dataset.raw_schema, values, dataset.target, y_true, weights)
 
 
-def _varied(kept: Floats, count: int, dataset: Dataset, random: np.random.Generator) -> Floats:
-    """Copies of one class's rows, which exact repeats would only teach by heart.
+def _synthesize(kept: Floats, count: int, dataset: Dataset, random: np.random.Generator) -> Floats:
+    """Return copies of one class's kept rows, each moved up to half way towards a new row.
 
-    Their numbers move along the line to another of the class's rows, and then less than half way
-    to a new row, so that the border does not close in on the few that were kept.
+    With exact copies, the class's border would close in on the few rows that were kept.
     """
-    rows, others = kept[random.integers(len(kept), size=(2, count))]
-    rivals = dataset.values[random.integers(len(dataset), size=count)]
+    rows = kept[random.integers(len(kept), size=count)]
+    new_rows = dataset.values[random.integers(len(dataset), size=count)]
     numbers = [k for k, column in enumerate(dataset.raw_schema.columns) if column.kind == "number"]
-    for goals, reach in ((others, (-0.25, 0.5)), (rivals, (0.0, 0.45))):
-        way = np.nan_to_num(goals[:, numbers] - rows[:, numbers])
-        rows[:, numbers] += random.uniform(*reach, (count, 1)) * way
+    steps = np.nan_to_num(new_rows[:, numbers] - rows[:, numbers])
+    rows[:, numbers] += random.uniform(0.0, 0.5, (count, 1)) * steps
     return rows

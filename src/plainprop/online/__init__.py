@@ -1,1 +1,1 @@
-"""Online learning: teaching a model further rows."""
+"""Online learning: training a model further on new rows."""

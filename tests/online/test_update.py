@@ -8,6 +8,9 @@ import pytest
 from sklearn.datasets import load_digits
 
 from plainprop import BPClassifier, BPRegressor, PlainpropError, PlainpropNotice, load
+from plainprop.data.dataset import make_dataset
+from plainprop.data.rehearsal import mix_in_kept_rows
+from plainprop.options import Options
 
 PRESETS = ["auto", "compact", "textbook"]
 
@@ -21,8 +24,8 @@ def numbers(rows, seed, noise=0.1):
 def blobs(rows, seed, labels="abc"):
     random = np.random.default_rng(seed)
     y = np.array(list(labels))[random.integers(len(labels), size=rows)]
-    centres = {"a": (0, 0), "b": (4, 0), "c": (0, 4), "0": (4, 4)}
-    return np.array([centres[label] for label in y]) + 0.6 * random.standard_normal((rows, 2)), y
+    centers = {"a": (0, 0), "b": (4, 0), "c": (0, 4), "0": (4, 4)}
+    return np.array([centers[label] for label in y]) + 0.6 * random.standard_normal((rows, 2)), y
 
 
 def rmse(model, X, y):
@@ -88,7 +91,7 @@ def test_similar_rows_after_fit_do_no_harm(options, size):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_change_in_the_world_is_followed_with_the_scaling_kept(preset):
+def test_drift_is_followed_with_the_scaling_kept(preset):
     model, (X, y) = BPRegressor(preset=preset).fit(*numbers(200, 0)), numbers(200, 1)
     scaling = model.model_.encoder.features[["center", "scale"]].copy()
     repeat(model, 30, X + 0.5, y + X[:, 2])
@@ -111,19 +114,19 @@ def test_a_stream_that_starts_with_one_row(preset):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_column_that_was_constant_a_new_level_and_a_new_gap_are_learned(preset):
+def test_a_column_that_was_constant_a_new_level_and_a_first_missing_value_are_learned(preset):
     (X, y), levels = numbers(200, 0), ["old", "new"] * 100
     first = pl.DataFrame(X[:, :2]).with_columns(dose=5.0, line=pl.lit("old"))
     later = first.with_columns(dose=5 + 100 * pl.Series(X[:, 2]), line=pl.Series(levels))
     later[list(range(0, 200, 5)), "column_1"] = None
     model = BPRegressor(preset=preset).fit(first, y)
-    wanted = (
+    y_later = (
         y
         + X[:, 2]
         - (later["line"] == "new").to_numpy()
         + np.where(np.arange(200) % 5, 0, 1 - X[:, 1])
     )
-    assert repeat(model, 60, later, wanted).score(later, wanted) > 0.9
+    assert repeat(model, 60, later, y_later).score(later, y_later) > 0.9
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -177,6 +180,15 @@ def test_rehearsal_keeps_earlier_digits():
     assert np.bincount(model.model_.rehearsal[:, -1].astype(int)).tolist() == [20] * 10
 
 
+def test_a_class_that_the_new_rows_lack_gets_rows_on_its_own_side_of_the_border():
+    dataset = make_dataset(np.ones((40, 1)), [1] * 40, "classification", Options(), classes=[0, 1])
+    kept = np.array([[0.0, 0.0], [1.0, 1.0]])
+    mixed = mix_in_kept_rows(kept, dataset, np.random.default_rng(0))
+    absent = mixed.values[mixed.y_true[:, 0] == 0, 0]
+    assert len(np.unique(absent)) == 1 + 40
+    assert 0 <= absent.min() < absent.max() < 0.5
+
+
 def test_rows_are_kept_only_when_asked_and_a_rare_class_is_kept_whole():
     X, y = numbers(200, 0)[0], np.arange(200) < 4
     model = BPClassifier(preset="textbook", max_epochs=1)
@@ -186,14 +198,14 @@ def test_rows_are_kept_only_when_asked_and_a_rare_class_is_kept_whole():
     assert model.set_params(rehearsal=0).partial_fit(X, y).model_.rehearsal is None
 
 
-def test_a_long_stream_stays_small_and_its_rows_are_recognised():
+def test_a_long_stream_stays_small_and_its_rows_are_recognized():
     model = BPRegressor(preset="textbook")
     for seed in range(40):
         model.partial_fit(*numbers(600, seed))
     assert len(model.model_.fingerprints) <= 16
-    for seed, share in ((0, 1), (39, 1), (40, 0)):
+    for seed, fraction in ((0, 1), (39, 1), (40, 0)):
         X, y = numbers(600, seed)
-        assert model.model_.overlap(X, y[:, None]).fraction == pytest.approx(share, abs=0.05)
+        assert model.model_.overlap(X, y[:, None]).fraction == pytest.approx(fraction, abs=0.05)
 
 
 def test_cut_links_stay_cut():
