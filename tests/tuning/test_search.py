@@ -180,7 +180,7 @@ def test_a_time_limit_ends_an_endless_search_with_a_model(seconds):
 @pytest.mark.parametrize("seconds", [600, 3_000])
 def test_as_many_candidates_as_fit_are_compared(clock, seconds):
     outcome = search_model(wavy(100), Options(max_epochs=10, n_jobs=1), None, seconds)
-    assert 0.5 * seconds < clock.now <= seconds
+    assert seconds / 3 < clock.now <= seconds
     assert seconds / 100 < outcome.table.height < seconds / 30
     assert (outcome.table["round"].min(), outcome.table["round"].max()) == (1, 3)
     assert outcome.model.fingerprints[0].rows == 100

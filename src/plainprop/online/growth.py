@@ -26,6 +26,7 @@ from plainprop.ensemble import auto, compact, textbook
 from plainprop.ensemble.config import unit_counts, with_hidden_size, with_options
 from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.ensemble.sizing import largest_size
+from plainprop.ensemble.textbook import settled_config
 from plainprop.errors import PlainpropError, notify
 from plainprop.kernels.layout import LEVEL, MISSING, PLAIN, SQUASHED, UNIT
 from plainprop.metadata import DriftState, OnlineState, TargetRange
@@ -65,7 +66,7 @@ def start_stream(X: Any, y: Any, task: Task, options: Options, classes: Any) -> 
     config = with_options(_stream_config(dataset, options.preset), options, dataset.target)
     encoded = EncodedDataset(dataset, options, config, Monitor())
     if options.preset == "textbook":
-        config = textbook.settled_config(encoded, config)
+        config = settled_config(encoded, config)
     n_inputs = len(encoded.units(config))
     config = with_hidden_size(config, options, n_inputs, encoded.samples.n_outputs)
     runs = []

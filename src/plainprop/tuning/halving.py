@@ -178,8 +178,13 @@ class SuccessiveHalving:
             n_required = len(everyone)
         monitor.plan(len(rungs))
         try:
-            # Nothing has been timed yet, so even a sole round leaves time for a second attempt.
-            self._run_round(everyone, rungs[0], monitor.child(1 / max(len(rungs), 2), steps=1))
+            if monitor.seconds_left < math.inf and self._options.device != "gpu":
+                # One update loads the kernels, which would otherwise use up a short first round.
+                job = everyone[0].candidate.make_job(self.splits[0])
+                job = replace(job, config=replace(job.config, max_epochs=1e-9))
+                try_many([job] * self.n_workers, self._options, monitor.child())
+            # Nothing has been timed yet, so the first round leaves time for a second attempt.
+            self._run_round(everyone, rungs[0], monitor.child(1 / (len(rungs) + 1), steps=1))
             if len(self.survivors) + len(self.failures) < n_required:
                 part = monitor.child(1 / len(rungs))
                 self._run_round(everyone, self._shorten(rungs[0], n_required, part), part)

@@ -54,7 +54,7 @@ _MOST_HELD_OUT = 50_000
 _ENOUGH_HELD_OUT = 2_500
 """A large table uses only as many folds as hold this many rows."""
 
-_HALVING_TIME = 0.7
+_HALVING_TIME = 0.75
 """The fraction of the time for comparing candidates. The rest is for the refit."""
 
 _MEMBERS = 5
