@@ -7,52 +7,52 @@ explain", a refusal passes if it names --sheet and one of the sheets then reads 
 """
 
 import csv
-import re
 import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
 
 from plainprop.errors import PlainpropError
-from plainprop.tables.columns import ReadOptions
-from plainprop.tables.names import find_column
 from plainprop.tables.read import read_file
-from plainprop.tables.table import Table
+from plainprop.tables.table import ReadOptions, Table, find_column
 
 
-def faults(table: Table, entry: dict[str, str]) -> list[str]:
-    found = []
+def find_faults(table: Table, entry: dict[str, str]) -> list[str]:
+    """Return the ways in which a table differs from its entry in the index."""
+    faults = []
     if table.frame.shape != (int(entry["rows"]), int(entry["columns"])):
-        found.append(f"expected {entry['rows']} by {entry['columns']}")
+        faults.append(f"expected {entry['rows']} by {entry['columns']}")
     if table.named != (entry["has_header"] == "yes"):
-        found.append("wrong about the header")
-    kinds = {reading.name: reading.kind for reading in table.formats}
+        faults.append("wrong about the header")
+    kinds = {column.name: column.kind for column in table.formats}
     allowed = ("number",) if entry["task"] == "regression" else ("number", "category")
     for target in entry["target"].split("|"):
         try:
             if kinds[find_column(list(kinds), target)] not in allowed:
-                found.append(f"target {target} has the wrong kind")
+                faults.append(f"target {target} has the wrong kind")
         except PlainpropError:
-            found.append(f"no target {target}")
-    return found
+            faults.append(f"no target {target}")
+    return faults
 
 
 def check(path: Path, entry: dict[str, str]) -> tuple[Table | None, str]:
+    """Read a file, and return its table, if any, with a verdict."""
     try:
         table = read_file(path)
     except PlainpropError as error:
-        if entry["expect"] != "read" and "--sheet" in str(error):
-            for sheet in re.findall('"([^"]+)"', str(error)):
+        if entry["expect"] != "read":
+            for sheet in [option.value for option in error.options if option.name == "sheet"]:
                 with suppress(PlainpropError):
                     table = read_file(path, ReadOptions(sheet=sheet))
-                    if not faults(table, entry):
+                    if not find_faults(table, entry):
                         return table, f"right, with --sheet {sheet} as the message asks"
         return None, f"WRONG: {error}"
-    found = faults(table, entry)
-    return table, f"WRONG: {'; '.join(found)}" if found else "right"
+    faults = find_faults(table, entry)
+    return table, f"WRONG: {'; '.join(faults)}" if faults else "right"
 
 
 def main(folder: Path) -> int:
+    """Print a verdict for each file, and return the exit status."""
     warnings.simplefilter("ignore")
     with (folder / "index.csv").open(encoding="utf-8") as index:
         entries = list(csv.DictReader(index))

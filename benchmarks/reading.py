@@ -38,14 +38,15 @@ print(json.dumps([wall, cpu, peak / 1e6, rows]))
 """
 
 
-def numbers(rows: int, random: np.random.Generator, columns: int = 20) -> pl.DataFrame:
+def make_numbers(rows: int, random: np.random.Generator, columns: int = 20) -> pl.DataFrame:
+    """Return a table of numbers with six decimals."""
     return pl.DataFrame(random.normal(size=(rows, columns)).round(6))
 
 
-def mixed(rows: int, random: np.random.Generator) -> pl.DataFrame:
-    """Numbers, counts, levels (one in quotes), a date, and gaps in the last column."""
+def make_mixed(rows: int, random: np.random.Generator) -> pl.DataFrame:
+    """Return numbers, counts, levels (one in quotes), dates, and a last column with blanks."""
     towns = pl.Series(["Leeds", "北京", "São Paulo", "Portland, Maine", "Köln"])
-    return numbers(rows, random, 8).with_columns(
+    return make_numbers(rows, random, 8).with_columns(
         count=random.integers(0, 5000, rows),
         town=towns.gather(random.integers(0, len(towns), rows)),
         grade=pl.Series(["low", "middle", "high"]).gather(random.integers(0, 3, rows)),
@@ -56,22 +57,23 @@ def mixed(rows: int, random: np.random.Generator) -> pl.DataFrame:
     )
 
 
-def survey(rows: int, random: np.random.Generator) -> pl.DataFrame:
-    """Mostly text."""
+def make_text(rows: int, random: np.random.Generator) -> pl.DataFrame:
+    """Return a table that is mostly text."""
     words = pl.Series(["Private", "Self-employed", "11th", "Never-married", "United-States", "n/a"])
     text = {f"answer {n}": words.gather(random.integers(0, 6, rows)) for n in range(9)}
     return pl.DataFrame(text | {f"count {n}": random.integers(0, 100, rows) for n in range(5)})
 
 
 TABLES = {
-    "20 numbers": numbers,
-    "numbers, text, dates and gaps": mixed,
-    "mostly text": survey,
-    "1,000 numbers": lambda rows, random: numbers(rows // 50, random, 1000),
+    "20 numbers": make_numbers,
+    "numbers, text, dates and blanks": make_mixed,
+    "mostly text": make_text,
+    "1,000 numbers": lambda rows, random: make_numbers(rows // 50, random, 1000),
 }
 
 
 def write(path: Path, make, megabytes: int) -> None:
+    """Write tables from `make` to one CSV file until it has that size."""
     random = np.random.default_rng(0)
     with path.open("wb") as file:
         while file.tell() < megabytes * 1e6:
@@ -79,11 +81,13 @@ def write(path: Path, make, megabytes: int) -> None:
 
 
 def measure(reader: str, path: Path) -> list[float]:
+    """Return the seconds, CPU seconds, peak megabytes and rows of one read."""
     command = [sys.executable, "-c", MEASURE.format(reader=reader), str(path)]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def main() -> None:
+    """Print a table of both readers on each kind of file."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=200)
     parser.add_argument("--repeats", type=int, default=3)

@@ -1,9 +1,12 @@
+import csv
+import io
 import warnings
 
 import pytest
 import xlsxwriter
 
 from plainprop.errors import PlainpropNotice
+from plainprop.tables.read import read_table
 
 
 @pytest.fixture
@@ -45,7 +48,20 @@ def notices():
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
+def small_blocks(monkeypatch):
     """Make a file of a few hundred rows take the paths of one with millions."""
-    monkeypatch.setattr("plainprop.tables.text.PIECE_BYTES", 512)
-    monkeypatch.setattr("plainprop.tables.delimited._BLOCK_BYTES", 2048)
+    monkeypatch.setattr("plainprop.tables.source._MIN_BLOCK_BYTES", 512)
+    monkeypatch.setattr("plainprop.tables.delimited._MAX_POLARS_BYTES", 2048)
+
+
+@pytest.fixture
+def column(saved):
+    """Read cells as the first column of a file."""
+
+    def read(cells, name="x", separator="\t", **options):
+        text = io.StringIO()
+        rows = [[name, "a", "b"], *([cell, at % 3, at % 2] for at, cell in enumerate(cells))]
+        csv.writer(text, delimiter=separator).writerows(rows)
+        return read_table(saved(text.getvalue()), **options)[name]
+
+    return read

@@ -29,26 +29,32 @@ def random_table(rng, words):
         "code": lambda: rng.choice(["007", "012", "120"]),
         "day": lambda: date(2020, 1, 25) + timedelta(rng.randrange(900)),
     }
-    height, gaps = rng.choice([6, 20, 150]), rng.choice([0, 0.1])
+    height, missing_rate = rng.choice([6, 20, 150]), rng.choice([0, 0.1])
     columns = {}
     for at, kind in enumerate(["amount", *rng.choices(list(makers), k=rng.randint(1, 6))]):
         first = {"amount": 0.25, "day": date(2020, 1, 25), "level": words[0]}
-        cells = [None if at and rng.random() < gaps else makers[kind]() for _ in range(height)]
+        cells = [
+            None if at and rng.random() < missing_rate else makers[kind]() for _ in range(height)
+        ]
         columns[f"{kind} {at}"] = [first.get(kind) or makers[kind](), *cells]
     return pl.DataFrame(dict(rng.sample(list(columns.items()), len(columns))))
 
 
 def in_random_dialect(rng, frame, legacy):
     separator, decimal = rng.choice([",.", ";,", ";.", "\t.", "\t,", "|.", ",,"])
-    grouped, gap, style = rng.random() < 0.3, rng.choice(["", "?", "#N/A"]), rng.choice(DATE_STYLES)
+    grouped, missing, style = (
+        rng.random() < 0.3,
+        rng.choice(["", "?", "#N/A"]),
+        rng.choice(DATE_STYLES),
+    )
 
-    def spelt(cell):
+    def spell(cell):
         if isinstance(cell, float):
             text = f"{cell:,}" if grouped else str(cell)
             return text.translate(str.maketrans(".,", ",.")) if decimal == "," else text
-        return cell.strftime(style) if isinstance(cell, date) else gap if cell is None else cell
+        return cell.strftime(style) if isinstance(cell, date) else missing if cell is None else cell
 
-    rows = [frame.columns, *([spelt(cell) for cell in row] for row in frame.rows())]
+    rows = [frame.columns, *([spell(cell) for cell in row] for row in frame.rows())]
     if rng.random() < 0.3:
         rows.insert(rng.randrange(1, len(rows)), rng.choice([[], [""] * frame.width]))
     if rng.random() < 0.3:
@@ -75,7 +81,7 @@ def test_random_dialects_read_back(saved):
         check_round_trip(seed, saved)
 
 
-@pytest.mark.usefixtures("small_pieces")
+@pytest.mark.usefixtures("small_blocks")
 def test_random_dialects_read_back_by_blocks(saved):
     for seed in range(80, 140):
         check_round_trip(seed, saved)

@@ -62,7 +62,7 @@ def test_standard_output(capsys):
 def test_a_terminal_runs_no_escapes(capsys, monkeypatch):
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     write_table(pl.DataFrame({"a": ["\x1b[2J"]}), None)
-    assert capsys.readouterr().out == "a\n\ufffd[2J\n"
+    assert capsys.readouterr().out == "a\n\\x1b[2J\n"
 
 
 def test_a_failure_leaves_the_earlier_file(tmp_path):

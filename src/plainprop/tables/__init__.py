@@ -1,1 +1,1 @@
-"""Files and frames to typed columns, and back."""
+"""Reading files and frames into typed columns, and writing tables. `read.py` is the entry."""

@@ -1,208 +1,367 @@
-"""CSV and its kin.
+"""CSV and its kin: finding the separator, and cutting lines into cells.
 
-Polars reads each block that is provably regular. It fills short rows with gaps and cannot say
-where, so any other block goes through Python's csv module, which can.
+Polars parses each stretch of the file that is regular, and Python's csv module the rest.
+`scan_csv` cannot take the whole file: it reads only UTF-8, and silently pads short rows.
 """
 
-from collections.abc import Iterator, Sequence
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice, takewhile
 
 import numpy as np
 import polars as pl
 
-from plainprop.tables.body import Grid
-from plainprop.tables.cells import MISSING_WORDS
-from plainprop.tables.columns import ColumnFormat, ReadOptions
-from plainprop.tables.context import Context
-from plainprop.tables.dialect import find_dialect
-from plainprop.tables.numbers import plain_types
-from plainprop.tables.row_options import row_range
-from plainprop.tables.source import GridSource
-from plainprop.tables.table import Layout
-from plainprop.tables.text import PIECE_BYTES, Piece, TextFile, in_parallel, merged
+from plainprop.errors import OptionRef, PlainpropError
+from plainprop.tables.infer_types import find_plain_numbers
+from plainprop.tables.layout import TOP_ROWS, Row, find_header
+from plainprop.tables.patterns import COMMENT, SPACES, VALUE_TYPES, cell_type, null_missing
+from plainprop.tables.source import Block, Grid, Header, Source, TextFile, count_byte, stack_grids
+from plainprop.tables.table import ColumnFormat, Layout, ReadOptions, check_width, fold_name
 
-_BLOCK_BYTES = 1 << 23
-_SAMPLED_CELLS = 5000
-Schema = dict[str, pl.DataType]
-Hints = list[Schema]
-"""Types to try for the columns that seem to hold plain numbers, the narrowest first."""
+_SEPARATORS = (",", "\t", ";", "|", "，", "；", "tabs", "space")
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", " ": "space"}
+_EXCEL_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\r?$', re.IGNORECASE | re.MULTILINE)
+_SIGN_OF_SEPARATOR = re.compile(r'[,;\t|，；]|^"|"$|[0-9] +[-+.0-9]')
+_MIN_TOP_LINES = 20
+_TYPE_SAMPLE_CELLS = 5000
+_MAX_POLARS_BYTES = 1 << 23
 
 
-class Delimited(GridSource):
+@dataclass(frozen=True)
+class _Separator:
+    """One character; or "space" or "tabs", for runs of white space or of tabs."""
+
+    name: str
+
+    @property
+    def character(self) -> str:
+        return {"space": " ", "tabs": "\t"}.get(self.name, self.name)
+
+    def collapse_runs(self, text: str) -> str:
+        """Leave one character between cells, and none around a line."""
+        if self.name == "space":
+            return "\n".join([" ".join(line.split()) for line in _split_lines(text)])
+        if self.name == "tabs":
+            return "\n".join([re.sub("\t+", "\t", line.strip()) for line in _split_lines(text)])
+        return text
+
+    def split_rows(self, text: str, first_line: int = 1) -> Iterator[Row]:
+        """Yield each row with its line number, blank ones too."""
+        text = self.collapse_runs(text).replace("\r\r\n", "\n")
+        lines = io.StringIO(text, newline=None).readlines()
+        reader = csv.reader(lines, delimiter=self.character, skipinitialspace=True)
+        done = 0
+        try:
+            for cells in reader:
+                if reader.line_num > done + 1:
+                    # A quote that is never closed would silently swallow the rows after it.
+                    next(csv.reader(lines[done : reader.line_num], reader.dialect, strict=True))
+                yield Row(first_line + done, cells)
+                done = reader.line_num
+        except csv.Error as error:
+            raise PlainpropError(
+                f'Line {first_line + done:,} has a quote (") that is never closed, or a cell of '
+                f"over {csv.field_size_limit():,} characters. Correct that line."
+            ) from error
+
+
+class DelimitedSource(Source):
     """A text file whose cells are parted by a separator."""
 
+    header: Header
+
     def __init__(self, file: TextFile, options: ReadOptions, known: Sequence[ColumnFormat]) -> None:
-        super().__init__(options, known)
-        self.file = file
-        self.part_rows = [piece.lines for piece in file.pieces]
-        self.separator, self.header, self.lengths = find_dialect(file, options, known)
-        self.width = max(self.lengths.usual, self.lengths.header)
-        self.text_schema: Schema = {str(column): pl.String() for column in range(self.width)}
-        self.layout = Layout("text", None, file.encoding, self.separator.name, self.header.rows)
-        self._hints: Hints | None = None
+        header_rows = options.parse_header_row() or (0,)
+        last_line = header_rows[-1] + _MIN_TOP_LINES
+        text = file.read_text([block for block in file.blocks if block.lines.start <= last_line])
+        self._file = file
+        self._separator = _choose_separator(text, options, known)
+        self._point_is_decimal = self._separator.name == "," and options.decimal != "comma"
+        first_line = max(header_rows[0], 2 if _EXCEL_SEP_LINE.match(text) else 1)
+        top = list(islice(_filled_rows(self._separator.split_rows(text), first_line), TOP_ROWS))
+        top = _mark_comments(top, self._separator)
+        self.header = find_header(top, options, known)
+        self._row_length = self._find_row_length(top, options)
+        # The two lengths differ where only the header, or only the rows, end in a separator.
+        self._header_length = len(self.header.names) or self._row_length
+        self._n_filled = min(self._row_length, self._header_length)
+        self.width = max(self._row_length, self._header_length)
+        self.blocks = [block.lines for block in file.blocks]
+        self.layout = Layout("text", None, file.encoding, self._separator.name, self.header.rows)
 
-    def grid(self, parts: Sequence[int], as_text: bool) -> Grid:
-        first, last = row_range(self.options)
-        pieces = [self.file.pieces[part] for part in parts]
-        pieces = [p for p in pieces if p.first_line <= last and p.first_line + p.lines > first]
-        is_small = len(self.file.pieces) <= 2
-        hints = [] if as_text or is_small else self._plain_types()
-        runs = list(self._runs(pieces))
-        grids = list(chain(*in_parallel(lambda run: self._read(run, hints), runs)))
-        return _stacked(grids or [self._from_records([])])
+    def read(self, blocks: range, as_text: bool) -> Grid:
+        """Read consecutive blocks. Unless `as_text`, plain numbers are parsed on the way."""
+        dtypes = {} if as_text else self._number_dtypes
+        return stack_grids(list(self._parse(self._file.blocks[blocks.start : blocks.stop], dtypes)))
 
-    def _runs(self, pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
-        """Neighbouring pieces, gathered. The file's top and end, often irregular, stay apart."""
-        run: list[Piece] = []
-        for piece in pieces:
-            if run and (
-                run[-1].stop != piece.start
-                or piece.stop - run[0].start > _BLOCK_BYTES
-                or run[-1].first_line < self.header.start
-                or piece is self.file.pieces[-1]
-            ):
-                yield run
-                run = []
-            run.append(piece)
-        if run:
-            yield run
+    def _find_row_length(self, top: list[Row], options: ReadOptions) -> int:
+        """Return how many cells a whole row has, if that can be squared with the header."""
+        first, last = options.parse_rows()
+        body = [row for row in top if row.number >= self.header.start]
+        body = [row for row in body if first <= row.number <= last] or body
+        names = self.header.names
+        counts = Counter(len(row.cells) for row in body)
+        if not names:
+            return max(counts, key=lambda length: (counts[length], length), default=1)
+        counts[len(names)] += 1
+        usual = max(counts, key=lambda length: (counts[length], length == len(names), length))
+        usual_rows = [row for row in body if len(row.cells) == usual]
+        n_named = max((column + 1 for column, name in enumerate(names) if name), default=1)
+        if usual < n_named and counts[len(names)] > 1:
+            return len(names)  # some rows are whole, so the short ones are wrong
+        if usual >= n_named and not any(any(row.cells[len(names) :]) for row in usual_rows):
+            return usual
+        if usual == len(names) + 1 and _has_row_names(usual_rows):
+            self.header = replace(self.header, names=("", *names))
+            return usual
+        raise PlainpropError(
+            f"The header in row {self.header.rows[-1]} has {n_named:,} names, but most rows have "
+            f'{usual:,} cells when cut at "{self._separator.name}", as row {usual_rows[0].number} '
+            "does. Give every row the same cells, or pass ",
+            OptionRef("separator"),
+            " or ",
+            OptionRef("header_row"),
+            ".",
+        )
 
-    def _read(self, run: list[Piece], hints: Hints) -> list[Grid]:
-        block = merged(run)
-        if block.first_line >= self.header.start and (grid := self._if_regular(block, hints)):
-            return [grid]
-        if len(run) > 1:
-            # One odd row need not slow down all its neighbours.
-            return [grid for piece in run for grid in self._read([piece], hints)]
-        records = self.separator.records(self.file.text(block), block.first_line)
-        grid = self._from_records([record for record in records if record[0] >= self.header.start])
-        return [replace(grid, cells=_narrowed_to(hints, grid.cells))]
+    @cached_property
+    def _number_dtypes(self) -> dict[str, pl.DataType]:
+        """The type of each column that holds plain numbers in a sample of a large file.
 
-    def _plain_types(self) -> Hints:
-        """The types of those columns that are plain numbers in a few pieces from all over."""
-        if self._hints is None:
-            pieces = self.file.pieces
-            count = max(4, _SAMPLED_CELLS // self.width)
-            records: list[tuple[int, list[str]]] = []
-            for at in sorted({len(pieces) * eighth // 8 for eighth in (1, 4, 7)}):
-                found = self.separator.records(self.file.text(pieces[at]), pieces[at].first_line)
-                records += islice((r for r in found if r[0] >= self.header.start), count)
-            sample = self._from_records(records)
-            columns = [_without_gaps(column) for column in sample.only(~sample.ragged).cells]
-            context = Context((), self.options, self.separator.name)
-            types = plain_types(columns, context)
-            self._hints = [types] if types else []
-            # Elsewhere, a later 1.234 among whole numbers may be over a thousand.
-            if context.has_decimal_points and pl.Int64 in types.values():
-                self._hints.append(dict.fromkeys(types, pl.Float64()))
-        return self._hints
+        Parsing those columns as numbers is several times as fast as checking them as text.
+        """
+        blocks = self._file.blocks
+        if len(blocks) < 3:
+            return {}
+        n_rows = max(4, _TYPE_SAMPLE_CELLS // self.width)
+        spaced = {len(blocks) * eighths // 8 for eighths in (1, 4, 7)}
+        rows = [row for index in spaced for row in islice(self._split_rows(blocks[index]), n_rows)]
+        sample = self._to_grid(rows)
+        columns = [_strip_missing(cells) for cells in sample.filter(~sample.ragged).cells]
+        return find_plain_numbers(columns, ".", self._point_is_decimal)
 
-    def _if_regular(self, block: Piece, hints: Hints) -> Grid | None:
-        """The block as Polars reads it, if every line is one row with all its cells."""
-        separator = self.separator.character
-        if self.separator.comes_in_runs:
-            data = self.separator.single(self.file.text(block)).encode()
+    def _parse(self, blocks: Sequence[Block], dtypes: dict[str, pl.DataType]) -> Iterator[Grid]:
+        """Parse consecutive blocks, halving them until an odd row slows down only its own."""
+        if grid := self._parse_with_polars(blocks, dtypes):
+            yield grid
+        elif len(blocks) > 1:
+            yield from self._parse(blocks[: len(blocks) // 2], dtypes)
+            yield from self._parse(blocks[len(blocks) // 2 :], dtypes)
         else:
-            data = self.file.utf8(block)
-        cells = _through_polars(data, separator, self.text_schema, hints)
-        if cells is None or cells.height != block.lines:
+            grid = self._to_grid(self._split_rows(blocks[0]))
+            yield replace(grid, cells=self._cast_numbers(grid.cells, dtypes))
+
+    def _parse_with_polars(
+        self, blocks: Sequence[Block], dtypes: dict[str, pl.DataType]
+    ) -> Grid | None:
+        """Return the cells if every line is one whole row, and otherwise None."""
+        lines = range(blocks[0].lines.start, blocks[-1].lines.stop)
+        separator = self._separator.character
+        is_too_long = len(blocks) > 1 and blocks[-1].stop - blocks[0].start > _MAX_POLARS_BYTES
+        if is_too_long or lines.start < self.header.start or not separator.isascii():
             return None
-        if any(column.count() for column in cells.get_columns()[self.lengths.filled :]):
+        if separator == self._separator.name:
+            data = self._file.read_utf8(blocks)
+        else:
+            data = self._separator.collapse_runs(self._file.read_text(blocks)).encode()
+        text_schema = {str(column): pl.String() for column in range(self.width)}
+        for schema in (text_schema | dtypes, text_schema):
+            with suppress(pl.exceptions.PolarsError):
+                cells = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+                break
+        else:
             return None
-        numbers = np.arange(block.first_line, block.first_line + block.lines)
-        return Grid(cells, numbers, np.zeros(block.lines, dtype=bool))
-
-    def _from_records(self, records: list[tuple[int, list[str]]]) -> Grid:
-        width, shortest = self.width, self.lengths.filled
-        ragged = np.zeros(len(records), dtype=bool)
-        for at, (_, cells) in enumerate(records):
-            if len(cells) == shortest == width:
-                continue
-            ragged[at] = not self.lengths.allow(cells)
-            # A ragged row's cells are kept only to be passed through, so none is lost.
-            cells[width - 1 :] = [self.separator.character.join(cells[width - 1 :])]
-            cells += [""] * (width - len(cells))
-        flat = pl.Series(list(chain.from_iterable(cells for _, cells in records)), dtype=pl.String)
-        flat = flat.set(flat == "", None)
-        by_column = flat.gather(np.arange(len(flat)).reshape(-1, width).T.ravel())
-        height = len(records)
-        frame = pl.DataFrame({str(c): by_column.slice(c * height, height) for c in range(width)})
-        return Grid(frame, np.array([line for line, _ in records], dtype=np.int64), ragged)
-
-
-def _through_polars(data: bytes, separator: str, text: Schema, hints: Hints) -> pl.DataFrame | None:
-    """The cells, unless a row is short or long, or has quotes that Polars would read wrongly."""
-    if not separator.isascii():
-        return None
-    for marked in (True,) if _may_end_blank(data, separator) else (False, True):
-        schema = text | {"end": pl.Int8()} if marked else text
-        lines = _with_end_cells(data, separator) if marked else data
-        cells = _parsed(lines, separator, schema, hints)
-        if cells is None or (b'"' in data and _has_loose_quotes(cells)):
+        has_extra_cells = any(column.count() for column in cells.get_columns()[self._n_filled :])
+        if cells.height != len(lines) or has_extra_cells or _is_misread(cells, data, separator):
             return None
-        # A row whose last cell is filled cannot be short.
-        if not cells[:, -1].has_nulls():
-            return cells.drop("end", strict=False)
-    return None
+        if schema is text_schema:
+            cells = self._cast_numbers(cells, dtypes)
+        return Grid(cells, np.arange(lines.start, lines.stop), np.zeros(len(lines), dtype=bool))
+
+    def _split_rows(self, block: Block) -> Iterator[Row]:
+        rows = self._separator.split_rows(self._file.read_text([block]), block.lines.start)
+        return (row for row in rows if row.number >= self.header.start)
+
+    def _to_grid(self, rows: Iterable[Row]) -> Grid:
+        """Bring rows to one width, and mark the ragged ones."""
+        width = self.width
+        flat: list[str] = []
+        numbers = []
+        ragged = []
+        for row in rows:
+            cells = row.cells
+            is_whole = len(cells) == self._n_filled == width
+            numbers.append(row.number)
+            ragged.append(not is_whole and self._is_ragged(cells))
+            if not is_whole:
+                # A ragged row's cells are only passed through, and none may be lost.
+                cells = [*cells[: width - 1], self._separator.character.join(cells[width - 1 :])]
+            flat += chain(cells, [""] * (width - len(cells)))
+        text = pl.Series(flat, dtype=pl.String)
+        by_column = text.set(text == "", None).gather(
+            np.arange(len(flat)).reshape(-1, width).T.ravel()
+        )
+        return Grid.from_columns(by_column, width, numbers, ragged)
+
+    def _is_ragged(self, cells: Sequence[str]) -> bool:
+        if len(cells) == self._header_length < self._row_length:
+            return not cells[-1].strip()  # a short row with the usual separator at its end
+        has_extra_cells = bool("".join(cells[self._n_filled :]).strip())
+        return has_extra_cells or len(cells) not in (self._row_length, self._header_length)
+
+    def _cast_numbers(self, cells: pl.DataFrame, dtypes: dict[str, pl.DataType]) -> pl.DataFrame:
+        """Cast the columns in `dtypes` from text, wherever that loses no cell."""
+        columns = {column.name: column for column in cells}
+        for name, dtype in dtypes.items():
+            text = _strip_missing(columns[name])
+            # With other separators, a late 1.234 among whole numbers may be over a thousand.
+            for choice in (dtype, pl.Float64()) if self._point_is_decimal else (dtype,):
+                values = text.cast(choice, strict=False)
+                if values.null_count() == text.null_count():
+                    columns[name] = values
+                    break
+        return pl.DataFrame(columns)
 
 
-def _may_end_blank(data: bytes, separator: str) -> bool:
-    """Whether the first lines show blank last cells, or line ends that Polars does not know."""
-    head = data[:PIECE_BYTES].replace(b"\r\n", b"\n").removesuffix(b"\r")
-    return f"{separator}\n".encode() in head or b"\r" in head
+def _is_misread(cells: pl.DataFrame, data: bytes, separator: str) -> bool:
+    """Return whether Polars padded a short row, or misread a quote or a line end."""
+    quoted_text = [column for column in cells if column.dtype == pl.String] if b'"' in data else []
+    for column in quoted_text:
+        # Polars takes a quote for text once a space stands before it.
+        if column.filter(column.str.starts_with(" ")).str.contains('"', literal=True).any():
+            return True
+    if data.endswith(b"\r\r\n"):
+        return True
+    if not cells[:, -1].has_nulls():
+        return False
+    in_quotes = sum(text.str.count_matches(separator, literal=True).sum() for text in quoted_text)
+    return count_byte(data, separator) - in_quotes != cells.height * (cells.width - 1)
 
 
-def _with_end_cells(data: bytes, separator: str) -> bytes:
-    """One more cell at the end of each line, to show which rows reach that far."""
-    end = f"{separator}0".encode()
-    marked = data.replace(b"\r", end) if b"\r" in data else data.replace(b"\n", end + b"\n")
-    return marked if data.endswith(b"\n") else marked + end
-
-
-def _parsed(data: bytes, separator: str, schema: Schema, hints: Hints) -> pl.DataFrame | None:
-    for types in [*hints, {}]:
-        with suppress(pl.exceptions.PolarsError):
-            cells = pl.read_csv(data, has_header=False, separator=separator, schema=schema | types)
-            return cells if types else _narrowed_to(hints, cells)
-    return None
-
-
-def _has_loose_quotes(cells: pl.DataFrame) -> bool:
-    """Polars takes a quote for text once a space stands before it."""
-    spaced = (c.filter(c.str.starts_with(" ")) for c in cells if c.dtype == pl.String)
-    return any(text.str.contains('"', literal=True).any() for text in spaced)
-
-
-def _without_gaps(cells: pl.Series) -> pl.Series:
+def _strip_missing(cells: pl.Series) -> pl.Series:
+    """Prepare text for a cast to numbers: no outer spaces, and null for missing values."""
     if cells.cast(pl.Float64, strict=False).null_count() == cells.null_count():
         return cells
-    stripped = cells.str.strip_chars()
-    return stripped.set(stripped.str.to_lowercase().is_in(MISSING_WORDS).fill_null(False), None)
+    return null_missing(cells.str.strip_chars())
 
 
-def _narrowed_to(hints: Hints, cells: pl.DataFrame) -> pl.DataFrame:
-    """The hinted columns as numbers, wherever that loses no cell."""
-
-    def narrowed(column: pl.Series) -> pl.Series:
-        text = _without_gaps(column)
-        for types in hints:
-            values = text.cast(types[column.name], strict=False)
-            if values.null_count() == text.null_count():
-                return values
-        return column
-
-    if not hints:
-        return cells
-    return pl.DataFrame([narrowed(c) if c.name in hints[0] else c for c in cells])
+def _split_lines(text: str) -> list[str]:
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
-def _stacked(grids: list[Grid]) -> Grid:
-    if len(grids) == 1:
-        return grids[0]
-    return Grid(
-        pl.concat([grid.cells for grid in grids], how="vertical_relaxed", rechunk=False),
-        np.concatenate([grid.numbers for grid in grids]),
-        np.concatenate([grid.ragged for grid in grids]),
+def _filled_rows(rows: Iterable[Row], first_line: int) -> Iterator[Row]:
+    for row in rows:
+        check_width(len(row.cells))
+        cells = [cell.strip(SPACES) for cell in row.cells]
+        if row.number >= first_line and any(cells):
+            yield Row(row.number, cells)
+
+
+def _mark_comments(top: list[Row], separator: _Separator) -> list[Row]:
+    """Mark the comments at the top. NumPy writes its header as the last of them: "# x y"."""
+    comments = list(takewhile(lambda row: COMMENT.match(row[0]), top))
+    if not 0 < len(comments) < len(top):
+        return top
+    last = comments[-1]
+    below = top[len(comments) :]
+    names = list(last.cells)
+    if separator.name == "space" and len(names[0]) == 1:
+        del names[0]
+    elif re.match("# (?!of )", names[0]):
+        names[0] = names[0][2:]
+    values_follow = any(cell_type(cell) in VALUE_TYPES for cell in below[0].cells)
+    marked = [replace(row, is_comment=True) for row in comments]
+    if len(names) == len(below[0].cells) and (values_follow or names == last.cells):
+        marked[-1] = Row(last.number, names)
+    return marked + below
+
+
+def _has_row_names(rows: Sequence[Row]) -> bool:
+    """Return whether rows start with names, for which R writes nothing in the header."""
+    names = [row[0] for row in rows]
+    is_count = names == [str(number) for number in range(1, len(names) + 1)]
+    return is_count or (len(set(names)) == len(names) and all(n[:1].isalpha() for n in names))
+
+
+def _choose_separator(text: str, options: ReadOptions, known: Sequence[ColumnFormat]) -> _Separator:
+    """Return the separator that the user or Excel's sep=; line names, or else detect it."""
+    name = options.separator
+    if name is None and (declared := _EXCEL_SEP_LINE.match(text)):
+        name = declared[1]
+    if name is None:
+        # A file of just a model's one input is not cut at the commas or spaces in its cells.
+        if known and fold_name(text.partition("\n")[0]) in {fold_name(c.name) for c in known}:
+            return _Separator("\t")
+        return _detect_separator(text)
+    name = _SEPARATOR_NAMES.get(name.lower(), name)
+    if name not in ("space", "tabs") and (len(name) != 1 or name in '"\r\n'):
+        raise PlainpropError(
+            OptionRef("separator"),
+            f' takes one character, or "tab", "tabs" or "space", but got "{name}".',
+        )
+    return _Separator(name)
+
+
+def _detect_separator(text: str) -> _Separator:
+    """Return the separator that cuts the lines most evenly into the cleanest cells.
+
+    CleverCSV is slow to load, knows no runs of spaces, and cuts a single column of 1,5 in two.
+    """
+    lines = [line for line in _split_lines(text) if line.strip()]
+    lines = [line for line in lines if not line.startswith(("#", "% ", "//", "`"))] or lines
+    lines = lines[:30] + lines[30:240][-30:]  # the top, and some lines that are surely below titles
+    scores = {}
+    for separator in map(_Separator, _SEPARATORS):
+        scores[separator] = _score_separator(separator, lines)
+        if scores[separator] == 1:
+            break
+    best = max(scores, key=scores.__getitem__)
+    uncut_score = _clean_fraction([[line] for line in lines])
+    if scores[best] > 0.6 * uncut_score and not _is_one_column(lines):
+        return best
+    return _Separator("\t" if any("," in line for line in lines) else ",")
+
+
+def _score_separator(separator: _Separator, lines: list[str]) -> float:
+    """Rate a separator from 0 to 1, which is for equally long rows of clean cells."""
+    try:
+        collapsed = separator.collapse_runs("\n".join(lines)).split("\n")
+        rows = list(csv.reader(collapsed, delimiter=separator.character, skipinitialspace=True))
+    except csv.Error:
+        return 0.0
+    counts = Counter(len(row) for row in rows if len(row) > 1)
+    if not counts:
+        return 0.0
+    usual = max(counts, key=lambda length: (counts[length], length))
+    n_uneven = counts.total() - counts[usual]
+    n_titles = next(index for index, row in enumerate(rows) if len(row) > 1)
+    # A row of another length counts half, and a title above the table hardly counts against.
+    evenness = (counts[usual] + 0.5 * n_uneven) / (len(rows) - 0.8 * n_titles)
+    return evenness * _clean_fraction([row for row in rows if len(row) == usual])
+
+
+def _clean_fraction(rows: list[list[str]]) -> float:
+    """Return the fraction of cells that show no sign of another separator, but at least 0.1."""
+    cells = [cell.strip() for row in rows for cell in row[:30]]
+    n_unclean = sum(
+        cell_type(cell) not in VALUE_TYPES or (" " in cell and cell_type(cell) == "number")
+        for cell in filter(_SIGN_OF_SEPARATOR.search, cells)
+    )
+    return 1 - 0.9 * n_unclean / max(len(cells), 1)
+
+
+def _is_one_column(lines: list[str]) -> bool:
+    """Return whether these are values such as 1,5 under one name, and not pairs under a title."""
+    name, *cells = (line.strip() for line in lines)
+    if _SIGN_OF_SEPARATOR.search(name) or " " in name or cell_type(name) != "word":
+        return False
+    return all(
+        cell_type(cell) == "date" if " " in cell else cell_type(cell) in VALUE_TYPES
+        for cell in cells
     )

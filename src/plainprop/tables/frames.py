@@ -1,36 +1,45 @@
-"""Tables that are already in memory, as typed columns."""
+"""Reading frames, arrays, lists and dicts into typed columns."""
 
+import numbers
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from plainprop.errors import PlainpropError
-from plainprop.tables.columns import ColumnFormat, ReadOptions
-from plainprop.tables.context import Context
-from plainprop.tables.kinds import Wishes, type_columns
-from plainprop.tables.names import check_width, distinct_names, find_column, is_needed, locate
-from plainprop.tables.series import as_series
-from plainprop.tables.table import Table
+from plainprop.errors import PlainpropError, notify
+from plainprop.tables.infer_types import ColumnOverrides, infer_column_types
+from plainprop.tables.parse import ReadContext, level_text
+from plainprop.tables.table import (
+    ColumnFormat,
+    ReadOptions,
+    Table,
+    check_width,
+    find_column,
+    make_names_unique,
+    match_columns,
+)
 from plainprop.text.formatting import counted, quoted
 
 _NO_OPTIONS = ReadOptions()
+_MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 
 
 @dataclass(frozen=True)
-class _Columns:
+class _LazyColumns:
     """A table's columns before any is converted, so that unwanted ones never are."""
 
     labels: Sequence[object]
-    take: Callable[[int], Any]
+    get: Callable[[int], Any]
     named: bool = True
 
 
-def typed_table(
+def read_frame(
     X: Any,
     *,
     categorical: Sequence[str | int] = (),
@@ -42,54 +51,53 @@ def typed_table(
     With `known`, the result holds just those columns, in that order. Columns in `keep` are never
     taken for identifiers. Positions count from 0.
     """
-    source = _columns_of(X)
+    source = _split_columns(X)
     check_width(len(source.labels))
-    names = distinct_names([str(label) if source.named else "" for label in source.labels])
-    if isinstance(X, pl.DataFrame) and names == X.columns == [r.name for r in known]:
-        frame = X
-    elif known:
-        frame = _known_frame(source, names, known)
-    else:
-        frame = _frame([as_series(name, source.take(at)) for at, name in enumerate(names)])
+    names = make_names_unique([str(label) if source.named else "" for label in source.labels])
     if known:
-        wishes = Wishes(known={reading.name: reading for reading in known})
+        is_ready = isinstance(X, pl.DataFrame) and names == X.columns == [c.name for c in known]
+        frame = X if is_ready else _select_known(source, names, known)
+        overrides = ColumnOverrides(known={column.name: column for column in known})
     else:
-        wishes = Wishes(categorical=_chosen(names, categorical), keep=_chosen(names, keep))
+        frame = _join_columns([_to_series(name, source.get(i)) for i, name in enumerate(names)])
+        overrides = ColumnOverrides(_resolve(names, categorical), keep=_resolve(names, keep))
     rows = range(1, frame.height + 1)
-    context = Context(rows, _NO_OPTIONS, in_memory=True, is_typed=True)
-    typed, formats = type_columns(frame, wishes, context, source.named)
+    context = ReadContext(rows, _NO_OPTIONS, in_memory=True, is_typed=True)
+    typed, formats = infer_column_types(frame, overrides, context, source.named, notify)
     return Table(typed, formats, rows, named=source.named, typed_cells=partial(pl.DataFrame, frame))
 
 
-def _known_frame(source: _Columns, names: list[str], known: Sequence[ColumnFormat]) -> pl.DataFrame:
-    places = locate(names, source.named, known)
-    if missing := [r.name for r in known if is_needed(r) and r.name not in places]:
+def _select_known(
+    source: _LazyColumns, names: list[str], known: Sequence[ColumnFormat]
+) -> pl.DataFrame:
+    """Return a model's columns in its order. One that it can do without may be all null."""
+    indices = match_columns(names, source.named, known)
+    if absent := [c.name for c in known if c.is_required and c.name not in indices]:
         raise PlainpropError(
-            f"The table lacks {counted(len(missing), 'column')} that the model needs: "
-            f"{quoted(missing)}. Its columns are {quoted(names, 12)}."
+            f"The table lacks {counted(len(absent), 'column')} that the model needs: "
+            f"{quoted(absent)}. Its columns are {quoted(names, 12)}."
         )
-    present = {name: as_series(name, source.take(at)) for name, at in places.items()}
-    height = len(next(iter(present.values()), ()))
-    return _frame(
-        [
-            present[r.name] if r.name in present else pl.Series(r.name, [None]).clear(height)
-            for r in known
-        ]
-    )
+    columns = {name: _to_series(name, source.get(index)) for name, index in indices.items()}
+    height = len(next(iter(columns.values()), ()))
+    columns |= {
+        c.name: pl.Series(c.name, [None]).clear(height) for c in known if c.name not in indices
+    }
+    return _join_columns([columns[column.name] for column in known])
 
 
-def _frame(columns: list[pl.Series]) -> pl.DataFrame:
+def _join_columns(columns: list[pl.Series]) -> pl.DataFrame:
     try:
         return pl.DataFrame(columns)
     except pl.exceptions.ShapeError as error:
-        odd = [column for column in columns if len(column) != len(columns[0])]
+        odd = next(column for column in columns if len(column) != len(columns[0]))
         raise PlainpropError(
-            f'Column "{odd[0].name}" has {counted(len(odd[0]), "value")}, but '
+            f'Column "{odd.name}" has {counted(len(odd), "value")}, but '
             f'"{columns[0].name}" has {len(columns[0]):,}. All columns must be equally long.'
         ) from error
 
 
-def _chosen(names: list[str], wanted: Sequence[str | int]) -> set[str]:
+def _resolve(names: list[str], wanted: Sequence[str | int]) -> set[str]:
+    """Return the names of the columns that are given by name or by index."""
     chosen = set()
     for column in [wanted] if isinstance(wanted, str | int) else wanted:
         if isinstance(column, str):
@@ -103,68 +111,145 @@ def _chosen(names: list[str], wanted: Sequence[str | int]) -> set[str]:
     return chosen
 
 
-def _columns_of(X: Any) -> _Columns:
+def _split_columns(X: Any) -> _LazyColumns:
     if isinstance(X, pl.LazyFrame):
         X = X.collect()
     if isinstance(X, pl.DataFrame):
-        return _Columns(X.columns, X.to_series)
+        return _LazyColumns(X.columns, X.to_series)
     if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
+        dtypes = set(X.dtypes)
+        # One array is far quicker to make than a Series for each column.
+        is_one_array = len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype)
+        columns = X.to_numpy().T if is_one_array else [column for _, column in X.items()]
         labels = list(X.columns)
-        numbered = labels == list(range(len(labels)))
-        return _Columns(labels, _pandas_columns(X).__getitem__, named=not numbered)
+        return _LazyColumns(labels, columns.__getitem__, named=labels != list(range(len(labels))))
     if isinstance(X, Mapping):
         # A dict of single values is one row.
         lists = [[v] if np.isscalar(v) or not hasattr(v, "__len__") else v for v in X.values()]
-        return _Columns(list(X), lists.__getitem__)
+        return _LazyColumns(list(X), lists.__getitem__)
     if isinstance(X, list | tuple):
-        return _from_rows(X)
-    if not isinstance(X, np.ndarray) and (frame := _through_narwhals(X)):
-        return frame
-    array = X if hasattr(X, "mask") and isinstance(X, np.ndarray) else np.asarray(X)
-    if array.dtype.names and array.ndim == 1:
-        return _Columns(array.dtype.names, [array[name] for name in array.dtype.names].__getitem__)
+        return _transpose_rows(X)
+    if not isinstance(X, np.ndarray):
+        import narwhals  # slow to load, and needed only for other libraries' frames
+
+        frame = narwhals.from_native(X, pass_through=True)
+        if isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
+            eager = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
+            return _split_columns(eager.to_polars())
+    array = X if isinstance(X, np.ndarray) and hasattr(X, "mask") else np.asarray(X)
+    if (fields := array.dtype.names) and array.ndim == 1:
+        return _LazyColumns(fields, lambda index: array[fields[index]])
     if array.ndim != 2:
-        raise _not_a_table(f"{type(X).__name__} with {counted(array.ndim, 'dimension')}")
-    return _Columns(range(array.shape[1]), array.T.__getitem__, named=False)
+        raise _not_a_table_error(f"{type(X).__name__} with {counted(array.ndim, 'dimension')}")
+    return _LazyColumns(range(array.shape[1]), array.T.__getitem__, named=False)
 
 
-def _pandas_columns(frame: Any) -> Any:
-    dtypes = set(frame.dtypes)
-    if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):
-        return frame.to_numpy().T  # far quicker than making a Series of each column
-    return [column for _, column in frame.items()]
-
-
-def _through_narwhals(X: Any) -> _Columns | None:
-    import narwhals
-
-    frame = narwhals.from_native(X, pass_through=True)
-    if isinstance(frame, narwhals.LazyFrame):
-        frame = frame.collect()
-    return _columns_of(frame.to_polars()) if isinstance(frame, narwhals.DataFrame) else None
-
-
-def _from_rows(rows: Sequence[Any]) -> _Columns:
-    if rows and all(isinstance(row, Mapping) for row in rows):
-        labels = list(dict.fromkeys(label for row in rows for label in row))
-        return _Columns(labels, lambda at: [row.get(labels[at]) for row in rows])
+def _transpose_rows(rows: Sequence[Any]) -> _LazyColumns:
     if not rows:
-        raise _not_a_table("list with no rows")
+        raise _not_a_table_error("list with no rows")
+    if all(isinstance(row, Mapping) for row in rows):
+        labels = list(dict.fromkeys(label for row in rows for label in row))
+        return _LazyColumns(labels, lambda index: [row.get(labels[index]) for row in rows])
     for number, row in enumerate(rows, start=1):
         if isinstance(row, str | bytes | Mapping) or not hasattr(row, "__len__"):
-            raise _not_a_table("list of single values")
+            raise _not_a_table_error("list of single values")
         if len(row) != len(rows[0]):
             raise PlainpropError(
                 f"Row {number} has {counted(len(row), 'cell')}, but row 1 has {len(rows[0]):,}. "
-                "Give every row the same cells, with None for a gap."
+                "Give every row the same cells, with None for a missing value."
             )
     columns = list(zip(*rows, strict=True))
     fields = getattr(rows[0], "_fields", None)
-    return _Columns(fields or range(len(columns)), columns.__getitem__, named=bool(fields))
+    return _LazyColumns(fields or range(len(columns)), columns.__getitem__, named=bool(fields))
 
 
-def _not_a_table(found: str) -> PlainpropError:
+def _not_a_table_error(got: str) -> PlainpropError:
     return PlainpropError(
-        f"Expected a table of rows and columns, but got a {found}. Reshape your data: "
+        f"Expected a table of rows and columns, but got a {got}. Reshape your data: "
         "[[1, 2, 3]] is one row, and [[1], [2], [3]] is one column."
     )
+
+
+def _to_series(name: str, values: Any) -> pl.Series:
+    """Convert a column, with null for each of the ways to write a missing value."""
+    if isinstance(values, pl.Series):
+        return values if values.name == name else values.alias(name)
+    if hasattr(values, "iloc"):
+        return _from_pandas(name, values)
+    if not isinstance(values, np.ndarray):
+        return _from_objects(name, list(values))
+    values = np.atleast_1d(values)
+    kind = values.dtype.kind
+    if values.ndim != 1 or kind not in "biufMm" or hasattr(values, "mask"):
+        return _from_objects(name, values.tolist())
+    if kind in "Mm":
+        values = values.astype(f"{kind}8[us]")
+    elif not values.dtype.isnative or (kind == "f" and values.itemsize not in (4, 8)):
+        values = values.astype(np.float64)
+    return pl.Series(name, values)
+
+
+def _from_pandas(name: str, column: Any) -> pl.Series:
+    """Convert a pandas Series. `pl.from_pandas` would require pyarrow for most types."""
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype):
+        return _to_series(name, column.to_numpy())
+    if dtype.name == "category":
+        levels = level_text(_to_series(name, column.cat.categories.to_series()))
+        codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
+        return levels.cast(pl.Categorical).gather(codes)
+    if getattr(dtype, "storage", None) == "pyarrow":
+        return pl.Series(name, column)
+    if getattr(dtype, "tz", None) is not None:
+        return _to_series(name, column.dt.tz_convert(None))
+    if dtype.name.startswith("period"):
+        return _to_series(name, column.dt.to_timestamp())
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
+        filled = pl.Series(name, column.to_numpy(dtype.numpy_dtype, na_value=0))
+        return filled.set(pl.Series(column.isna().to_numpy()), None)
+    return _from_objects(name, column.to_numpy(object).tolist())
+
+
+def _from_objects(name: str, cells: Sequence[Any]) -> pl.Series:
+    """Convert Python objects to the one type that holds them all."""
+    types = set(map(type, cells))
+    if types <= {str, type(None)}:
+        return pl.Series(name, cells, dtype=pl.String)
+    if types == {float}:
+        return pl.Series(name, cells, dtype=pl.Float64)
+    for found in types:
+        _check_cell_type(name, found)
+    # NaN is the one value that differs from itself.
+    cells = [None if type(c).__name__ in _MISSING_TYPES or c != c else c for c in cells]
+    types = set(map(type, cells)) - {type(None)}
+
+    def all_are(*wanted: type) -> bool:
+        return all(issubclass(found, wanted) for found in types)
+
+    def convert(function: Callable[[Any], object], dtype: type[pl.DataType]) -> pl.Series:
+        return pl.Series(name, [None if c is None else function(c) for c in cells], dtype=dtype)
+
+    if types and all_are(bool, np.bool_):
+        return convert(bool, pl.Boolean)
+    if all_are(int, np.signedinteger) and all(c is None or abs(int(c)) < 2**63 for c in cells):
+        return convert(int, pl.Int64)
+    if all_are(numbers.Real, Decimal):
+        return convert(float, pl.Float64)
+    if all_are(timedelta):
+        return pl.Series(name, cells, dtype=pl.Duration("us"))
+    # Dates and times go on as text, to be read by the same code as a file's.
+    return convert(
+        lambda c: c.decode(errors="replace") if isinstance(c, bytes) else str(c), pl.String
+    )
+
+
+def _check_cell_type(name: str, found: type) -> None:
+    # scikit-learn's estimator checks ask for these types of error and these words.
+    if issubclass(found, complex | np.complexfloating):
+        raise PlainpropError(f'Complex data not supported: column "{name}" holds some.')
+    is_single = issubclass(found, str | bytes) or found.__name__ in _MISSING_TYPES
+    if issubclass(found, Collection) and not is_single:
+        raise TypeError(
+            f'Column "{name}" holds a {found.__name__}, but each cell of the argument must be '
+            "a string, a number or a date."
+        )

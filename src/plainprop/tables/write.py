@@ -1,94 +1,86 @@
 """Writing a table, whole or a chunk at a time, so that Excel opens it rightly."""
 
 import codecs
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
+from rich.cells import cell_len
 
 from plainprop.errors import PlainpropError
 from plainprop.io import FilePath, replacing
-from plainprop.tables.names import distinct_names
-from plainprop.text.formatting import quoted
+from plainprop.tables.patterns import PLAIN_NUMBER, null_missing
+from plainprop.tables.table import make_names_unique
+from plainprop.text.formatting import escape_controls, quoted
 
 Append = Callable[[pl.DataFrame], None]
 
+_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 _SEPARATORS = {".csv": ",", ".txt": ",", ".tsv": "\t", ".tab": "\t"}
-SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
-
-_SIMPLE = (pl.Boolean, pl.Date, pl.Datetime, pl.Null)
+_TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
+_CSV_SLICE_CELLS = 2_000_000
 _FORMULA = r"^\s*[-+=@]"
 # Signed amounts, and bare signs such as the grades "-" and "++", can do no harm.
 _HARMLESS = (
     r"^\s*(?:[-+]+|[-+][$€£¥]?[.,]?[0-9][0-9.,'\s]*(?:[eE][-+]?[0-9]+)?[\p{L}%‰°℃$€£¥/]*)\s*$"
 )
-_MONITOR = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+_EXCEL_ROWS = 1_048_576
+_EXCEL_COLUMNS = 16_384
+_EXCEL_CELL_LENGTH = 32_767
 
 
 def check_suffix(path: FilePath) -> str:
-    """The suffix of a file to be written, if it names a format that can be."""
+    """Return the suffix of a file to be written, if it names a format that can be."""
     suffix = Path(path).suffix.lower()
-    if suffix not in (*SUFFIXES, *_SEPARATORS):
+    if suffix not in (*_SUFFIXES, *_SEPARATORS):
         raise PlainpropError(
-            f'Cannot tell which format to write "{path}" in. End it with one of {quoted(SUFFIXES)}.'
+            f'Cannot tell which format to write "{path}" in. '
+            f"End it with one of {quoted(_SUFFIXES)}."
         )
     return suffix
 
 
 def write_table(frame: pl.DataFrame, path: FilePath | None) -> None:
     """Write CSV, TSV, xlsx or Parquet, by the suffix; or CSV to standard output for None."""
-    with _appending(path, marked=path is not None and not _is_ascii(frame)) as append:
+    text = (cells.cast(pl.String) for cells in frame if cells.dtype in _TEXT_TYPES)
+    has_other_text = any(cells.str.contains(r"[^\x00-\x7f]").any() for cells in text)
+    is_ascii = "".join(frame.columns).isascii() and not has_other_text
+    with writing_chunks(path, is_ascii) as append:
         append(frame)
 
 
 @contextmanager
-def writing_chunks(path: FilePath | None) -> Iterator[Append]:
-    """Give a function that appends a frame. The file appears only once all is written."""
-    with _appending(path, marked=True) as append:
-        yield append
+def writing_chunks(path: FilePath | None, is_ascii: bool = False) -> Iterator[Append]:
+    """Yield a function that appends a frame. The file appears only once all is written.
 
-
-@contextmanager
-def _appending(path: FilePath | None, marked: bool) -> Iterator[Append]:
+    CSV starts with the mark that tells Excel it is UTF-8, unless it is known to be ASCII.
+    """
     if path is None:
-        yield _csv_appender(_to_standard_output, ",")
+        yield _csv_appender(_write_to_stdout, ",")
         return
     suffix = check_suffix(path)
     with replacing(path) as draft, draft.open("wb") as file:
         if suffix == ".xlsx":
-            from plainprop.tables.xlsx import writing_sheet
-
-            with writing_sheet(file) as append:
-                yield lambda frame: append(_flat(frame))
+            with _writing_xlsx(file) as append:
+                yield append
         elif suffix == ".parquet":
             with _writing_parquet(file, draft.parent) as append:
                 yield append
         else:
-            # Without the mark, Excel reads a CSV file in the machine's own code page.
-            file.write(codecs.BOM_UTF8 if marked else b"")
+            file.write(b"" if is_ascii else codecs.BOM_UTF8)
             yield _csv_appender(lambda text: file.write(text.encode()), _SEPARATORS[suffix])
 
 
-def _is_ascii(frame: pl.DataFrame) -> bool:
-    return "".join(frame.columns).isascii() and not any(
-        cells.cast(pl.String).str.contains(r"[^\x00-\x7f]").any()
-        for cells in frame
-        if _is_text(cells)
-    )
-
-
-def _is_text(cells: pl.Series) -> bool:
-    return cells.dtype in (pl.String, pl.Categorical, pl.Enum)
-
-
-def _to_standard_output(text: str) -> None:
+def _write_to_stdout(text: str) -> None:
     if sys.stdout.isatty():
         # An escape sequence in a cell would otherwise be run by the terminal.
-        shown = pl.Series([text]).str.replace_all(_MONITOR, "\ufffd").item()
+        shown = escape_controls(text, keep="\t\n")
         encoding = sys.stdout.encoding or "utf-8"
         sys.stdout.write(shown.encode(encoding, "replace").decode(encoding))
     elif hasattr(sys.stdout, "buffer"):
@@ -99,66 +91,160 @@ def _to_standard_output(text: str) -> None:
     sys.stdout.flush()
 
 
-def _csv_appender(write: Callable[[str], Any], separator: str) -> Append:
-    started = False
+def _csv_appender(write: Callable[[str], object], separator: str) -> Append:
+    needs_header = True
 
     def append(frame: pl.DataFrame) -> None:
-        nonlocal started
-        safe = pl.DataFrame(
-            [_guarded(c.cast(pl.String)) if _is_text(c) else c for c in _flat(frame)]
-        )
-        safe.columns = distinct_names(_guarded(pl.Series(frame.columns, dtype=pl.String)).to_list())
-        step = max(1, 2_000_000 // max(safe.width, 1))
+        nonlocal needs_header
+        safe = pl.DataFrame([_escape_formulas(_flatten(cells)) for cells in frame])
+        names = _escape_formulas(pl.Series(frame.columns, dtype=pl.String))
+        safe.columns = make_names_unique(names.to_list())
+        step = max(1, _CSV_SLICE_CELLS // max(safe.width, 1))
         for start in range(0, max(safe.height, 1), step):
-            rows = safe.slice(start, step)
-            text = rows.write_csv(
-                include_header=not started,
+            text = safe.slice(start, step).write_csv(
+                include_header=needs_header,
                 separator=separator,
                 datetime_format="%Y-%m-%d %H:%M:%S%.f",
             )
             write(text)
-            started = True
+            needs_header = False
 
     return append
 
 
-def _flat(frame: pl.DataFrame) -> pl.DataFrame:
-    """A frame with only the types that CSV and Excel have. Lists and the like become text."""
-
-    def flat(cells: pl.Series) -> pl.Series:
-        if _is_text(cells) or cells.dtype.is_numeric() or cells.dtype in _SIMPLE:
-            return cells
-        text = [None if cell is None else str(cell) for cell in cells.to_list()]
-        return pl.Series(cells.name, text, dtype=pl.String)
-
-    return pl.DataFrame([flat(cells) for cells in frame])
+def _flatten(cells: pl.Series) -> pl.Series:
+    """Turn lists, and other types that CSV and Excel lack, into text."""
+    simple_types = (*_TEXT_TYPES, pl.Boolean, pl.Date, pl.Datetime, pl.Null)
+    if cells.dtype.is_numeric() or cells.dtype in simple_types:
+        return cells
+    text = [None if cell is None else str(cell) for cell in cells.to_list()]
+    return pl.Series(cells.name, text, dtype=pl.String)
 
 
-def _guarded(text: pl.Series) -> pl.Series:
-    """A quote in front keeps Excel from running text such as =1+1. Reading takes it off again."""
-    risky = text.str.contains(_FORMULA)
-    if not risky.any():
+def _escape_formulas(cells: pl.Series) -> pl.Series:
+    """Put a quote before text such as =1+1, which Excel would run. Reading takes it off again."""
+    if cells.dtype not in _TEXT_TYPES:
+        return cells
+    text = cells.cast(pl.String)
+    is_risky = text.str.contains(_FORMULA)
+    if not is_risky.any():
         return text
-    risky = (risky & ~text.str.contains(_HARMLESS)).fill_null(False)
-    return ("'" + text).zip_with(risky, text).alias(text.name)
+    is_risky = (is_risky & ~text.str.contains(_HARMLESS)).fill_null(False)
+    return ("'" + text).zip_with(is_risky, text).alias(text.name)
 
 
 @contextmanager
 def _writing_parquet(file: IO[bytes], folder: Path) -> Iterator[Append]:
-    """Parquet cannot be appended to, so chunks wait in files of their own beside it."""
+    """Yield a function that appends. Parquet cannot, so later chunks wait in files beside it."""
     with tempfile.TemporaryDirectory(prefix=".plainprop-", dir=folder) as scratch:
-        waiting: list[pl.LazyFrame] = []
+        parts: list[pl.LazyFrame] = []
 
         def append(frame: pl.DataFrame) -> None:
-            if waiting:
-                part = Path(scratch, f"{len(waiting)}.parquet")
-                frame.write_parquet(part, compression="lz4")
-                waiting.append(pl.scan_parquet(part, glob=False))
+            if parts:
+                path = Path(scratch, f"{len(parts)}.parquet")
+                frame.write_parquet(path, compression="lz4")
+                parts.append(pl.scan_parquet(path, glob=False))
             else:
-                waiting.append(frame.lazy())
+                parts.append(frame.lazy())
 
         yield append
         try:
-            pl.concat(waiting or [pl.LazyFrame()], how="vertical_relaxed").sink_parquet(file)
+            pl.concat(parts or [pl.LazyFrame()], how="vertical_relaxed").sink_parquet(file)
         except pl.exceptions.PolarsError as error:
             raise OSError(str(error)) from error
+
+
+@contextmanager
+def _writing_xlsx(file: IO[bytes]) -> Iterator[Append]:
+    """Yield a function that appends rows to a new workbook's sheet.
+
+    `pl.DataFrame.write_excel` cannot append, and writes no cell if two names differ only in case.
+    """
+    import xlsxwriter  # slow to load
+
+    options = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
+    book = xlsxwriter.Workbook(file, options)
+    try:
+        yield _SheetWriter(book).append
+    except BaseException:
+        with suppress(Exception):  # closing is what removes the library's scratch files
+            book.close()
+        raise
+    try:
+        book.close()
+    except xlsxwriter.exceptions.FileCreateError as error:
+        raise error.args[0] from error
+
+
+class _SheetWriter:
+    """Writes rows in which numbers are numbers and all other text stays text."""
+
+    def __init__(self, book: Any) -> None:
+        self._book = book
+        self._sheet = book.add_worksheet()
+        self._n_rows = 0
+
+    def append(self, frame: pl.DataFrame) -> None:
+        if max(self._n_rows, 1) + frame.height > _EXCEL_ROWS or frame.width > _EXCEL_COLUMNS:
+            raise PlainpropError(
+                f"An Excel sheet holds at most {_EXCEL_ROWS:,} rows and {_EXCEL_COLUMNS:,} "
+                "columns, and this table has more. Write it as .csv or .parquet."
+            )
+        frame = pl.DataFrame([_cast_for_excel(_flatten(cells)) for cells in frame])
+        if not self._n_rows:
+            self._write_header(frame)
+        writers = [self._choose_writer(cells) for cells in frame]
+        for row, cells in enumerate(frame.iter_rows(), start=self._n_rows):
+            for column, cell in enumerate(cells):
+                if cell is not None:
+                    writers[column](row, column, cell)
+        self._n_rows += frame.height
+
+    def _write_header(self, frame: pl.DataFrame) -> None:
+        bold = self._book.add_format({"bold": True})
+        for column, cells in enumerate(frame.head(50)):
+            self._sheet.write_string(0, column, cells.name, bold)
+            # Excel rounds a float that does not fit its column, but shows ### for a date.
+            shown = [] if cells.dtype.is_float() else map(str, cells.drop_nulls())
+            width = max(map(cell_len, [cells.name, *shown])) + 2
+            self._sheet.set_column(column, column, min(max(width, 10), 50))
+        self._sheet.freeze_panes(1, 0)
+        self._n_rows = 1
+
+    def _choose_writer(self, cells: pl.Series) -> Callable[[int, int, Any], object]:
+        if cells.dtype in (pl.Date, pl.Datetime):
+            spelling = "yyyy-mm-dd" if cells.dtype == pl.Date else "yyyy-mm-dd hh:mm:ss"
+            style = self._book.add_format({"num_format": spelling})
+            return partial(self._sheet.write_datetime, cell_format=style)
+        if cells.dtype == pl.String and null_missing(cells).str.contains(PLAIN_NUMBER).all():
+            return self._write_numeric_text
+        if cells.dtype in _TEXT_TYPES:
+            return self._sheet.write_string
+        return self._sheet.write_boolean if cells.dtype == pl.Boolean else self._sheet.write_number
+
+    def _write_numeric_text(self, row: int, column: int, cell: str) -> None:
+        """Write numbers that passed through as text as numbers again."""
+        if re.match(PLAIN_NUMBER, cell):
+            self._sheet.write_number(row, column, float(cell))
+        else:
+            self._sheet.write_string(row, column, cell)
+
+
+def _cast_for_excel(cells: pl.Series) -> pl.Series:
+    """Cast to a type that shows truly in Excel, which keeps 15 digits and no day before 1900."""
+    if cells.dtype.is_integer() and (cells.cast(pl.Float64).abs() >= 1e15).any():
+        return cells.cast(pl.String).cast(pl.Categorical)
+    if cells.dtype in (pl.Date, pl.Datetime) and (cells.dt.year() < 1900).any():
+        return cells.dt.to_string()
+    if cells.dtype not in _TEXT_TYPES:
+        return cells.fill_nan(None) if cells.dtype.is_float() else cells
+    text = cells.cast(pl.String)
+    if (text.str.len_chars() > _EXCEL_CELL_LENGTH).any():
+        raise PlainpropError(
+            f'Column "{cells.name}" has a cell of over {_EXCEL_CELL_LENGTH:,} characters, which '
+            "Excel cannot hold. Write the table as .csv or .parquet."
+        )
+    if cells.dtype == pl.String and text.str.contains(r"^(?:19|20)\d\d-\d\d-\d\d$").all():
+        days = text.str.to_date("%Y-%m-%d", strict=False)
+        return days if days.null_count() == text.null_count() else text
+    return cells

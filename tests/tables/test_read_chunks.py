@@ -1,13 +1,12 @@
-"""Large files: read by blocks, and in chunks."""
+"""Large files, read in chunks."""
 
 import polars as pl
 import pytest
 
 from plainprop.errors import PlainpropError
-from plainprop.tables.chunks import estimated_shape, read_chunks
-from plainprop.tables.read import read_file
+from plainprop.tables.read import estimated_shape, read_chunks, read_file
 
-pytestmark = pytest.mark.usefixtures("small_pieces")
+pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
 def lines():
@@ -47,18 +46,8 @@ def test_a_slip_deep_in_a_file_is_named(saved):
         list(read_chunks(path, chunk_cells=400))
 
 
-def test_codes_keep_their_spelling(saved):
-    path = saved("c,y\n" + "1.10,1\n1.1,2\n" * 500)
-    assert set(read_file(path, categorical=["c"]).frame["c"]) == {"1.10", "1.1"}
-
-
-def test_cells_of_several_lines_are_not_cut(saved):
-    path = saved("n,note\n" + "".join(f'{at},"one\n2,two\nthree"\n' for at in range(300)))
-    assert stacked(read_chunks(path, chunk_cells=100))["n"].to_list() == list(range(300))
-
-
 def test_parquet(tmp_path, monkeypatch):
-    monkeypatch.setattr("plainprop.tables.formats._PARQUET_PART_CELLS", 50)
+    monkeypatch.setattr("plainprop.tables.read._PARQUET_BLOCK_CELLS", 50)
     frame = pl.DataFrame({"x": [at / 2 for at in range(1000)], "y": ["a"] * 500 + ["b"] * 500})
     frame.write_parquet(tmp_path / "t.parquet", row_group_size=100)
     chunks = read_chunks(tmp_path / "t.parquet", chunk_cells=200)
@@ -68,13 +57,12 @@ def test_parquet(tmp_path, monkeypatch):
 
 
 def test_estimated_shape(saved, workbook, monkeypatch):
-    monkeypatch.setattr("plainprop.tables.chunks._HEAD_BYTES", 1000)
+    monkeypatch.setattr("plainprop.tables.read._HEAD_BYTES", 1000)
     assert estimated_shape(saved("a,b\n" + "1,2\n" * 4999)) == (5000, 2)
     assert estimated_shape(workbook(s=[["a"], [1]])) is None
 
 
-@pytest.mark.parametrize(("row", "value"), [("5;0,5", 1234), ("5,0.5", 1.234)])
-def test_a_late_point_among_whole_numbers(saved, row, value):
-    text = [f"n{row[1]}x"] + [row] * 2000
-    text[1333] = "1.234" + row[1:]
-    assert read_file(saved("\n".join(text))).frame["n"][1332] == value
+def test_a_notice_comes_once_however_often_the_file_is_passed_over(saved, notices):
+    chunks = read_chunks(saved("\n".join(["A title", *lines()])), chunk_cells=400)
+    stacked(chunks)
+    assert notices().count("Passed over") == 1

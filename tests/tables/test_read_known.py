@@ -7,9 +7,9 @@ from datetime import date
 import pytest
 
 from plainprop.errors import PlainpropError
-from plainprop.tables.columns import ColumnFormat, ReadOptions
-from plainprop.tables.frames import typed_table
+from plainprop.tables.frames import read_frame
 from plainprop.tables.read import read_file
+from plainprop.tables.table import ColumnFormat, ReadOptions
 
 TRAINING = """code;plant;mass;day;dose;y
 007;1;1,5;25/01/2024;2 mg;1
@@ -20,7 +20,7 @@ ROW = ("007", "2", 1234, date(2024, 2, 1), 3)
 
 
 def stored(formats):
-    return [ColumnFormat(**json.loads(json.dumps(asdict(reading)))) for reading in formats]
+    return [ColumnFormat(**json.loads(json.dumps(asdict(column)))) for column in formats]
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def known(saved):
 @pytest.fixture
 def inputs(saved):
     def read(text, known):
-        return typed_table(read_file(saved(text), known=known).frame, known=known).frame
+        return read_frame(read_file(saved(text), known=known).frame, known=known).frame
 
     return read
 

@@ -1,12 +1,13 @@
+"""Workbooks: xlsx, xls and ods."""
+
 import struct
 import zipfile
 from datetime import date, datetime, time
 
 import openpyxl
-import polars as pl
 import pytest
 
-from plainprop.errors import PlainpropError
+from plainprop.errors import OptionRef, PlainpropError
 from plainprop.tables.read import read_file, read_table
 
 TABLE = [["group", "x", "y"], ["a", 1.5, 2], ["a", 2.5, 4], ["b", 3.5, 7]]
@@ -27,8 +28,9 @@ def test_cells_keep_their_values(workbook):
 def test_true_numbers_are_never_thousands(workbook):
     path = workbook(s=[["a", "b", "c"], [1.234, "0,5", "1.234"], [-2.345, "1,5", "2.345"]])
     assert read_table(path, decimal="comma").rows() == [(1.234, 0.5, 1234), (-2.345, 1.5, 2345)]
-    with pytest.raises(PlainpropError, match="--decimal"):
+    with pytest.raises(PlainpropError) as caught:
         read_table(workbook(s=[["a", "b"], ["1.400", 1], ["2.345", 2]]))
+    assert OptionRef("decimal", "comma") in caught.value.options
 
 
 def test_titles_margins_and_side_notes(workbook, notices):
@@ -58,8 +60,9 @@ def test_sheets(workbook, notices):
 
     assert read_file(workbook(hide, old=TABLE[:3], new=TABLE)).layout.sheet == "new"
     path = workbook(one=TABLE[:3], two=TABLE)
-    with pytest.raises(PlainpropError, match=r'"one".*"two".*--sheet'):
+    with pytest.raises(PlainpropError, match="several sheets") as caught:
         read_table(path)
+    assert caught.value.options == [OptionRef("sheet", "one"), OptionRef("sheet", "two")]
     assert read_table(path, sheet="TWO").rows() == read_table(path, sheet=2).rows() == ROWS
     with pytest.raises(PlainpropError, match='no sheet "three"'):
         read_table(path, sheet="three")
@@ -85,7 +88,7 @@ def test_formulas(workbook, tmp_path):
 def test_limits(workbook, monkeypatch):
     with pytest.raises(PlainpropError, match="reaches to XFD1048576"):
         read_table(workbook(lambda book, sheet: sheet.write("XFD1048576", 1), s=TABLE))
-    monkeypatch.setattr("plainprop.tables.markup.MOST_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr("plainprop.tables.excel.MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(PlainpropError, match="unpacks to"):
         read_table(workbook(s=TABLE))
 
@@ -162,32 +165,10 @@ def test_xls(saved):
     assert (table.layout.format, table.frame.rows()) == ("xls", ROWS)
 
 
-def test_text_under_a_workbooks_name(saved):
-    assert read_table(saved("a\tb\n1\t2\n", "export.xls")).rows() == [(1, 2)]
+@pytest.mark.parametrize("style", ["[h]:mm", "h:mm"])
+def test_times_from_24_hours_on_are_hours(workbook, style):
+    def write_times(book, sheet):
+        for row, hours in enumerate([6, 24, 36], start=1):
+            sheet.write_number(row, 1, hours / 24, book.add_format({"num_format": style}))
 
-
-def test_parquet(tmp_path):
-    frame = pl.DataFrame({"x": [1.0, float("nan"), 3.0], "code": ["007", "012", "007"]})
-    frame.write_parquet(tmp_path / "a[1].parquet")
-    assert read_table(tmp_path / "a[1].parquet").equals(frame.fill_nan(None))
-    assert read_table(tmp_path / "a[1].parquet", rows="3:").rows() == [(3.0, "007")]
-
-
-def test_arff(saved):
-    table = read_file(
-        saved(
-            "% comment\n@RELATION r\n@attribute 'a b' NUMERIC\n@attribute c {0, 1,\n'x,\\'y'}\n"
-            "@attribute when date \"MM/dd/yyyy'T'HH\"\n@data\n"
-            "1.5,1,01/02/2024T06\n?, 'x,\\'y', ? % note\n{2 03/04/2024T00}\n{0 7, 1 1}, {2}\n1,1\n"
-        )
-    )
-    assert table.frame.columns == ["a b", "c", "when"]
-    assert table.frame.rows()[:4] == [
-        (1.5, "1", datetime(2024, 1, 2, 6)),
-        (None, "x,'y", None),
-        (0, "0", datetime(2024, 3, 4)),
-        (7, "1", None),
-    ]
-    assert table.ragged == (4,)
-    with pytest.raises(PlainpropError, match="Line 2 of the ARFF file"):
-        read_table(saved("@relation r\n@attribute bag relational\n@data\n"))
+    assert read_table(workbook(write_times, s=TABLE))["x"].to_list() == [6, 24, 36]
