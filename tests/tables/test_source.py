@@ -16,6 +16,8 @@ ROWS = [(1.5, "a", 10), (2.5, "b", 25), (4.5, "a", 30), (3.5, "b", 47)]
     ("encoding", "word"),
     [
         *((e, "温度") for e in ("utf-8", "utf-8-sig", "utf-16", "gbk")),
+        ("gbk", "温度1 温度2 温度3 温度4 温度5 温度6"),
+        ("gb18030", "面积m²"),
         *(("cp1252", word) for word in ("Größe", "Köln", "Qualité", "Temperatur (°C)")),
         *(("utf-8", word) for word in ("Tuë Vôgî", "−", "°C", "±2", "Боди", "模")),
     ],

@@ -6,13 +6,14 @@ Polars parses each stretch of the file that is regular, and Python's csv module 
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice, takewhile
+from itertools import islice, takewhile
 
 import numpy as np
 import polars as pl
@@ -147,12 +148,13 @@ class DelimitedSource(Source):
         return find_plain_numbers(columns, ".", self._point_is_decimal)
 
     def _parse(self, blocks: Sequence[Block], dtypes: dict[str, pl.DataType]) -> Iterator[Grid]:
-        """Parse consecutive blocks, halving them until an odd row slows down only its own."""
+        """Parse consecutive blocks, in ever smaller runs until an odd row slows only its own."""
         if grid := self._parse_with_polars(blocks, dtypes):
             yield grid
         elif len(blocks) > 1:
-            yield from self._parse(blocks[: len(blocks) // 2], dtypes)
-            yield from self._parse(blocks[len(blocks) // 2 :], dtypes)
+            step = math.ceil(len(blocks) / 4)
+            for start in range(0, len(blocks), step):
+                yield from self._parse(blocks[start : start + step], dtypes)
         else:
             grid = self._to_grid(self._split_rows(blocks[0]))
             yield replace(grid, cells=self._cast_numbers(grid.cells, dtypes))
@@ -202,7 +204,8 @@ class DelimitedSource(Source):
             if not is_whole:
                 # A ragged row's cells are only passed through, and none may be lost.
                 cells = [*cells[: width - 1], self._separator.character.join(cells[width - 1 :])]
-            flat += chain(cells, [""] * (width - len(cells)))
+                cells += [""] * (width - len(cells))
+            flat += cells
         text = pl.Series(flat, dtype=pl.String)
         by_column = text.set(text == "", None).gather(
             np.arange(len(flat)).reshape(-1, width).T.ravel()

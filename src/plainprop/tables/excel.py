@@ -175,9 +175,9 @@ def _cells_to_text(rows: Sequence[Sequence[object]], options: ReadOptions) -> pl
     floats: list[float | None] = []
     others: list[str | None] = []
     for column in zip(*rows, strict=True):
-        has_times = time in set(map(type, column))
+        types = set(map(type, column))
         floats += [cell if type(cell) is float else None for cell in column]
-        others += [None if type(cell) is float else _to_text(cell, has_times) for cell in column]
+        others += [None if type(cell) is float else _to_text(cell, types) for cell in column]
     numbers = level_text(pl.Series(floats, dtype=pl.Float64))
     text = pl.Series(others, dtype=pl.String)
     if options.decimal == "comma" or text.str.contains("^[-0-9. ]+,[0-9]+$").any():
@@ -186,10 +186,11 @@ def _cells_to_text(rows: Sequence[Sequence[object]], options: ReadOptions) -> pl
     return text.fill_null(numbers)
 
 
-def _to_text(cell: object, among_times: bool) -> str | None:
-    if among_times and isinstance(cell, date) and cell.year == 1900:
-        # Excel keeps a time from 24:00 on as a moment on one of its first days.
-        cell = datetime.fromisoformat(cell.isoformat()) - _DAY_ZERO
+def _to_text(cell: object, column_types: set[type]) -> str | None:
+    if isinstance(cell, date) and column_types & {datetime, time}:
+        cell = moment = datetime.fromisoformat(cell.isoformat())
+        if time in column_types and moment.year == 1900:
+            cell = moment - _DAY_ZERO  # Excel keeps a time from 24:00 on as one of its first days
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(round(cell.total_seconds()), 60)
         return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"

@@ -87,7 +87,9 @@ def infer_column_types(
     formats = _mark_identifiers(columns, overrides, named, context.in_memory)
     na_values = "\n".join(context.options.gap)
     width = 0 if named else len(formats)
-    return frame, tuple(replace(f, na_values=na_values, table_width=width) for f in formats)
+    if na_values or width:
+        formats = [replace(f, na_values=na_values, table_width=width) for f in formats]
+    return frame, tuple(formats)
 
 
 def _cast_plain_numbers(

@@ -398,19 +398,20 @@ def parse_levels(column: RawColumn) -> TypedColumn:
     if column.cells.dtype == pl.Boolean:
         return TypedColumn(column.cells, ColumnFormat(column.name, "category"))
     text = level_text(column.cells)
-    na_values = {*patterns.MISSING_MARKS, *column.na_values}
-    levels = suspects = text.unique().drop_nulls() if len(text) > 1 else text.drop_nulls()
+    na_values = patterns.MISSING_MARKS.union(column.na_values)
+    levels = suspects = text.unique() if len(text) > _MAX_LEVELS_IN_PYTHON else text
     if len(levels) > _MAX_LEVELS_IN_PYTHON:
         suspects = levels.filter(levels.str.contains(_UNTIDY_LEVEL) | levels.is_in(na_values))
-    tidy = {level: _tidy_level(level, na_values) for level in suspects.to_list()}
+    tidy = {level: _tidy_level(level, na_values) for level in {*suspects.to_list()} - {None}}
     if column.known and column.known.digits:
         # Excel drops the zeros of 007 whenever it saves a CSV file.
-        tidy |= {level: level.zfill(column.known.digits) for level in levels if level.isdecimal()}
+        codes = filter(str.isdecimal, levels.drop_nulls())
+        tidy |= {code: code.zfill(column.known.digits) for code in codes}
     if changes := {level: spelling for level, spelling in tidy.items() if spelling != level}:
-        text = text.replace(changes)
-        levels = text.unique().drop_nulls()
+        levels = text = text.replace(changes)
     if column.known:
         return TypedColumn(text, column.known)
+    levels = levels.unique().drop_nulls()
     column_format = ColumnFormat(column.name, "category", digits=_padded_length(levels))
     if variants := _find_variants(text, levels):
         notice = (
@@ -435,9 +436,10 @@ def _find_variants(text: pl.Series, levels: pl.Series) -> dict[str, str]:
     """Map the rarer spellings of each level to its commonest one."""
     if len(levels) > _MAX_LEVELS_IN_PYTHON:
         keys = levels.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".。")
+        n_keys = keys.n_unique()
     else:
-        keys = pl.Series([level_key(level) for level in levels.to_list()], dtype=pl.String)
-    if keys.n_unique() == len(levels):
+        n_keys = len(set(map(level_key, levels.to_list())))
+    if n_keys == len(levels):
         return {}
     counts = dict(text.drop_nulls().alias("level").value_counts().iter_rows())
     spellings = defaultdict(list)

@@ -31,6 +31,8 @@ _USUAL_BLOCK_COUNT = 512
 _MAX_LINES_IN_CELL = 10_000
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "gb18030", "cp1252"]
 _ENCODING_SAMPLE_LINES = 500
+# Letters, and GB18030's characters of four bytes, two of which look like digits.
+_WORD = re.compile(rb"(?:[\x81-\x9a][0-9][\x81-\xfe][0-9]|[@-\xff])+")
 
 
 @dataclass(frozen=True)
@@ -212,12 +214,12 @@ class TextFile:
         self.blocks = list(_split_blocks(self._file))
 
     def _detect_encoding(self) -> str:
-        # Only cells outside ASCII show the encoding, and the first may be far down. The library
+        # Only words outside ASCII show the encoding, and the first may be far down. The library
         # is made for prose, so it sees each of them once, and none of the numbers.
         blocks = (self._read([block]) for block in self.blocks if not block.is_ascii)
         lines = (line for data in blocks for line in data.splitlines() if not line.isascii())
-        cells = re.split(rb"[\n,;\t]", b"\n".join(islice(lines, _ENCODING_SAMPLE_LINES)))
-        sample = b"\n".join(cell for cell in dict.fromkeys(cells) if not cell.isascii())
+        words = _WORD.findall(b"\n".join(islice(lines, _ENCODING_SAMPLE_LINES)))
+        sample = b"\n".join(word for word in dict.fromkeys(words) if not word.isascii())
         if encoding := chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]:
             return encoding
         raise self._not_text_error()
