@@ -165,10 +165,10 @@ def test_xls(saved):
     assert (table.layout.format, table.frame.rows()) == ("xls", ROWS)
 
 
-@pytest.mark.parametrize("style", ["[h]:mm", "h:mm"])
-def test_times_from_24_hours_on_are_hours(workbook, style):
+@pytest.mark.parametrize(("style", "durations"), [("[h]:mm", [6, 36, 1500]), ("h:mm", [6, 24, 36])])
+def test_times_from_24_hours_on_are_hours(workbook, style, durations):
     def write_times(book, sheet):
-        for row, hours in enumerate([6, 24, 36], start=1):
+        for row, hours in enumerate(durations, start=1):
             sheet.write_number(row, 1, hours / 24, book.add_format({"num_format": style}))
 
-    assert read_table(workbook(write_times, s=TABLE))["x"].to_list() == [6, 24, 36]
+    assert read_table(workbook(write_times, s=TABLE))["x"].to_list() == durations

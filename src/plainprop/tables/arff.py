@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from plainprop.errors import PlainpropError
-from plainprop.tables.source import Grid, Source, TextFile
+from plainprop.tables.source import CellGrid, TableSource, TextFile
 from plainprop.tables.table import Layout, check_width, make_names_unique
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -41,7 +41,7 @@ def is_arff(file: TextFile) -> bool:
     return first.lower().startswith(("@relation", "@attribute"))
 
 
-class ArffSource(Source):
+class ArffSource(TableSource):
     """A text file that declares its columns before its rows."""
 
     def __init__(self, file: TextFile) -> None:
@@ -61,12 +61,12 @@ class ArffSource(Source):
             if attribute.date_pattern
         )
         ragged = np.array([len(row) != self.width for row in rows.values()], dtype=bool)
-        self._grid = Grid(frame, np.array(list(rows), dtype=np.int64), ragged)
+        self._grid = CellGrid(frame, np.array(list(rows), dtype=np.int64), ragged)
         self.blocks = [range(1, file.blocks[-1].lines.stop)]
         self.layout = Layout("arff", encoding=file.encoding, separator=",")
         self.categorical = [n for n, a in zip(names, attributes, strict=True) if a.is_nominal]
 
-    def read(self, blocks: range, as_text: bool) -> Grid:
+    def read(self, blocks: range, as_text: bool) -> CellGrid:
         """Return all rows, which are one block."""
         return self._grid
 

@@ -22,7 +22,15 @@ from plainprop.errors import OptionRef, PlainpropError
 from plainprop.tables.infer_types import find_plain_numbers
 from plainprop.tables.layout import TOP_ROWS, Row, find_header
 from plainprop.tables.patterns import COMMENT, SPACES, VALUE_TYPES, cell_type, null_missing
-from plainprop.tables.source import Block, Grid, Header, Source, TextFile, count_byte, stack_grids
+from plainprop.tables.source import (
+    CellGrid,
+    Header,
+    TableSource,
+    TextBlock,
+    TextFile,
+    count_byte,
+    stack_grids,
+)
 from plainprop.tables.table import ColumnFormat, Layout, ReadOptions, check_width, fold_name
 
 _SEPARATORS = (",", "\t", ";", "|", "，", "；", "tabs", "space")
@@ -72,7 +80,7 @@ class _Separator:
             ) from error
 
 
-class DelimitedSource(Source):
+class DelimitedSource(TableSource):
     """A text file whose cells are parted by a separator."""
 
     header: Header
@@ -96,7 +104,7 @@ class DelimitedSource(Source):
         self.blocks = [block.lines for block in file.blocks]
         self.layout = Layout("text", None, file.encoding, self._separator.name, self.header.rows)
 
-    def read(self, blocks: range, as_text: bool) -> Grid:
+    def read(self, blocks: range, as_text: bool) -> CellGrid:
         """Read consecutive blocks. Unless `as_text`, plain numbers are parsed on the way."""
         dtypes = {} if as_text else self._number_dtypes
         return stack_grids(list(self._parse(self._file.blocks[blocks.start : blocks.stop], dtypes)))
@@ -147,7 +155,9 @@ class DelimitedSource(Source):
         columns = [_strip_missing(cells) for cells in sample.filter(~sample.ragged).cells]
         return find_plain_numbers(columns, ".", self._point_is_decimal)
 
-    def _parse(self, blocks: Sequence[Block], dtypes: dict[str, pl.DataType]) -> Iterator[Grid]:
+    def _parse(
+        self, blocks: Sequence[TextBlock], dtypes: dict[str, pl.DataType]
+    ) -> Iterator[CellGrid]:
         """Parse consecutive blocks, in ever smaller runs until an odd row slows only its own."""
         if grid := self._parse_with_polars(blocks, dtypes):
             yield grid
@@ -160,8 +170,8 @@ class DelimitedSource(Source):
             yield replace(grid, cells=self._cast_numbers(grid.cells, dtypes))
 
     def _parse_with_polars(
-        self, blocks: Sequence[Block], dtypes: dict[str, pl.DataType]
-    ) -> Grid | None:
+        self, blocks: Sequence[TextBlock], dtypes: dict[str, pl.DataType]
+    ) -> CellGrid | None:
         """Return the cells if every line is one whole row, and otherwise None."""
         lines = range(blocks[0].lines.start, blocks[-1].lines.stop)
         separator = self._separator.character
@@ -184,13 +194,13 @@ class DelimitedSource(Source):
             return None
         if schema is text_schema:
             cells = self._cast_numbers(cells, dtypes)
-        return Grid(cells, np.arange(lines.start, lines.stop), np.zeros(len(lines), dtype=bool))
+        return CellGrid(cells, np.arange(lines.start, lines.stop), np.zeros(len(lines), dtype=bool))
 
-    def _split_rows(self, block: Block) -> Iterator[Row]:
+    def _split_rows(self, block: TextBlock) -> Iterator[Row]:
         rows = self._separator.split_rows(self._file.read_text([block]), block.lines.start)
         return (row for row in rows if row.number >= self.header.start)
 
-    def _to_grid(self, rows: Iterable[Row]) -> Grid:
+    def _to_grid(self, rows: Iterable[Row]) -> CellGrid:
         """Bring rows to one width, and mark the ragged ones."""
         width = self.width
         flat: list[str] = []
@@ -210,7 +220,7 @@ class DelimitedSource(Source):
         by_column = text.set(text == "", None).gather(
             np.arange(len(flat)).reshape(-1, width).T.ravel()
         )
-        return Grid.from_columns(by_column, width, numbers, ragged)
+        return CellGrid.from_columns(by_column, width, numbers, ragged)
 
     def _is_ragged(self, cells: Sequence[str]) -> bool:
         if len(cells) == self._header_length < self._row_length:

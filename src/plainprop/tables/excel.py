@@ -23,7 +23,7 @@ from plainprop.errors import OptionRef, PlainpropError
 from plainprop.tables.layout import MAX_TITLE_ROWS, TOP_ROWS, Row, find_header
 from plainprop.tables.parse import level_text
 from plainprop.tables.patterns import NOTES_SHEET, SPACES, VALUE_TYPES, cell_type
-from plainprop.tables.source import Grid, Header, InputFile, Source
+from plainprop.tables.source import CellGrid, Header, InputFile, TableSource
 from plainprop.tables.table import ColumnFormat, Layout, Notice, ReadOptions, fold_name
 from plainprop.text.formatting import quoted
 
@@ -31,7 +31,7 @@ _ZIP_MAGIC = b"PK\x03\x04"
 WORKBOOK_MAGIC = (_ZIP_MAGIC, b"\xd0\xcf\x11\xe0")
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_SHEET_CELLS = 100_000_000
-MAX_SHEET_COLUMNS = 16_384
+_MAX_SHEET_COLUMNS = 16_384
 
 _XLSX_FORMULA = re.compile(
     rb'<c r="([A-Z]+)(\d+)"([^>]*)>\s*<f\b[^>]*?(?:/>|>[^<]*</f>)\s*(?:<v\s*/>|<v>(0?)</v>)?\s*</c>'
@@ -49,7 +49,7 @@ class _Sheet:
     """A sheet's filled rows as text."""
 
     name: str
-    grid: Grid
+    grid: CellGrid
     unsaved: dict[str, int]
     """The address and row number of each formula that was saved without its value."""
 
@@ -58,6 +58,7 @@ class _Sheet:
         return self.rows_from(1)
 
     def rows_from(self, first: int) -> list[Row]:
+        """Return the top rows, from the one numbered `first`."""
         grid = self.grid.filter(self.grid.numbers >= first)
         rows = (
             Row(int(number), [(cell or "").strip(SPACES) for cell in cells])
@@ -66,7 +67,7 @@ class _Sheet:
         return [row for row in rows if row.filled]
 
 
-class WorkbookSource(Source):
+class WorkbookSource(TableSource):
     """The one sheet of a workbook that holds the table."""
 
     header: Header
@@ -88,11 +89,11 @@ class WorkbookSource(Source):
         self.blocks = [range(1, self._sheet.grid.numbers[-1] + 1)]
         self.layout = Layout(book.format, self._sheet.name, header_rows=header.rows)
 
-    def read(self, blocks: range, as_text: bool) -> Grid:
+    def read(self, blocks: range, as_text: bool) -> CellGrid:
         """Return the whole sheet, which is one block."""
         return self._sheet.grid
 
-    def check_rows(self, data: Grid) -> None:
+    def check_rows(self, data: CellGrid) -> None:
         """Refuse formulas without values, unless only in rows left out, such as a total."""
         first, last = self._rows
         left_out = set(np.setdiff1d(self._sheet.grid.numbers, data.numbers))
@@ -151,9 +152,9 @@ class _Workbook:
         sheet = self._book.get_sheet_by_name(name, load_merged_cells=self.format != "ods")
         if sheet.start is None:
             return None
-        rows = {
-            index: row for index, row in enumerate(sheet.iter_rows()) if row.count("") < len(row)
-        }
+        rows = {i: row for i, row in enumerate(sheet.iter_rows()) if row.count("") < len(row)}
+        if not rows:
+            return None
         merges = self._ods_merges[name] if self.format == "ods" else sheet.merged_cell_ranges
         for (top, left), (bottom, _) in merges:  # a cell merged downwards holds for its rows
             column = left - sheet.start[1]
@@ -161,13 +162,9 @@ class _Workbook:
                 for index in range(top + 1, bottom + 1):
                     if index in rows:
                         rows[index][column] = rows[top][column]
-        if not rows:
-            return None
         text = _cells_to_text(list(rows.values()), self._options)
-        numbers = [index + 1 for index in rows]
-        return _Sheet(
-            name, Grid.from_columns(text, sheet.width, numbers, [False] * len(rows)), unsaved
-        )
+        grid = CellGrid.from_columns(text, sheet.width, [i + 1 for i in rows], [False] * len(rows))
+        return _Sheet(name, grid, unsaved)
 
 
 def _cells_to_text(rows: Sequence[Sequence[object]], options: ReadOptions) -> pl.Series:
@@ -270,7 +267,7 @@ def _scan_xlsx(archive: zipfile.ZipFile, name: str) -> dict[str, int]:
 
     last_value = max(xml.rfind(b"</v>"), xml.rfind(b"</is>"), 0)
     last_row = re.compile(rb'<row r="(\d+)"').match(xml, xml.rfind(b"<row ", 0, last_value))
-    if last_row and (n_rows := int(last_row[1])) * MAX_SHEET_COLUMNS > MAX_SHEET_CELLS:
+    if last_row and (n_rows := int(last_row[1])) * _MAX_SHEET_COLUMNS > MAX_SHEET_CELLS:
         columns = set(_XLSX_FAR_COLUMN.findall(xml))
         letters = max(columns, key=lambda column: (len(column), column), default=b"Z").decode()
         n_columns = sum((ord(c) - ord("A") + 1) * 26**k for k, c in enumerate(reversed(letters)))

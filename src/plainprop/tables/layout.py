@@ -11,16 +11,14 @@ from itertools import pairwise
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from plainprop.arrays import Indices
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.tables import patterns
 from plainprop.tables.patterns import VALUE_TYPES, cell_type, is_lab_result, normalize_cell
-from plainprop.tables.source import Grid, Header
+from plainprop.tables.source import CellGrid, Header
 from plainprop.tables.table import ColumnFormat, Notify, ReadOptions, fold_name, position_in_name
 from plainprop.text.formatting import counted, quoted, shorten
-
-Indices = NDArray[np.int64]
 
 TOP_ROWS = 200
 """How many filled rows are looked at to find the header."""
@@ -314,7 +312,9 @@ def _fit_to_model(detected: Header, profile: _Profile, known: Sequence[ColumnFor
     return best
 
 
-def drop_non_data_rows(grid: Grid, header: Header, has_footer: bool, notify: Notify) -> Grid:
+def drop_non_data_rows(
+    grid: CellGrid, header: Header, has_footer: bool, notify: Notify
+) -> CellGrid:
     """Leave out blank rows, and with a notice any titles, totals, notes and repeated headers.
 
     `has_footer` says that these rows end the table, where its totals and notes would be.
@@ -359,7 +359,7 @@ def _find_matches(cells: pl.Series, pattern: str) -> list[int]:
     return cells.str.contains(rf"(?i)^\s*(?:{pattern})\s*$").arg_true().to_list()
 
 
-def _find_repeated_headers(grid: Grid, header: Header) -> Iterator[int]:
+def _find_repeated_headers(grid: CellGrid, header: Header) -> Iterator[int]:
     """Yield headers that come again where files were joined, perhaps spelled a little otherwise."""
     names = [fold_name(name) for name in header.names]
     named = [column for column, name in enumerate(names[: grid.cells.width]) if name]
@@ -385,7 +385,7 @@ def _find_repeated_headers(grid: Grid, header: Header) -> Iterator[int]:
             yield row
 
 
-def _find_titles(grid: Grid, header: Header, only_first_cell: Indices) -> Iterator[int]:
+def _find_titles(grid: CellGrid, header: Header, only_first_cell: Indices) -> Iterator[int]:
     """Yield rows with only a note, or only words in a first cell that should hold a value."""
     if grid.cells.width < 2 or grid.cells.dtypes[0] != pl.String:
         return
@@ -397,14 +397,14 @@ def _find_titles(grid: Grid, header: Header, only_first_cell: Indices) -> Iterat
             yield row
 
 
-def _find_subtotals(grid: Grid) -> Iterator[int]:
+def _find_subtotals(grid: CellGrid) -> Iterator[int]:
     """Yield subtotals anywhere in the table, whose label is in one of the first columns."""
     for cells in grid.cells.get_columns()[:3]:
         if cells.dtype == pl.String:
             yield from _find_matches(cells, patterns.SUBTOTAL)
 
 
-def _find_footer(grid: Grid, header: Header, rows: Indices) -> list[int]:
+def _find_footer(grid: CellGrid, header: Header, rows: Indices) -> list[int]:
     """Return the last of the rows, from the first of a run of totals, means and notes."""
     start = len(rows)
     for index in reversed(range(max(1, len(rows) - _MAX_FOOTER_ROWS), len(rows))):
@@ -428,7 +428,7 @@ def _find_footer(grid: Grid, header: Header, rows: Indices) -> list[int]:
     return rows[start:].tolist()
 
 
-def _is_summary(grid: Grid, rows: Indices, index: int, column: int) -> bool:
+def _is_summary(grid: CellGrid, rows: Indices, index: int, column: int) -> bool:
     """Return whether `rows[index]`, labeled like "average", is a summary and not such a level."""
     labels = grid.cells[:, column].gather(rows).cast(pl.String).str.strip_chars().str.to_lowercase()
     cells = grid.row_text(rows[index])
@@ -449,7 +449,7 @@ def _is_summary(grid: Grid, rows: Indices, index: int, column: int) -> bool:
     return 2 * sum(agrees) > len(agrees)
 
 
-def _is_unlabeled_total(grid: Grid, above: Indices, cells: list[str]) -> bool:
+def _is_unlabeled_total(grid: CellGrid, above: Indices, cells: list[str]) -> bool:
     """Return whether a row holds only the sums of the rows above."""
     if any(cell_type(cell) == "word" for cell in cells):
         return False
@@ -461,7 +461,7 @@ def _is_unlabeled_total(grid: Grid, above: Indices, cells: list[str]) -> bool:
 
 
 def _numbers_with_columns(
-    grid: Grid, rows: Indices, cells: list[str]
+    grid: CellGrid, rows: Indices, cells: list[str]
 ) -> Iterator[tuple[float, pl.Series]]:
     """Yield each plain number among a row's first cells, with its column's numbers in `rows`."""
     for column, cell in enumerate(cells[:30]):
@@ -477,7 +477,7 @@ def _is_close(cell: float, figure: object) -> bool:
 
 
 def find_table_columns(
-    grid: Grid, header: Header, known: Sequence[ColumnFormat], notify: Notify
+    grid: CellGrid, header: Header, known: Sequence[ColumnFormat], notify: Notify
 ) -> dict[int, str]:
     """Return the index and name of each column of the table, leaving out margins and side notes."""
     columns = grid.filter(~grid.ragged).cells.get_columns()

@@ -80,7 +80,7 @@ class RawColumn:
         return f"{cited} (and {len(rows) - 3:,} more)" if len(rows) > 3 else cited
 
     def reject(self, misfits: pl.Series, holds: str) -> None:
-        """Raise for any cells in `misfits`, which are not the `holds` that the column holds."""
+        """Raise for any cells in `misfits`, in a column that `holds` "dates" or the like."""
         rows = misfits.arg_true()
         if rows.is_empty():
             return
@@ -216,7 +216,7 @@ def _choose_decimal(column: RawColumn, bare: pl.Series) -> tuple[str, Notice]:
             )
             return ".", (text, OptionRef("decimal", "comma"), ".")
     doubt = f"the {'comma' if has_commas else 'point'} may part thousands or begin a fraction"
-    raise _ambiguity(column, has_mark, doubt, "decimal", ("point", "comma"))
+    raise _ambiguity_error(column, has_mark, doubt, "decimal", ("point", "comma"))
 
 
 def _points_suggest_thousands(bare: pl.Series, separator: str | None) -> bool:
@@ -226,7 +226,7 @@ def _points_suggest_thousands(bare: pl.Series, separator: str | None) -> bool:
     return separator == ";" or (not has_fixed_decimals and bare.str.contains(r"\.[0-9]{2}0$").any())
 
 
-def _ambiguity(
+def _ambiguity_error(
     column: RawColumn, mask: pl.Series, doubt: str, option: str, choices: Iterable[str]
 ) -> AmbiguousColumnError:
     """Return the error that asks the user to choose a value of `option`."""
@@ -304,7 +304,7 @@ def _choose_date_order(column: RawColumn, text: pl.Series, distinct: pl.Series) 
             return first
     mask = text.str.to_lowercase().is_in(doubtful.implode())
     doubt = "no date shows whether the day, the month or the year comes first"
-    raise _ambiguity(column, mask, doubt, "date_order", fitting)
+    raise _ambiguity_error(column, mask, doubt, "date_order", fitting)
 
 
 def _parse_form(text: pl.Series, form: str, order: str) -> pl.Series:

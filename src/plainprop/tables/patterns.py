@@ -181,7 +181,8 @@ def cell_type(cell: str) -> CellType:
         return "number"
     if _MAY_BE_DATE.match(lower) and any(re.match(form, lower) for form in DATE_FORMS.values()):
         return "date"
-    if ":" in lower and re.match(TIME, lower):
+    is_year_and_month = re.fullmatch(r"\d{4,}:\d\d", lower)
+    if ":" in lower and re.match(TIME, lower) and not is_year_and_month:
         return "time"
     return "quantity" if amount else "word"
 

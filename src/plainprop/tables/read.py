@@ -1,6 +1,6 @@
 """Reading a file into typed columns, whole or in chunks.
 
-A `Source` for the file's format gives its cells, `layout` finds the table among them, and
+A `TableSource` for the file's format gives its cells, `layout` finds the table among them, and
 `infer_types` types its columns.
 """
 
@@ -24,7 +24,14 @@ from plainprop.tables.excel import WORKBOOK_MAGIC, WorkbookSource
 from plainprop.tables.infer_types import ColumnOverrides, infer_column_types
 from plainprop.tables.layout import drop_non_data_rows, find_table_columns
 from plainprop.tables.parse import ReadContext
-from plainprop.tables.source import Grid, InputFile, Source, TextFile, open_input, stack_grids
+from plainprop.tables.source import (
+    CellGrid,
+    InputFile,
+    TableSource,
+    TextFile,
+    open_input,
+    stack_grids,
+)
 from plainprop.tables.table import (
     END_OF_FILE,
     ColumnFormat,
@@ -146,13 +153,14 @@ def read_file(
 class _Reader:
     """Turns blocks of a source into tables. The first read settles the columns for later ones."""
 
-    source: Source
+    source: TableSource
     options: ReadOptions
     categorical: _Columns
     known: Sequence[ColumnFormat]
     unused: _Columns
     keep: _Columns
     _columns: dict[int, str] | None = None
+    """The index in the source, and the name, of each column that belongs to the table."""
     _formats: tuple[ColumnFormat, ...] = ()
 
     def read(self, runs: Sequence[range], notify: Notify) -> Table:
@@ -188,7 +196,7 @@ class _Reader:
         ragged = tuple(np.flatnonzero(grid.ragged).tolist())
         return Table(frame, formats, numbers, ragged, named, layout, read_as_text)
 
-    def _read_cells(self, runs: Sequence[range], notify: Notify, as_text: bool) -> Grid:
+    def _read_cells(self, runs: Sequence[range], notify: Notify, as_text: bool) -> CellGrid:
         """Return the rows of data, in named columns that are not yet typed."""
         source = self.source
         header = source.header
@@ -196,10 +204,8 @@ class _Reader:
         first = max(first, header.start) if header else first
         grids = []
         for run in runs:
-            wanted = [
-                b for b in run if source.blocks[b].stop > first and source.blocks[b].start <= last
-            ]
-            wanted = wanted or [run.start]
+            # A run that lies outside the rows is still read in part, to give the columns.
+            wanted = [b for b in run if _overlaps(source.blocks[b], first, last)] or [run.start]
             grids.append(source.read(range(wanted[0], wanted[-1] + 1), as_text))
         grid = stack_grids(grids)
         grid = grid.filter((grid.numbers >= first) & (grid.numbers <= last))
@@ -216,7 +222,7 @@ class _Reader:
         cells.columns = make_names_unique(list(columns.values()))
         return replace(grid, cells=cells)
 
-    def _check_has_data(self, grid: Grid) -> None:
+    def _check_has_data(self, grid: CellGrid) -> None:
         if not grid.ragged.all():
             return
         if grid.ragged.any():
@@ -261,6 +267,10 @@ class _Reader:
         )
 
 
+def _overlaps(rows: range, first: int, last: int) -> bool:
+    return rows.start <= last and rows.stop > first
+
+
 def _compact(numbers: np.ndarray) -> Sequence[int]:
     """Return rising row numbers as plain integers, in little memory."""
     if len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1:
@@ -277,15 +287,15 @@ def _describe_ragged(numbers: list[int]) -> str:
     )
 
 
-def _open_source(file: InputFile, options: ReadOptions, known: Sequence[ColumnFormat]) -> Source:
+def _open_source(
+    file: InputFile, options: ReadOptions, known: Sequence[ColumnFormat]
+) -> TableSource:
     """Tell a file's format by its contents, since names such as .xls and .txt promise little."""
 
-    def refuse_options(file_kind: str, *names: str) -> None:
+    def refuse_options(kind: str, *names: str) -> None:
         for name in names:
             if getattr(options, name) is not None:
-                raise PlainpropError(
-                    OptionRef(name), f" does not apply to {file_kind}. Leave it out."
-                )
+                raise PlainpropError(OptionRef(name), f" does not apply to {kind}. Leave it out.")
 
     head = file.read(512)
     if head.startswith(WORKBOOK_MAGIC):
@@ -305,7 +315,7 @@ def _open_source(file: InputFile, options: ReadOptions, known: Sequence[ColumnFo
     return DelimitedSource(text, options, known)
 
 
-class _ParquetSource(Source):
+class _ParquetSource(TableSource):
     """A file whose columns have names and types already."""
 
     layout = Layout("parquet")
@@ -320,11 +330,11 @@ class _ParquetSource(Source):
         size = _PARQUET_BLOCK_CELLS // max(self.width, 1)
         self.blocks = [rows[start : start + size] for start in range(0, max(len(rows), 1), size)]
 
-    def read(self, blocks: range, as_text: bool) -> Grid:
+    def read(self, blocks: range, as_text: bool) -> CellGrid:
         numbers = np.arange(self.blocks[blocks[0]].start, self.blocks[blocks[-1]].stop)
         with self._explain_damage():
             cells = self._scan.slice(self.blocks[blocks[0]].start - 1, len(numbers)).collect()
-        return Grid(cells, numbers[: cells.height], np.zeros(cells.height, dtype=bool))
+        return CellGrid(cells, numbers[: cells.height], np.zeros(cells.height, dtype=bool))
 
     @contextmanager
     def _explain_damage(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""An opened file, as bytes, as text and as a `Source` of cells.
+"""An opened file, as bytes, as text and as a `TableSource` of cells.
 
 Each is read a block at a time, so that the size of the file does not matter.
 """
@@ -29,14 +29,14 @@ _MIN_BLOCK_BYTES = 1 << 16
 _MAX_BLOCK_BYTES = 1 << 20
 _USUAL_BLOCK_COUNT = 512
 _MAX_LINES_IN_CELL = 10_000
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "gb18030", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "gb18030", "cp1252"]
 _ENCODING_SAMPLE_LINES = 500
 # Letters, and GB18030's characters of four bytes, two of which look like digits.
 _WORD = re.compile(rb"(?:[\x81-\x9a][0-9][\x81-\xfe][0-9]|[@-\xff])+")
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellGrid:
     """A file's cells before they are typed, with the file's own number for each row."""
 
     cells: pl.DataFrame
@@ -47,21 +47,21 @@ class Grid:
     @classmethod
     def from_columns(
         cls, cells: pl.Series, width: int, numbers: Sequence[int], ragged: Sequence[bool]
-    ) -> "Grid":
+    ) -> "CellGrid":
         """Build a grid from all its cells, column after column."""
         height = len(numbers)
         frame = pl.DataFrame({str(c): cells.slice(c * height, height) for c in range(width)})
         return cls(frame, np.array(numbers, dtype=np.int64), np.array(ragged, dtype=bool))
 
-    def filter(self, mask: NDArray[np.bool_]) -> "Grid":
+    def filter(self, mask: NDArray[np.bool_]) -> "CellGrid":
         """Keep the rows where `mask` is true."""
         if mask.all():
             return self
         rows = np.flatnonzero(mask)
         if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
             run = slice(int(rows[0]), int(rows[-1]) + 1)  # a slice copies nothing
-            return Grid(self.cells[run], self.numbers[run], self.ragged[run])
-        return Grid(self.cells.filter(pl.Series(mask)), self.numbers[mask], self.ragged[mask])
+            return CellGrid(self.cells[run], self.numbers[run], self.ragged[run])
+        return CellGrid(self.cells.filter(pl.Series(mask)), self.numbers[mask], self.ragged[mask])
 
     def row_text(self, row: int) -> list[str]:
         """Return a row's cells as normalized text."""
@@ -69,11 +69,11 @@ class Grid:
         return ["" if cell is None else normalize_cell(str(cell)) for cell in cells]
 
 
-def stack_grids(grids: Sequence[Grid]) -> Grid:
+def stack_grids(grids: Sequence[CellGrid]) -> CellGrid:
     """Put grids one under another. A column that is text in one of them becomes text."""
     if len(grids) == 1:
         return grids[0]
-    return Grid(
+    return CellGrid(
         pl.concat([grid.cells for grid in grids], how="vertical_relaxed", rechunk=False),
         np.concatenate([grid.numbers for grid in grids]),
         np.concatenate([grid.ragged for grid in grids]),
@@ -95,7 +95,7 @@ class Header:
     notices: tuple[Notice, ...] = ()
 
 
-class Source(ABC):
+class TableSource(ABC):
     """An opened file of some format, whose blocks of rows can be read in any order."""
 
     layout: Layout
@@ -108,10 +108,10 @@ class Source(ABC):
     """The columns that the file declares to be categories."""
 
     @abstractmethod
-    def read(self, blocks: range, as_text: bool) -> Grid:
+    def read(self, blocks: range, as_text: bool) -> CellGrid:
         """Read consecutive blocks. With `as_text`, numbers keep the spelling that they had."""
 
-    def check_rows(self, data: Grid) -> None:  # noqa: B027
+    def check_rows(self, data: CellGrid) -> None:  # noqa: B027
         """Raise if the format knows of a fault in the rows that were taken for data."""
 
 
@@ -165,7 +165,7 @@ def _explain_os_errors(name: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     """A stretch of a text file that holds whole rows."""
 
     start: int
@@ -183,26 +183,27 @@ class TextFile:
         self.blocks = list(_split_blocks(file))
         self.encoding = _check_encoding(self._detect_encoding() if encoding is None else encoding)
         self._codec = self.encoding
-        # Blocks are cut at the byte of "\n". The files that lack it are converted in memory.
+        # Blocks are cut at the byte of "\n". UTF-16, and lines that end in "\r", are converted.
         if self.encoding.startswith(("utf-16", "utf-32")):
             self._replace_bytes(self._decode(file.read(), 1).encode())
             self._codec = "utf-8"
         head = self._file.read(_MIN_BLOCK_BYTES)
         if b"\r" in head and b"\n" not in head:
             self._replace_bytes(self._file.read().replace(b"\r", b"\n"))
-        start = self.read_text(self.blocks[:1])[:4096]
-        if len(re.findall("[\0-\x08\x0e-\x19]", start)) > max(4, 0.05 * len(start)):
+        start = head[:4096]
+        n_control_bytes = len(re.findall(rb"[\0-\x08\x0e-\x19]", start))
+        if n_control_bytes > max(4, 0.05 * len(start)):
             raise self._not_text_error()
 
-    def read_text(self, blocks: Sequence[Block]) -> str:
+    def read_text(self, blocks: Sequence[TextBlock]) -> str:
         """Return the text of consecutive blocks."""
         return self._decode(self._read(blocks), blocks[0].lines.start).removeprefix("\ufeff")
 
-    def read_utf8(self, blocks: Sequence[Block]) -> bytes:
+    def read_utf8(self, blocks: Sequence[TextBlock]) -> bytes:
         """Return the text of consecutive blocks as UTF-8."""
         return self._read(blocks) if self._codec == "utf-8" else self.read_text(blocks).encode()
 
-    def _read(self, blocks: Sequence[Block]) -> bytes:
+    def _read(self, blocks: Sequence[TextBlock]) -> bytes:
         size = blocks[-1].stop - blocks[0].start
         data = self._file.read(size, blocks[0].start)
         if len(data) < size:
@@ -214,6 +215,8 @@ class TextFile:
         self.blocks = list(_split_blocks(self._file))
 
     def _detect_encoding(self) -> str:
+        if self._file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            return "utf-16"
         # Only words outside ASCII show the encoding, and the first may be far down. The library
         # is made for prose, so it sees each of them once, and none of the numbers.
         blocks = (self._read([block]) for block in self.blocks if not block.is_ascii)
@@ -230,15 +233,15 @@ class TextFile:
         except UnicodeError as error:
             line = first_line + data.count(b"\n", 0, getattr(error, "start", 0))
             raise PlainpropError(
-                f"Line {line:,} is not {self._codec} text. Name the file's encoding with ",
+                f"Line {line:,} is not {self._codec} text. Set ",
                 OptionRef("encoding"),
-                ", such as utf-8, gbk or cp1252.",
+                " to the file's own, such as utf-8, gbk or cp1252.",
             ) from error
 
     def _not_text_error(self) -> PlainpropError:
         return PlainpropError(
             f'"{self._file.name}" is not text in UTF-8, UTF-16, GBK or cp1252, nor a workbook or '
-            "Parquet file. Save the table as CSV or xlsx, or name its encoding with ",
+            "Parquet file. Save the table as CSV or xlsx, or set ",
             OptionRef("encoding"),
             ".",
         )
@@ -257,7 +260,7 @@ def _check_encoding(encoding: str) -> str:
     return codecs.lookup(encoding).name.removesuffix("-sig")
 
 
-def _split_blocks(file: InputFile) -> Iterator[Block]:
+def _split_blocks(file: InputFile) -> Iterator[TextBlock]:
     """Cut a file at line ends that are outside quotes. An empty file has one empty block."""
     file_size = file.size
     size = min(max(_MIN_BLOCK_BYTES, file_size // _USUAL_BLOCK_COUNT), _MAX_BLOCK_BYTES)
@@ -274,7 +277,7 @@ def _split_blocks(file: InputFile) -> Iterator[Block]:
             data = b"".join(parts)
             n_lines = count_byte(data, "\n") + (0 if data.endswith(b"\n") else 1)
             lines = range(first_line, first_line + n_lines)
-            yield Block(start, start + len(data), lines, data.isascii())
+            yield TextBlock(start, start + len(data), lines, data.isascii())
             start += len(data)
             first_line = lines.stop
             if not data or start >= file_size:
