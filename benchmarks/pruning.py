@@ -15,11 +15,19 @@ from plainprop import BPClassifier, BPRegressor
 from plainprop.estimators import from_model
 from plainprop.explain.pruning import prune_model
 
-SPREAD = (
-    "iris", "credit_a", "vehicle", "segment", "sick", "magic",
-    "auto_mpg", "concrete", "energy_efficiency", "kin8nm",
-)  # fmt: skip
-BUILDS_OF_30_16_1 = {
+DEFAULT_TABLES = (
+    "iris",
+    "credit_a",
+    "vehicle",
+    "segment",
+    "sick",
+    "magic",
+    "auto_mpg",
+    "concrete",
+    "energy_efficiency",
+    "kin8nm",
+)
+OPTIONS_FOR_30_16_1 = {
     "auto": {"hidden": (16,), "members": 1, "bins": 0},
     "textbook": {"preset": "textbook", "hidden": (16,)},
 }
@@ -29,12 +37,13 @@ HEADER = (
 )
 
 
-def runs(table: Table, seeds: int, options: dict) -> np.ndarray:
-    """For each seed and fold: links before and after, both scores, and seconds to prune."""
-    kind, results = BPClassifier if table.task == "classification" else BPRegressor, []
+def measure(table: Table, seeds: int, options: dict) -> np.ndarray:
+    """Return a row for each seed and fold: links before and after, both scores, and seconds."""
+    estimator = BPClassifier if table.task == "classification" else BPRegressor
+    results = []
     for seed in range(seeds):
         for train, test in table.folds():
-            whole = kind(random_state=seed, **options).fit(table.X[train], table.y[train])
+            whole = estimator(random_state=seed, **options).fit(table.X[train], table.y[train])
             start = time.perf_counter()
             pruned = from_model(prune_model(whole.model_, table.X[train], table.y[train]).model)
             seconds = time.perf_counter() - start
@@ -43,9 +52,11 @@ def runs(table: Table, seeds: int, options: dict) -> np.ndarray:
     return np.array(results)
 
 
-def show(name: str, results: np.ndarray) -> None:
+def print_row(name: str, results: np.ndarray) -> None:
+    """Print a summary of what `measure` returned."""
     before, after, score, pruned_score, seconds = results.T
-    lost, gone = 100 * (score - pruned_score), 1 - after / before
+    lost = 100 * (score - pruned_score)
+    gone = 1 - after / before
     error = f" ± {lost.std(ddof=1) / len(lost) ** 0.5:.2f}" if len(lost) > 1 else ""
     print(
         f"| {name} | {len(lost)} | {np.median(before):,.0f} | {np.median(after):,.0f} "
@@ -56,22 +67,23 @@ def show(name: str, results: np.ndarray) -> None:
 
 
 def main() -> None:
+    """Print the tables for one small network and for the default model."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", type=Path)
     parser.add_argument("--seeds", type=int, default=4, help="for the 30-16-1 network")
-    parser.add_argument("--only", nargs="+", default=SPREAD)
+    parser.add_argument("--only", nargs="+", default=DEFAULT_TABLES)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
 
     if arguments.seeds:
         print(HEADER.format("30-16-1 on wdbc, by preset"))
         (wdbc,) = read_tables(arguments.tables, ["wdbc"])
-        for preset, options in BUILDS_OF_30_16_1.items():
-            show(preset, runs(wdbc, arguments.seeds, options))
+        for preset, options in OPTIONS_FOR_30_16_1.items():
+            print_row(preset, measure(wdbc, arguments.seeds, options))
         print()
     print(HEADER.format("The default model"))
     for table in read_tables(arguments.tables, list(arguments.only)):
-        show(table.name, runs(table, 1, {}))
+        print_row(table.name, measure(table, 1, {}))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python benchmarks/sensitivity.py [TABLES]
 
-TABLES is a folder of CSV files with an index.csv; without it, only made-up tables are timed.
+TABLES is a folder of CSV files with an index.csv; without it, only synthetic tables are timed.
 """
 
 import csv
@@ -22,31 +22,34 @@ from plainprop.explain.importance import SHUFFLES, importance
 TIMED_TABLES = ("concrete", "wdbc", "credit_g", "spambase")
 
 
-def ishigami(rows):
+def make_ishigami(rows):
+    """Return X and y of the Ishigami function, whose Sobol indices are known."""
     X = np.random.default_rng(0).uniform(-np.pi, np.pi, (rows, 3))
     return X, np.sin(X[:, 0]) * (1 + 0.1 * X[:, 2] ** 4) + 7 * np.sin(X[:, 1]) ** 2
 
 
-def sobol_table():
-    problems = {
-        "Ishigami": (*ishigami(5_000), [0.5576, 0.4424, 0.2437]),
+def print_sobol_table():
+    """Print the total indices of the default model beside those of the function it learned."""
+    functions = {
+        "Ishigami": (*make_ishigami(5_000), [0.5576, 0.4424, 0.2437]),
         "Friedman 1": (
             *make_friedman1(5_000, random_state=0),
             [0.2722, 0.2722, 0.0933, 0.3498, 0.0874, 0, 0, 0, 0, 0],
         ),
     }
     print(
-        "| Function, 5,000 rows | Total indices found | Exact | Largest miss |\n|---|---|---|---|"
+        "| Function, 5,000 rows | Total indices found | Exact | Largest error |\n|---|---|---|---|"
     )
-    for name, (X, y, exact) in problems.items():
+    for name, (X, y, exact) in functions.items():
         frame = importance(BPRegressor().fit(X, y).model_, X, method="sobol")
         by_name = dict(zip(frame["column"], frame["importance"], strict=True))
-        found = np.array([by_name[f"column_{k + 1}"] for k in range(X.shape[1])])
-        shown = (", ".join(f"{index:.3f}" for index in row[:6]) for row in (found, exact))
-        print(f"| {name} | {' | '.join(shown)} | {np.abs(found - exact).max():.3f} |")
+        indices = np.array([by_name[f"column_{k + 1}"] for k in range(X.shape[1])])
+        shown = (", ".join(f"{index:.3f}" for index in row[:6]) for row in (indices, exact))
+        print(f"| {name} | {' | '.join(shown)} | {np.abs(indices - exact).max():.3f} |")
 
 
-def best_seconds(work):
+def time_best(work):
+    """Return the seconds of the fastest of several runs."""
     times = []
     while len(times) < 2 or (len(times) < 7 and sum(times) < 2):
         start = time.perf_counter()
@@ -56,13 +59,15 @@ def best_seconds(work):
 
 
 def compare(name, peer, model, X, y):
+    """Print the time of scikit-learn's permutation importance on `peer`, and ours on `model`."""
     peer_X = X.to_pandas() if hasattr(X, "to_pandas") else X
-    theirs = best_seconds(lambda: permutation_importance(peer, peer_X, y, n_repeats=SHUFFLES))
-    ours = best_seconds(lambda: importance(model, X, y))
+    theirs = time_best(lambda: permutation_importance(peer, peer_X, y, n_repeats=SHUFFLES))
+    ours = time_best(lambda: importance(model, X, y))
     print(f"| {name} | {len(X):,} | {theirs:.3f} | {ours:.3f} | {theirs / ours:.1f} |")
 
 
-def permutation_table(folder):
+def print_permutation_table(folder):
+    """Print the times on equal networks, and on the default model for some real tables."""
     print("\n| Network | Rows | scikit-learn, s | plainprop, s | Times as fast |")
     print("|---|---|---|---|---|")
     for rows, columns, hidden in (
@@ -92,5 +97,5 @@ def permutation_table(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sobol_table()
-    permutation_table(Path(sys.argv[1]) if len(sys.argv) > 1 else None)
+    print_sobol_table()
+    print_permutation_table(Path(sys.argv[1]) if len(sys.argv) > 1 else None)

@@ -15,7 +15,7 @@ QUICK = {"hidden": (12, 8), "members": 2, "max_epochs": 40, "n_jobs": 1}
 
 @functools.cache
 def _mixed_table():
-    """dose matters most, then kind; noise and flat not at all. heat has gaps."""
+    """dose matters most, then kind; noise and flat not at all. heat has missing values."""
     random, rows = np.random.default_rng(0), 240
     dose, heat = random.uniform(100, 500, rows), random.normal(0, 2, rows)
     kind = random.choice(["a", "b", "c"], rows)
@@ -55,9 +55,16 @@ def _fitted(kind):
 
 
 KINDS = (
-    "number", "two numbers", "two classes", "three classes", "tanh outputs", "two labels",
-    "unlike members", "textbook", "compact",
-)  # fmt: skip
+    "number",
+    "two numbers",
+    "two classes",
+    "three classes",
+    "tanh outputs",
+    "two labels",
+    "unlike members",
+    "textbook",
+    "compact",
+)
 
 
 @pytest.fixture(params=KINDS)

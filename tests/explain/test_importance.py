@@ -3,7 +3,7 @@ import pytest
 from sklearn.inspection import permutation_importance
 
 from plainprop import BPClassifier, BPRegressor, Network, PlainpropError, PlainpropNotice
-from plainprop.explain.importance import METHODS, importance
+from plainprop.explain.importance import IMPORTANCE_METHODS, importance
 
 
 def by_column(frame, field="importance"):
@@ -14,12 +14,12 @@ def in_order(frame):
     return frame.sort("column")["importance"].to_numpy()
 
 
-def given(network, X):
-    """A model that is exactly this network."""
+def wrap_network(network, X):
+    """Return an estimator that is exactly this network."""
     return BPRegressor(init=network, max_epochs=0).fit(X, network.forward(X)[:, 0])
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", IMPORTANCE_METHODS)
 def test_every_method_ranks_every_kind_of_model(any_model, method):
     model, X, y = any_model
     frame = importance(model, X, y, method)
@@ -52,7 +52,7 @@ def test_output_picks_a_target(model_of):
 def test_permutation_agrees_with_scikit_learn():
     X = np.random.default_rng(0).normal(size=(3000, 3))
     network = Network([[[2, 0], [1, 1], [0, 0.3]], [[1], [2]]], [[0, 0], [0]], "tanh", "linear")
-    estimator, y = given(network, X), network.forward(X)[:, 0]
+    estimator, y = wrap_network(network, X), network.forward(X)[:, 0]
     expected = permutation_importance(estimator, X, y, random_state=0).importances_mean
     np.testing.assert_allclose(in_order(importance(estimator.model_, X, y)), expected, rtol=0.05)
 
@@ -60,7 +60,7 @@ def test_permutation_agrees_with_scikit_learn():
 def test_a_linear_network_has_known_importances():
     X = np.random.default_rng(0).uniform(0, 1, (4000, 3)) * [1, 100, 1]
     weights = np.array([3.0, -0.01, 0.0])
-    model = given(Network([weights[:, None]], [[5.0]], output="linear"), X).model_
+    model = wrap_network(Network([weights[:, None]], [[5.0]], output="linear"), X).model_
     expected = {
         "derivative": abs(weights),
         "miv": 0.2 * weights * X.mean(axis=0),
@@ -74,7 +74,7 @@ def test_a_linear_network_has_known_importances():
 def test_garson_and_olden_match_a_hand_calculation():
     network = Network([[[1, -2], [3, 2]], [[2], [-1]]], [[0, 0], [0]], "tanh", "linear")
     X = np.random.default_rng(0).normal(size=(20, 2))
-    model = given(network, X).model_
+    model = wrap_network(network, X).model_
     garson = np.array([2 * 1 / 4 + 1 * 2 / 4, 2 * 3 / 4 + 1 * 2 / 4]) / 3
     np.testing.assert_allclose(in_order(importance(model, X, method="garson")), garson)
     np.testing.assert_allclose(in_order(importance(model, X, method="olden")), [2 + 2, 6 - 2])

@@ -43,7 +43,7 @@ def classifier():
     return BPClassifier(**SMALL).fit(*classes(400, 0)).model_
 
 
-def test_a_committee_becomes_one_small_network_within_the_tolerance(regressor, pruned_regressor):
+def test_an_ensemble_becomes_one_small_network_within_the_tolerance(regressor, pruned_regressor):
     X, y = numbers(5000, 1)
     smaller = pruned_regressor.model
     assert len(smaller.members) == 1
@@ -69,6 +69,11 @@ def test_it_saves_and_loads_without_the_original_scores(pruned_regressor, tmp_pa
     assert loaded.metadata.evaluation is None
     assert loaded.metadata.roles == Roles()
     assert loaded.metadata.pruning is not None
+
+
+def test_the_rest_of_the_metadata_is_the_original_s(regressor, pruned_regressor):
+    metadata = pruned_regressor.model.metadata
+    assert metadata == replace(regressor.metadata, evaluation=None, pruning=metadata.pruning)
 
 
 def test_intervals_are_recalibrated(regressor):
@@ -145,7 +150,7 @@ def test_the_threshold_and_class_weights_carry_over():
     ],
     ids=str,
 )
-def test_any_build_of_classifier(options):
+def test_any_kind_of_classifier(options):
     model = BPClassifier(**SMALL | options).fit(*classes(400, 0)).model_
     smaller = prune_model(model, *classes(400, 0), tolerance=0.02).model
     X, y = classes(5000, 1)
@@ -153,7 +158,7 @@ def test_any_build_of_classifier(options):
     assert accuracy_score(y, smaller.predict(X)) >= accuracy_score(y, model.predict(X)) - 0.02
 
 
-def test_several_labels_from_categories_and_gaps():
+def test_several_labels_from_categories_and_missing_values():
     def table(rows, seed):
         random = np.random.default_rng(seed)
         size, idle = random.normal(size=(2, rows))
@@ -180,13 +185,13 @@ def test_several_targets_in_huge_units():
     assert r2_score(y, smaller.predict(X)) >= r2_score(y, model.predict(X)) - 0.01
 
 
-def test_no_group_is_on_both_sides_of_a_stand_in(classifier, monkeypatch):
+def test_no_group_is_on_both_sides_of_a_fold(classifier, monkeypatch):
     X, y = classes(400, 0)
     groups, met, fit_ensemble = np.arange(400) // 5, [], pruning.fit_ensemble
 
-    def spy(dataset, options):
+    def spy(dataset, options, monitor):
         met.append(dataset)
-        return fit_ensemble(dataset, options)
+        return fit_ensemble(dataset, options, monitor)
 
     monkeypatch.setattr(pruning, "fit_ensemble", spy)
     prune_model(classifier, X, y, groups=groups, sample_weight=1 + groups % 2)
@@ -236,6 +241,15 @@ def test_ctrl_c_keeps_the_smallest_so_far(classifier):
     with pytest.warns(PlainpropNotice, match="interrupted"):
         result = pruning.prune_on(classifier, dataset, 0.05, interrupt)
     assert 20 < result.model.n_links < classifier.n_links
+    assert result.is_interrupted
+
+
+def test_progress_covers_the_fold_models_and_the_cuts(classifier):
+    fractions = []
+    dataset = pruning.make_dataset_like(classifier.schema, classifier.target, *classes(400, 0))
+    pruning.prune_on(classifier, dataset, 0.05, fractions.append)
+    assert fractions == sorted(fractions)
+    assert fractions[0] < 0.3 < fractions[-1] <= 1
 
 
 @pytest.mark.parametrize("tolerance", [-0.1, 1, 5, "1%", None, float("nan")])

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from plainprop import BPRegressor, Network
-from plainprop.explain.outputs import pick_output
+from plainprop.explain.selection import pick_output
 from plainprop.explain.shapley import explain
 
 
-def by_all_orders(model, row, background, output):
+def average_over_all_orders(model, row, background, output):
     worth = {}
     for size in range(len(row) + 1):
         for kept in itertools.combinations(range(len(row)), size):
@@ -29,7 +29,7 @@ def test_values_match_the_definition_and_sum_up(any_model, background_rows, tole
     frame = explain(model, X[:3], X[:background_rows])
     assert frame.columns == X.columns
     y_pred = model.predict_raw(values)[:, output]
-    expected = by_all_orders(model, values[0], values[:background_rows], output)
+    expected = average_over_all_orders(model, values[0], values[:background_rows], output)
     np.testing.assert_allclose(frame.row(0), expected, atol=tolerance * np.ptp(y_pred))
     lead = y_pred[:3] - y_pred[:background_rows].mean()
     np.testing.assert_allclose(frame.sum_horizontal(), lead, atol=1e-5 * np.ptp(y_pred))

@@ -1,1 +1,1 @@
-"""What a model has learned: pruning, rules, importance and curves."""
+"""Tools for a trained model: importance, partial dependence, best settings, pruning and rules."""

@@ -1,60 +1,74 @@
-"""How much each column matters to a model, by several measures."""
+"""How much each column matters to a model, and which columns are too correlated to tell apart."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from plainprop.arrays import Floats, Mask
-from plainprop.data.schema import Column
-from plainprop.errors import PlainpropError, notify
+from plainprop.data.schema import Column, Schema
+from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.evaluation.baselines import to_outputs
-from plainprop.explain.connections import garson, olden
-from plainprop.explain.derivatives import derivatives, refuse_hard_limits
-from plainprop.explain.outputs import announce_output, pick_output
-from plainprop.explain.related import related_pairs
-from plainprop.explain.varying import Varier, rows_to_explain
+from plainprop.explain.perturbation import PerturbedPredictor, check_differentiable, input_gradient
+from plainprop.explain.selection import announce_output, pick_output, pick_rows, split_ensemble
+from plainprop.kernels.layout import MISSING
 from plainprop.model import Model
+from plainprop.nn.network import Network
 from plainprop.text.formatting import counted, quoted
 
 SHUFFLES = 5
+_SOBOL_SEQUENCES = 4
 _SOBOL_POINTS = 2_048
-_ROWS_FOR_MEMBERS = 256
-_MOST_LEVELS = 30
+_QUICK_ROWS = 256
+_MIV_LEVELS = 30
+_STRONG_CORRELATION = 0.8
+_CORRELATION_ROWS = 1_000
+_CORRELATION_LEVELS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class _Question:
+class _Query:
+    """The rows and the outputs on which importance is measured."""
+
     values: Floats
     y_true: Floats | None
     outputs: list[int]
-    """The columns of the answers that count."""
-    is_rough: bool = False
+    is_quick: bool = False
     """Whether one small draw will do."""
 
+    def subsample(self, table: Floats) -> Floats:
+        """Return those of `table`'s rows that a draw uses."""
+        return table[pick_rows(len(table), _QUICK_ROWS)] if self.is_quick else table
 
-Measure = Callable[[Model, _Question], Floats]
-"""Gives independent estimates of each column's importance: (draws, columns)."""
+
+class CorrelatedPair(NamedTuple):
+    """Two columns and the size of their rank correlation; for a category, a common level's."""
+
+    first: str
+    second: str
+    correlation: float
 
 
 def importance(
     model: Model, X: Any, y: Any = None, method: str = "permutation", *, output: Any = None
 ) -> pl.DataFrame:
-    """A row for each input, the most important first: `column`, `importance` and `spread`.
+    """Return a row for each input, the most important first: `column`, `importance`, `spread`.
 
     The methods are described in docs/sensitivity.md. Only "permutation" looks at `y`.
     """
-    if method not in _MEASURES:
-        raise PlainpropError(f"method is one of {quoted(_MEASURES, 9)}, not {method!r}.")
+    if method not in IMPORTANCE_METHODS:
+        choices = quoted(IMPORTANCE_METHODS, most=len(IMPORTANCE_METHODS))
+        raise PlainpropError(OptionRef("method"), f" is one of {choices}, not {method!r}.")
     values = model.schema.values(X)
     y_true = None if y is None else model.target.encode(y)
     if y_true is not None and len(y_true) != len(values):
         raise PlainpropError(f"X has {counted(len(values), 'row')}, but y has {len(y_true):,}.")
-    if method in _POOLED:
+    if method in ("permutation", "sobol", "sobol_first"):  # these can cover all outputs at once
         position = None if output is None else pick_output(model.target, output)
-        _notify_of_related(model, values, method)
+        _notify_of_correlation(find_correlated_pairs(model.schema, values), method)
     else:
         position = announce_output(model.target, output)
     return rank_columns(model, values, y_true, method, position)
@@ -67,190 +81,258 @@ def rank_columns(
     method: str = "permutation",
     output: int | None = None,
 ) -> pl.DataFrame:
-    """`importance` for a matrix of values, without notices. No `output` means all of them."""
-    measure, most_rows = _MEASURES[method]
-    outputs = list(range(len(model.target.output_names))) if output is None else [output]
-    rows = rows_to_explain(len(values), most_rows)
-    question = _Question(
-        np.asarray(values[rows], dtype=np.float64),
-        None if y_true is None else y_true[rows],
-        outputs,
+    """Return `importance` for a matrix of values, without notices. No `output` means all."""
+    measure, most_rows = IMPORTANCE_METHODS[method]
+    rows = pick_rows(len(values), most_rows)
+    query = _Query(
+        values=np.asarray(values[rows], dtype=np.float64),
+        y_true=None if y_true is None else y_true[rows],
+        outputs=list(range(len(model.target.output_names))) if output is None else [output],
     )
-    draws = measure(model, question)
-    variance = draws.var(axis=0) + _variance_among_members(model, question, measure)
-    table = {
-        "column": model.schema.names,
-        "importance": draws.mean(axis=0),
-        "spread": variance**0.5,
-    }
-    return pl.DataFrame(table).sort(
-        pl.col("importance").abs(), descending=True, maintain_order=True
+    draws = measure(model, query)
+    variance = draws.var(axis=0)
+    if len(model.members) > 1:
+        # Each member is a training of its own, so they show what retraining would change.
+        quick = replace(query, is_quick=True)
+        by_member = np.array([measure(one, quick).mean(axis=0) for one in split_ensemble(model)])
+        weights = np.array([member.ensemble_weight for member in model.members])
+        variance += weights @ (by_member - weights @ by_member) ** 2
+    table = pl.DataFrame(
+        {"column": model.schema.names, "importance": draws.mean(axis=0), "spread": variance**0.5}
     )
+    return table.sort(pl.col("importance").abs(), descending=True, maintain_order=True)
 
 
-def _variance_among_members(model: Model, question: _Question, measure: Measure) -> Floats:
-    """Each member is a training of its own, so they show what retraining would change."""
-    if len(model.members) == 1:
-        return np.zeros(len(model.schema.columns))
-    rough = replace(question, is_rough=True)
-    alone = [
-        replace(model, members=(replace(member, ensemble_weight=1.0),)) for member in model.members
-    ]
-    found = np.array([measure(one, rough).mean(axis=0) for one in alone])
-    shares = np.array([member.ensemble_weight for member in model.members])
-    return shares @ (found - shares @ found) ** 2
-
-
-def _rows_to_use(question: _Question) -> Any:
-    rows = len(question.values)
-    return rows_to_explain(rows, _ROWS_FOR_MEMBERS) if question.is_rough else slice(None)
-
-
-def _permutation(model: Model, question: _Question) -> Floats:
-    """The R2 that is lost when a column is shuffled; for classes, that of the probabilities."""
-    if len(question.values) < 2:
+def _permutation_importance(model: Model, query: _Query) -> Floats:
+    """Measure the R2 lost when a column is shuffled; for classes, that of the probabilities."""
+    if len(query.values) < 2:
         raise PlainpropError("Shuffling a column takes at least two rows, but the table has one.")
-    varier, rows = Varier(model), _rows_to_use(question)
-    values = question.values[rows]
-    y_pred = varier.unchanged(values)
-    if question.y_true is None:
-        wanted, variance = y_pred, y_pred.var(axis=0)
+    predictor = PerturbedPredictor(model)
+    values = query.subsample(query.values)
+    y_pred = predictor.predict_unperturbed(values)
+    if query.y_true is None:
+        reference = y_pred
+        variance = y_pred.var(axis=0)
     else:
-        wanted = to_outputs(model.target, question.y_true)
-        wanted, variance = wanted[rows], wanted.var(axis=0)
-    before = ((y_pred - wanted) ** 2).mean(axis=0)
-    random, draws = np.random.default_rng(0), []
-    for _ in range(1 if question.is_rough else SHUFFLES):
-        misses = varier.squared_misses(values, _shuffled(values, random), wanted)
-        draws.append(_share_of(variance, misses - before, model, question.outputs))
-    return np.round(draws, 12) + 0.0  # the order of summing must not lift an unused column off 0
+        y_true = to_outputs(model.target, query.y_true)
+        reference = query.subsample(y_true)
+        variance = y_true.var(axis=0)
+    before = ((y_pred - reference) ** 2).mean(axis=0)
+    rng = np.random.default_rng(0)
+    draws = []
+    for _ in range(1 if query.is_quick else SHUFFLES):
+        after = _perturbed_mse(predictor, values, _shuffle_rows(values, rng), reference)
+        draws.append(_fraction_of_variance(model, query, after - before, variance))
+    return np.round(draws, 12) + 0.0  # an unused column gets 0, not a rounding error or -0
 
 
-def _shuffled(values: Floats, random: np.random.Generator) -> Floats:
-    """No row keeps its own cells, which would water down the result for a small table."""
-    order, shuffled = random.permutation(len(values)), np.empty_like(values)
-    shuffled[order] = values[np.roll(order, 1)]
-    return shuffled
+def _sobol_indices(model: Model, query: _Query, is_total: bool) -> Floats:
+    """Estimate the total index by Jansen's formula, or the first-order one by Saltelli's.
 
+    `scipy.stats.sobol_indices` agrees, but predicts every mixed row in full, which is slower.
+    """
+    from scipy.stats import qmc  # slow to import
 
-def _share_of(variance: Floats, parts: Floats, model: Model, outputs: Sequence[int]) -> Floats:
-    """(columns, answers) -> (columns,). Classes are pooled, and separate targets count alike."""
-    variance, parts = variance[outputs], parts[:, outputs]
-    if len(model.target.classes) == 1:
-        variance = np.full(len(outputs), variance.mean())
-    return (parts / np.where(variance > 0, variance, 1.0)).mean(axis=1)
-
-
-def _sobol(model: Model, question: _Question, is_total: bool) -> Floats:
-    """Jansen's estimator of the total index, or Saltelli's of the first-order one."""
-    from scipy.stats import qmc
-
-    rising = np.sort(question.values, axis=0)  # gaps come last, and so keep their share
-    n_columns, varier, draws = rising.shape[1], Varier(model), []
+    quantiles = np.sort(query.values, axis=0)  # missing values come last, and are drawn too
+    n_rows, n_columns = quantiles.shape
     if 2 * n_columns > qmc.Sobol.MAXDIM:
         raise PlainpropError(
             f"Sobol sequences reach {qmc.Sobol.MAXDIM // 2:,} columns, and the model has "
             f'{n_columns:,}. Use "permutation".'
         )
-    for seed in range(1 if question.is_rough else 4):
-        points = qmc.Sobol(2 * n_columns, rng=seed).random(_SOBOL_POINTS)
-        ranks = (points * len(rising)).astype(np.int64)
-        first, second = (np.take_along_axis(rising, half, 0) for half in np.hsplit(ranks, 2))
-        y_pred = varier.unchanged(first), varier.unchanged(second)
-        variance = np.concatenate(y_pred).var(axis=0)
+    predictor = PerturbedPredictor(model)
+    draws = []
+    for seed in range(1 if query.is_quick else _SOBOL_SEQUENCES):
+        ranks = (qmc.Sobol(2 * n_columns, rng=seed).random(_SOBOL_POINTS) * n_rows).astype(np.int64)
+        a, b = (np.take_along_axis(quantiles, half, axis=0) for half in np.hsplit(ranks, 2))
+        f_a = predictor.predict_unperturbed(a)
+        f_b = predictor.predict_unperturbed(b)
         if is_total:
-            parts = varier.squared_misses(first, second, y_pred[0]) / 2
+            parts = _perturbed_mse(predictor, a, b, f_a) / 2
         else:
-            centred, parts = y_pred[1] - y_pred[1].mean(axis=0), np.zeros((n_columns, 1))
-            for rows in varier.batches(len(first), n_columns):
-                mixed = varier.vary(first[rows], np.arange(n_columns), second[rows].T)
-                parts = parts + (centred[rows] * (mixed - y_pred[0][rows])).sum(axis=1) / len(first)
-        draws.append(_share_of(variance, parts, model, question.outputs))
+            centered = f_b - f_b.mean(axis=0)
+            parts = np.zeros((n_columns, f_a.shape[1]))
+            for rows in predictor.batches(len(a), n_columns):
+                f_ab = predictor.predict_perturbed(a[rows], np.arange(n_columns), b[rows].T)
+                parts += (centered[rows] * (f_ab - f_a[rows])).sum(axis=1) / len(a)
+        variance = np.concatenate([f_a, f_b]).var(axis=0)
+        draws.append(_fraction_of_variance(model, query, parts, variance))
     return np.array(draws)
 
 
-def _derivative(model: Model, question: _Question) -> Floats:
-    """The mean size of the slope; for a category, of the change to another row's level."""
-    refuse_hard_limits(model)
-    values, (output,) = question.values[_rows_to_use(question)], question.outputs
-    sizes = np.abs(derivatives(model, values, output))
-    known = ~np.isnan(values)
-    if categories := [k for k, c in enumerate(model.schema.columns) if c.kind == "category"]:
-        others = _shuffled(values, np.random.default_rng(0))[:, categories]
-        varier = Varier(model)
-        changes = varier.vary(values, categories, others.T) - varier.unchanged(values)
-        sizes[:, categories] = np.abs(changes[:, :, output]).T
-        known[:, categories] = values[:, categories] != others
-    return _mean_and_error(sizes, known)
-
-
-def _mean_impact(model: Model, question: _Question) -> Floats:
-    """MIV: the mean of f(1.1 x) - f(0.9 x). With no zero to scale from, a tenth of the range."""
-    values, (output,) = question.values[_rows_to_use(question)], question.outputs
-    varier, impacts = Varier(model), np.zeros(values.shape)
-    for k, column in enumerate(model.schema.columns):
-        if column.kind == "category":
-            impacts[:, k] = 0.2 * _highest_less_lowest(varier, values, k, column, output)
-            continue
-        tenth = 0.1 * (column.high - column.low if column.kind == "date" else values[:, k])
-        raised, lowered = varier.vary(values, k, [values[:, k] + tenth, values[:, k] - tenth])
-        impacts[:, k] = (raised - lowered)[:, output]
-    return _mean_and_error(impacts, ~np.isnan(values))
-
-
-def _highest_less_lowest(
-    varier: Varier, values: Floats, k: int, column: Column, output: int
+def _perturbed_mse(
+    predictor: PerturbedPredictor, values: Floats, donors: Floats, reference: Floats
 ) -> Floats:
-    counts = np.bincount(
-        values[values[:, k] >= 0, k].astype(np.int64), minlength=len(column.levels)
-    )
-    common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-    if not len(common):
-        return np.zeros(len(values))
-    y_pred = varier.vary(values, k, common[:, None])[:, :, output]
-    means = y_pred.mean(axis=1)
-    return y_pred[means.argmax()] - y_pred[means.argmin()]
+    """Return the mean squared error with each column in turn from `donors`: (columns, outputs)."""
+    columns = np.arange(values.shape[1])
+    total = np.zeros((len(columns), reference.shape[1]))
+    for rows in predictor.batches(len(values), len(columns)):
+        errors = predictor.predict_perturbed(values[rows], columns, donors[rows].T)
+        errors -= reference[rows]
+        total += np.einsum("crk,crk->ck", errors, errors)
+    return total / len(values)
 
 
-def _mean_and_error(by_row: Floats, counts: Mask) -> Floats:
-    """Two draws, a standard error either side of the mean over the rows that count."""
-    rows = np.maximum(counts.sum(axis=0), 1)
-    mean = (by_row * counts).sum(axis=0) / rows
-    error = ((by_row - mean) ** 2 * counts).sum(axis=0) ** 0.5 / rows
-    return np.array([mean - error, mean + error])
+def _shuffle_rows(values: Floats, rng: np.random.Generator) -> Floats:
+    """Move every row. One that stayed in place would water down the result for a small table."""
+    order = rng.permutation(len(values))
+    shuffled = np.empty_like(values)
+    shuffled[order] = values[np.roll(order, 1)]
+    return shuffled
 
 
-def _from_weights(read: Callable[..., Floats]) -> Measure:
-    def measure(model: Model, question: _Question) -> Floats:
-        found = [read(model, network, *question.outputs) for network in model.networks]
-        return np.array([[member.ensemble_weight for member in model.members]]) @ np.array(found)
+def _fraction_of_variance(model: Model, query: _Query, parts: Floats, variance: Floats) -> Floats:
+    """Reduce (columns, outputs) to (columns,). Classes are pooled, and targets count alike."""
+    variance = variance[query.outputs]
+    if len(model.target.classes) == 1:
+        variance = variance.mean(keepdims=True)
+    return (parts[:, query.outputs] / np.where(variance > 0, variance, 1.0)).mean(axis=1)
 
-    return measure
+
+def _derivative_importance(model: Model, query: _Query) -> Floats:
+    """Measure the mean size of the slope; for a category, of the change to another row's level."""
+    check_differentiable(model)
+    values = query.subsample(query.values)
+    (output,) = query.outputs
+    sizes = np.abs(input_gradient(model, values, output))
+    is_counted = ~np.isnan(values)
+    if categories := [k for k, c in enumerate(model.schema.columns) if c.kind == "category"]:
+        other_levels = _shuffle_rows(values, np.random.default_rng(0))[:, categories]
+        predictor = PerturbedPredictor(model)
+        changes = predictor.predict_perturbed(values, categories, other_levels.T)
+        changes -= predictor.predict_unperturbed(values)
+        sizes[:, categories] = np.abs(changes[:, :, output]).T
+        is_counted[:, categories] = values[:, categories] != other_levels
+    return _mean_as_draws(sizes, is_counted)
 
 
-_MEASURES: dict[str, tuple[Measure, int]] = {
-    "permutation": (_permutation, 20_000),
-    "derivative": (_derivative, 5_000),
-    "sobol": (lambda model, question: _sobol(model, question, True), 20_000),
-    "sobol_first": (lambda model, question: _sobol(model, question, False), 20_000),
-    "miv": (_mean_impact, 5_000),
-    "garson": (_from_weights(garson), 1),
-    "olden": (_from_weights(olden), 1),
+def _mean_impact_value(model: Model, query: _Query) -> Floats:
+    """Measure the mean of f(1.1 x) - f(0.9 x).
+
+    Dates and categories have no zero to scale from. A date moves a tenth of its range each way,
+    and a category gets a fifth of the difference between its highest and lowest level.
+    """
+    values = query.subsample(query.values)
+    (output,) = query.outputs
+    predictor = PerturbedPredictor(model)
+    impacts = np.zeros(values.shape)
+    for k, column in enumerate(model.schema.columns):
+        cells = values[:, k]
+        if column.kind != "category":
+            tenth = 0.1 * (column.high - column.low if column.kind == "date" else cells)
+            raised, lowered = predictor.predict_perturbed(values, k, [cells + tenth, cells - tenth])
+            impacts[:, k] = (raised - lowered)[:, output]
+        elif column.levels:
+            counts = np.bincount(cells[cells >= 0].astype(np.int64), minlength=len(column.levels))
+            commonest = np.argsort(-counts, kind="stable")[:_MIV_LEVELS]
+            y_pred = predictor.predict_perturbed(values, k, commonest[:, None])[:, :, output]
+            means = y_pred.mean(axis=1)
+            impacts[:, k] = 0.2 * (y_pred[means.argmax()] - y_pred[means.argmin()])
+    return _mean_as_draws(impacts, ~np.isnan(values))
+
+
+def _mean_as_draws(by_row: Floats, is_counted: Mask) -> Floats:
+    """Return two draws, a standard error either side of each column's mean over counted rows."""
+    counts = np.maximum(is_counted.sum(axis=0), 1)
+    mean = np.sum(by_row, axis=0, where=is_counted) / counts
+    standard_error = np.sum((by_row - mean) ** 2, axis=0, where=is_counted) ** 0.5 / counts
+    return np.array([mean - standard_error, mean + standard_error])
+
+
+def _garson_importance(model: Model, query: _Query) -> Floats:
+    """Pass the output back, dividing each unit's fraction of it by the sizes of its weights."""
+    total = np.zeros((1, len(model.schema.columns)))
+    for member in model.members:
+        *hidden, last = member.network.weights
+        fractions = np.abs(last @ _output_signs(model, member.network, *query.outputs))
+        for weights in reversed(hidden):
+            sizes = np.abs(weights)
+            fractions = sizes @ (fractions / np.maximum(sizes.sum(axis=0), 1e-300))
+        by_column = np.bincount(model.encoder.unit_columns, fractions, total.size)
+        total += member.ensemble_weight * by_column / (by_column.sum() or 1.0)
+    return total
+
+
+def _olden_importance(model: Model, query: _Query) -> Floats:
+    """Sum the products of the weights along every path from a column to the output.
+
+    A category has no direction, so it gets the difference between its highest and lowest level.
+    """
+    units = model.encoder.input_units
+    is_periodic = model.encoder.features["period"][units["feature"]] > 0
+    is_monotonic = (units["kind"] != MISSING) & ~is_periodic
+    total = np.zeros((1, len(model.schema.columns)))
+    for member in model.members:
+        signs = _output_signs(model, member.network, *query.outputs)
+        products = member.ensemble_weight * (reduce(np.matmul, member.network.weights) @ signs)
+        for k, column in enumerate(model.schema.columns):
+            if (own := products[is_monotonic & (model.encoder.unit_columns == k)]).size:
+                total[0, k] += np.ptp(own) if column.kind == "category" else own.sum()
+    return total
+
+
+def _output_signs(model: Model, network: Network, output: int) -> Floats:
+    """Return which output units raise the prediction, and which lower it."""
+    record = model.coding.readout(model.target)[output]
+    signs = np.zeros(network.sizes[-1])
+    signs[record["output"]] = np.sign(record["scale"])
+    # Adding the same to every net input changes no softmax, so only the differences mean anything.
+    return signs - signs.mean() if network.output == "softmax" else signs
+
+
+IMPORTANCE_METHODS: dict[str, tuple[Callable[[Model, _Query], Floats], int]] = {
+    "permutation": (_permutation_importance, 20_000),
+    "derivative": (_derivative_importance, 5_000),
+    "sobol": (partial(_sobol_indices, is_total=True), 20_000),
+    "sobol_first": (partial(_sobol_indices, is_total=False), 20_000),
+    "miv": (_mean_impact_value, 5_000),
+    "garson": (_garson_importance, 1),
+    "olden": (_olden_importance, 1),
 }
-"""Each method, and the most rows that it looks at."""
-
-METHODS = tuple(_MEASURES)
-_POOLED = ("permutation", "sobol", "sobol_first")
+"""Each method's function, which gives (draws, columns) of estimates, and the most rows it uses."""
 
 
-def _notify_of_related(model: Model, values: Floats, method: str) -> None:
-    if not (pairs := related_pairs(model.schema, values)):
+def find_correlated_pairs(schema: Schema, values: Floats) -> list[CorrelatedPair]:
+    """Return the strongly correlated pairs of columns, the strongest first."""
+    values = values[pick_rows(len(values), _CORRELATION_ROWS)]
+    if len(values) < 10:  # so few rows correlate by chance
+        return []
+    by_column = [_rank_cells(column, values[:, k]) for k, column in enumerate(schema.columns)]
+    ranks = np.concatenate(by_column)
+    ranks -= ranks.mean(axis=1, keepdims=True)
+    ranks /= np.maximum(np.linalg.norm(ranks, axis=1, keepdims=True), 1e-12)
+    sizes = np.abs(ranks @ ranks.T)
+    starts = np.cumsum([0] + [len(part) for part in by_column[:-1]])
+    for axis in (0, 1):  # a category counts by its most correlated level
+        sizes = np.maximum.reduceat(sizes, starts, axis)
+    names = schema.names
+    pairs = [
+        CorrelatedPair(names[a], names[b], min(float(sizes[a, b]), 1.0))
+        for a, b in np.argwhere(np.triu(sizes >= _STRONG_CORRELATION, 1))
+    ]
+    return sorted(pairs, key=lambda pair: -pair.correlation)
+
+
+def _rank_cells(column: Column, cells: Floats) -> Floats:
+    """Return (series, rows): a number's ranks, or an indicator for each common level."""
+    is_known = ~np.isnan(cells)
+    distinct, inverse, counts = np.unique(cells[is_known], return_inverse=True, return_counts=True)
+    if column.kind == "category" and len(distinct):
+        commonest = distinct[np.argsort(-counts, kind="stable")[:_CORRELATION_LEVELS]]
+        return (cells == commonest[:, None]).astype(np.float64)
+    ranks = np.full(len(cells), is_known.sum() / 2)  # a missing value ranks in the middle
+    ranks[is_known] = (np.cumsum(counts) - counts / 2)[inverse]
+    return ranks[None]
+
+
+def _notify_of_correlation(pairs: list[CorrelatedPair], method: str) -> None:
+    if not pairs:
         return
-    shown = ", ".join(f'"{a}" with "{b}" ({size:.2f})' for a, b, size in pairs[:3])
-    more = f" and {counted(len(pairs) - 3, 'more pair')}" if len(pairs) > 3 else ""
-    caution = (
-        "Such columns share their importance, or one hides the other's"
-        if method == "permutation"
-        else "Sobol indices assume independent columns"
-    )
-    notify(f'Strongly correlated: {shown}{more}. {caution}; the "ale" curves allow for it.')
+    listed = ", ".join(f'"{a}" with "{b}" ({size:.2f})' for a, b, size in pairs[:3])
+    if len(pairs) > 3:
+        listed += f" and {counted(len(pairs) - 3, 'more pair')}"
+    if method == "permutation":
+        caution = "Such columns share their importance, or one hides the other's"
+    else:
+        caution = "Sobol indices assume independent columns"
+    notify(f'Strongly correlated: {listed}. {caution}; the "ale" curves allow for it.')

@@ -1,71 +1,73 @@
-"""The smallest network that stays within a tolerance of a model.
+"""Finding the smallest network that stays within a tolerance of a model.
 
-The model is pruned on all the rows. In step with it, the same pruning is rehearsed on each split
-of the table, and the rehearsals' held-out rows say where to stop (see `tolerance`).
+The model is pruned on all the rows. In step with it, the same pruning runs on each fold of the
+table, and the folds' held-out rows say where to stop. If the table trained the model, each fold
+prunes a fold model in its place: one trained with the same options, but without the held-out rows.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from decimal import ROUND_UP, Context
+from itertools import compress
 from numbers import Real
 from operator import methodcaller
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices
+from plainprop.arrays import Floats, Indices, sample_rows
 from plainprop.data.dataset import Dataset, make_dataset_like
 from plainprop.data.fingerprint import fingerprint
 from plainprop.data.profiles import refuse_infinities
+from plainprop.data.splits import Split, make_splits
 from plainprop.ensemble.encoded import residual_sizes, resolve_seed
 from plainprop.ensemble.fit import fit_ensemble
-from plainprop.errors import PlainpropError, notify
-from plainprop.explain.distilling import Manner, Start, Student, starts_for
-from plainprop.explain.links import budgets
-from plainprop.explain.tolerance import Basis, Examination, Verdict, expected_loss, plan_test
+from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.explain.distillation import Architecture, Distiller, list_architectures
+from plainprop.explain.links import schedule_cuts
+from plainprop.explain.selection import find_linked_units, find_used_columns
 from plainprop.metadata import PruningSummary
+from plainprop.metrics import score
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.parallel import map_threads, serial_blas, thread_count
-from plainprop.text.formatting import counted
+from plainprop.text.formatting import counted, format_number
 
-Item = TypeVar("Item")
+Basis = Literal["stand-ins", "new rows", "seen rows"]
 Result = TypeVar("Result")
 
+_FOLDS = 5
+_FEWEST_ROWS_TO_SPLIT = 25
+_ENOUGH_HELD_OUT = 3_000
+_MOST_HELD_OUT = 20_000
+_ROWS_COMPARED = 4_000
+_FOLD_MODELS_PROGRESS = 0.3
 _FEW_LINKS = 300
 """Below this, one hidden layer does more with its links than several; above, it may not."""
-
-_HOPELESS = 2.0
-"""Pruning stops once the expected loss is this many tolerances."""
-
-_ROWS_COMPARED = 4_000
+_R2_MARGIN = 1.5
+"""The expected loss of R2 errs low: the true value tends to lie beyond the teacher's."""
+_RECALL_TOLERANCES = 10
 
 
 @dataclass(frozen=True)
-class Size:
+class ModelSize:
+    """What a model consists of. Only input units and columns that have a link count."""
+
     networks: int
     links: int
     hidden_units: int
     input_units: int
     columns: tuple[str, ...]
-    """Those that have a link."""
-
-    @classmethod
-    def of(cls, model: Model) -> "Size":
-        is_linked = np.any([network.weights[0].any(axis=1) for network in model.networks], axis=0)
-        columns = np.unique(model.encoder.unit_columns[is_linked])
-        hidden_units = sum(sum(network.sizes[1:-1]) for network in model.networks)
-        names = tuple(model.schema.names[k] for k in columns)
-        return cls(len(model.members), model.n_links, hidden_units, int(is_linked.sum()), names)
 
 
 @dataclass(frozen=True)
-class Check:
+class PruningCheck:
     """The scores on which the size was chosen."""
 
     basis: Basis
-    """"stand-ins": the rows trained the model, so models trained without them took its place.
-    "new rows": the model never saw them. "seen rows": the scores are not those of unseen rows."""
+    """Whose scores they are: "stand-ins" for the fold models', "new rows" for the model's on rows
+    that it never saw, and "seen rows" for its own on rows that it may have been trained on."""
     rows: int
     metric: str
     before: float
@@ -73,23 +75,26 @@ class Check:
 
 
 @dataclass(frozen=True, eq=False)
-class Pruning:
+class PruningResult:
+    """A pruned model. If nothing smaller passed, `model` is the original and `check` is None."""
+
     model: Model
-    """The original itself if nothing smaller passed."""
-    before: Size
-    after: Size
+    before: ModelSize
+    after: ModelSize
     tolerance: float
-    check: Check | None
-    """None if nothing smaller passed."""
+    check: PruningCheck | None
     is_interrupted: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class _Candidate:
+class _Checkpoint:
+    """The pruned model at one size."""
+
     model: Model
-    verdict: Verdict
-    held_out_answers: Floats
-    handicap: float
+    y_pred: Floats
+    """For the held-out rows, from the folds' networks of this size."""
+    least_tolerance: float
+    """The smallest tolerance under which this size passes."""
 
 
 def prune_model(
@@ -101,8 +106,8 @@ def prune_model(
     sample_weight: Any = None,
     groups: Any = None,
     ordered: bool = False,
-) -> Pruning:
-    """One smaller network that loses at most `tolerance` of accuracy or R2 on new rows."""
+) -> PruningResult:
+    """Find one smaller network that loses at most `tolerance` of accuracy or R2 on new rows."""
     dataset = make_dataset_like(
         model.schema, model.target, X, y, sample_weight, groups=groups, ordered=ordered
     )
@@ -114,38 +119,250 @@ def prune_on(
     dataset: Dataset,
     tolerance: float,
     on_progress: Callable[[float], None] | None = None,
-) -> Pruning:
-    """The same for rows that are already posed. Ctrl-C keeps the smallest that has passed."""
-    _check(dataset, tolerance)
-    dataset = _split_as_in_training(model, dataset)
-    best, nearest = None, math.inf
+) -> PruningResult:
+    """Do what `prune_model` does, on a dataset. Ctrl-C keeps the smallest size that has passed."""
+    _check_arguments(model, dataset, tolerance)
+    tolerance = float(tolerance)
+    if model.metadata.rows.ordered:
+        dataset = replace(dataset, ordered=True)
+    monitor = Monitor(on_progress=on_progress)
     with serial_blas:
-        rehearsal = _Rehearsal(model, dataset, float(tolerance), on_progress or (lambda _: None))
+        pruner = _Pruner(model, dataset, tolerance, monitor)
         try:
-            for start in starts_for(model):
-                if best is not None and (best.model.n_links <= _FEW_LINKS or start == "merged"):
-                    break
-                for candidate in rehearsal.candidates(start):
-                    if candidate.model.n_links < (best.model if best else model).n_links:
-                        nearest = min(nearest, candidate.verdict.least_tolerance)
-                        best = candidate if candidate.verdict.least_tolerance <= tolerance else best
+            pruner.run()
         except KeyboardInterrupt:
-            if best is None:
+            if pruner.best is None:
                 raise
+            monitor.interrupt()
             notify("Pruning was interrupted, and the smallest network so far was kept.")
-            return replace(rehearsal.result(best), is_interrupted=True)
-    if best is not None:
-        return rehearsal.result(best)
-    hint = f" The nearest needs a tolerance of {_rounded_up(nearest):g}." if nearest < 1 else ""
-    notify(f"No smaller network is within the tolerance, so the model is unchanged.{hint}")
-    return Pruning(model, Size.of(model), Size.of(model), float(tolerance), None)
+    before = _measure_size(model)
+    if pruner.best is None:
+        _notify_of_failure(pruner.least_tolerance)
+        return PruningResult(model, before, before, tolerance, None)
+    pruned, check = pruner.finalize(pruner.best)
+    return PruningResult(
+        pruned, before, _measure_size(pruned), tolerance, check, monitor.interrupted
+    )
 
 
-def _check(dataset: Dataset, tolerance: Any) -> None:
+class _Pruner:
+    """Prunes a model and its folds in step, and keeps the smallest size that passes."""
+
+    def __init__(self, model: Model, dataset: Dataset, tolerance: float, monitor: Monitor) -> None:
+        self.best: _Checkpoint | None = None
+        self.least_tolerance = math.inf
+        """Under which any smaller network would have passed."""
+        self._model = model
+        self._dataset = dataset
+        self._tolerance = tolerance
+        self._monitor = monitor
+        self._seed = resolve_seed(model.options.random_state)
+        self._basis, self._splits = _plan_folds(model, dataset, self._seed)
+        self._teachers = [model] * len(self._splits)
+        if self._basis == "stand-ins":
+            monitor.plan(len(self._splits) / _FOLD_MODELS_PROGRESS)
+            self._teachers = [self._fit_fold_model(split.train) for split in self._splits]
+        held_out = np.concatenate([split.test for split in self._splits])
+        self._held_out = _TeacherComparison(
+            dataset, held_out, self._predict_held_out(self._teachers)
+        )
+        rows = sample_rows(len(dataset), _ROWS_COMPARED)
+        self._sampled_values = dataset.values[rows]
+        self._sampled = _TeacherComparison(dataset, rows, model.predict_raw(self._sampled_values))
+
+    def run(self) -> None:
+        """Try the architectures in turn, until one gives a network that is small enough."""
+        for architecture in list_architectures(self._model):
+            if self.best and (self.best.model.n_links <= _FEW_LINKS or architecture == "merged"):
+                return
+            for checkpoint in self._shrink(architecture):
+                to_beat = self.best.model if self.best else self._model
+                if checkpoint.model.n_links < to_beat.n_links:
+                    self.least_tolerance = min(self.least_tolerance, checkpoint.least_tolerance)
+                    if checkpoint.least_tolerance <= self._tolerance:
+                        self.best = checkpoint
+
+    def finalize(self, chosen: _Checkpoint) -> tuple[Model, PruningCheck]:
+        """Return the chosen model, with its own intervals and record of pruning, and its scores."""
+        model, dataset, held_out = self._model, self._dataset, self._held_out
+        check = PruningCheck(
+            self._basis,
+            rows=len(held_out.y_true),
+            metric="accuracy" if model.target.classes else "r2",
+            before=held_out.score(held_out.y_teacher),
+            after=held_out.score(chosen.y_pred),
+        )
+        residuals = None
+        if not model.target.classes and self._basis != "seen rows":
+            residuals = residual_sizes(chosen.y_pred - held_out.y_true)
+        fingerprints = model.fingerprints
+        if model.overlap(dataset.values, dataset.y_true).fraction < 1.0:
+            fingerprints += (fingerprint(dataset.hashes),)  # these rows are now seen ones too
+        summary = PruningSummary(model.n_links, self._tolerance, **asdict(check))
+        metadata = replace(model.metadata, evaluation=None, pruning=summary)
+        pruned = replace(
+            chosen.model, residuals=residuals, fingerprints=fingerprints, metadata=metadata
+        )
+        return pruned, check
+
+    def _shrink(self, architecture: Architecture) -> Iterator[_Checkpoint]:
+        """Yield ever smaller models, until the loss is well past the tolerance."""
+        # Weight decay gathers the work into fewer links. A tight tolerance can afford less of it.
+        decay = min(self._tolerance, 0.02) / 100
+        monitor = self._monitor.child()  # so that training's own steps are not counted
+
+        def distill(teacher_and_rows: tuple[Model, Indices | slice]) -> Distiller:
+            teacher, rows = teacher_and_rows
+            values = self._dataset.values[rows]
+            return Distiller(teacher, values, architecture, decay, self._seed, monitor)
+
+        folds = zip(self._teachers, (split.train for split in self._splits), strict=True)
+        distillers = self._map(distill, [*folds, (self._model, slice(None))])
+        largest = max(distiller.student.n_links for distiller in distillers)
+        sizes = [largest, *schedule_cuts(largest)]
+        progress = np.linspace(self._monitor.fraction_done, 1.0, len(sizes) + 1)[1:]
+        for size, fraction_done in zip(sizes, progress.tolist(), strict=True):
+            if not all(self._map(methodcaller("shrink", size), distillers)):
+                return
+            self._monitor.advance_to(fraction_done)
+            *fold_students, student = (distiller.to_model() for distiller in distillers)
+            y_pred = self._predict_held_out(fold_students)
+            yield _Checkpoint(student, y_pred, self._find_least_tolerance(student, y_pred))
+            if self._held_out.expected_loss(y_pred) > 2 * self._tolerance:
+                return
+
+    def _find_least_tolerance(self, student: Model, y_pred: Floats) -> float:
+        """Return the tolerance that a size needs to pass every test."""
+        # The model that is kept must pass by itself too, since its cuts can be unluckier.
+        expected_loss = max(
+            self._held_out.expected_loss(y_pred),
+            self._sampled.expected_loss(student.predict_raw(self._sampled_values)),
+        )
+        measured_loss = self._held_out.measured_loss(y_pred)
+        if not student.target.classes:
+            return max(measured_loss, _R2_MARGIN * expected_loss)
+        # Accuracy alone would give up a rare class.
+        recall_loss = self._held_out.recall_loss(y_pred) / _RECALL_TOLERANCES
+        return max(measured_loss, expected_loss, recall_loss)
+
+    def _fit_fold_model(self, rows: Indices) -> Model:
+        options = self._model.options
+        monitor = self._monitor.child(steps=1)
+        monitor.limit(options.max_seconds or math.inf)
+        fold_model = fit_ensemble(self._dataset.take(rows), options, monitor)
+        if monitor.interrupted:
+            raise KeyboardInterrupt
+        return fold_model
+
+    def _predict_held_out(self, fold_models: Sequence[Model]) -> Floats:
+        values = self._dataset.values
+        folds = zip(fold_models, self._splits, strict=True)
+        return np.concatenate([model.predict_raw(values[split.test]) for model, split in folds])
+
+    def _map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+        """Run in threads. After Ctrl-C, the half-trained networks are of no use."""
+        n_threads = thread_count(self._model.options.n_jobs)
+        results = map_threads(function, items, n_threads, self._monitor)
+        if self._monitor.interrupted:
+            raise KeyboardInterrupt
+        return results
+
+
+class _TeacherComparison:
+    """Measures the accuracy or R2 that a student's `y_pred` loses to its teacher's on some rows."""
+
+    def __init__(self, dataset: Dataset, rows: Indices, y_teacher: Floats) -> None:
+        self.y_true = dataset.y_true[rows]
+        self.y_teacher = y_teacher
+        self._target = dataset.target
+        self._groups = np.arange(len(rows)) if dataset.groups is None else dataset.groups[rows]
+        weights = np.ones(len(rows)) if dataset.weights is None else dataset.weights[rows]
+        self._weights = weights / weights.sum()
+        means = np.average(dataset.y_true, axis=0, weights=dataset.weights)
+        variances = np.average((dataset.y_true - means) ** 2, axis=0, weights=dataset.weights)
+        self._variances = np.where(variances > 0, variances, 1.0)
+
+    def score(self, y_pred: Floats) -> float:
+        """Return the accuracy or R2. A constant target has no R2, and gets 0."""
+        scores = score(self._target, self.y_true, y_pred, self._weights)
+        return (scores.accuracy if self._target.classes else scores.r2) or 0.0
+
+    def measured_loss(self, y_pred: Floats) -> float:
+        """Return the loss against the true values, plus its standard error."""
+        losses = self._row_errors(y_pred, self.y_true) - self._row_errors(
+            self.y_teacher, self.y_true
+        )
+        mean = self._weights @ losses
+        # Rows of one group err together, so each group counts as one draw.
+        deviations = np.bincount(self._groups, self._weights * (losses - mean))
+        return float(mean + np.linalg.norm(deviations))
+
+    def expected_loss(self, y_pred: Floats) -> float:
+        """Return the loss if the teacher were right. With no labels in it, it is much steadier."""
+        target, y_teacher = self._target, self.y_teacher
+        if not target.classes:
+            return float(self._weights @ self._row_errors(y_pred, y_teacher))
+        # A row loses the margin by which the teacher prefers its own class to the student's.
+        chosen = target.decide(y_pred)
+        if target.positives:
+            positive = y_teacher if target.is_multilabel else y_teacher[:, target.positives]
+            above = positive - target.threshold
+            margins = above / np.where(above >= 0, 1.0 - target.threshold, -target.threshold)
+            losses = np.where(chosen == target.decide(y_teacher), 0.0, margins).max(axis=1)
+        else:
+            losses = y_teacher.max(axis=1) - np.take_along_axis(y_teacher, chosen, axis=1)[:, 0]
+        return float(self._weights @ losses)
+
+    def recall_loss(self, y_pred: Floats) -> float:
+        """Return the largest fall in any class's recall, beyond one row."""
+        was_right = self._target.decide(self.y_teacher) == self.y_true
+        is_right = self._target.decide(y_pred) == self.y_true
+        worst = 0.0
+        for k, classes in enumerate(self.y_true.astype(np.int64).T):
+            rows_lost = np.bincount(classes, was_right[:, k]) - np.bincount(classes, is_right[:, k])
+            worst = max(worst, np.max((rows_lost - 1) / np.maximum(np.bincount(classes), 1)))
+        return float(worst)
+
+    def _row_errors(self, y_pred: Floats, y_true: Floats) -> Floats:
+        """Return each row's error, whose mean is 1 - accuracy or 1 - R2."""
+        if self._target.classes:
+            return (self._target.decide(y_pred) != y_true).any(axis=1).astype(np.float64)
+        return ((y_pred - y_true) ** 2 / self._variances).mean(axis=1)
+
+
+def _plan_folds(model: Model, dataset: Dataset, seed: int) -> tuple[Basis, list[Split]]:
+    """Return what these rows can say about the model, and the splits to say it with."""
+    n_rows = len(dataset)
+    fraction = min(1 / _FOLDS, _MOST_HELD_OUT / n_rows)
+    n_splits = min(math.ceil(_ENOUGH_HELD_OUT / (fraction * n_rows)), _FOLDS)
+    can_split = n_rows >= _FEWEST_ROWS_TO_SPLIT
+    if not (can_split and (splits := make_splits(dataset, n_splits, fraction, seed))):
+        return "seen rows", [Split(np.arange(n_rows), np.arange(n_rows))]
+    # A large table's fingerprint checks only some rows, and a small table may have none of them.
+    is_checked = all(dataset.hashes.min() <= table.ceiling for table in model.fingerprints)
+    if is_checked and model.overlap(dataset.values, dataset.y_true).kind == "new":
+        return "new rows", splits
+    # Fold models from a much smaller or larger table would not be like the model.
+    n_trained = sum(table.rows for table in set(model.fingerprints))
+    return "stand-ins" if 0.7 * n_trained <= n_rows <= 1.5 * n_trained else "seen rows", splits
+
+
+def _measure_size(model: Model) -> ModelSize:
+    return ModelSize(
+        networks=len(model.members),
+        links=model.n_links,
+        hidden_units=sum(sum(network.sizes[1:-1]) for network in model.networks),
+        input_units=int(find_linked_units(model).sum()),
+        columns=tuple(compress(model.schema.names, find_used_columns(model))),
+    )
+
+
+def _check_arguments(model: Model, dataset: Dataset, tolerance: Any) -> None:
     if not (isinstance(tolerance, Real) and 0 <= float(tolerance) < 1):
         raise PlainpropError(
-            "tolerance is the accuracy or R2 that may be lost, from 0 to below 1, such as 0.01 "
-            f"for one point. It is {tolerance!r}."
+            OptionRef("tolerance"),
+            " is the accuracy or R2 that may be lost, from 0 to below 1, such as 0.01 for one "
+            f"point. It is {tolerance!r}.",
         )
     if len(dataset) < 2:
         raise PlainpropError(
@@ -154,106 +371,16 @@ def _check(dataset: Dataset, tolerance: Any) -> None:
         )
     if np.isinf(dataset.values).any():
         refuse_infinities(dataset.raw_schema, dataset.values)
-
-
-def _split_as_in_training(model: Model, dataset: Dataset) -> Dataset:
-    training = model.metadata.rows
-    if training.grouped and dataset.groups is None:
+    if model.metadata.rows.grouped and dataset.groups is None:
         notify(
             "The model was trained on rows in groups, but none are given here. Rows of one group "
             "may then vouch for each other and flatter the scores. Pass the groups too."
         )
-    return replace(dataset, ordered=True) if training.ordered else dataset
 
 
-def _rounded_up(value: float) -> float:
-    step = 10.0 ** (math.floor(math.log10(value)) - 1)
-    return math.ceil(value / step) * step
-
-
-class _Rehearsal:
-    """A teacher and its rows for each split, and last the model itself with all the rows."""
-
-    def __init__(
-        self, model: Model, dataset: Dataset, tolerance: float, report: Callable[[float], None]
-    ) -> None:
-        self._model, self._dataset, self._tolerance = model, dataset, tolerance
-        self._monitor, self._report = Monitor(), report
-        self._seed = resolve_seed(model.options.random_state)
-        self._basis, splits = plan_test(model, dataset, self._seed)
-        teachers = []
-        for split in splits:
-            teachers.append(self._stand_in(split.train) if self._basis == "stand-ins" else model)
-            report(0.3 * len(teachers) / len(splits))
-        self._examination = Examination(dataset, splits, teachers)
-        self._teachers = [*teachers, model]
-        self._rows = [*(split.train for split in splits), np.arange(len(dataset))]
-        self._compared = [rows[:: len(rows) // _ROWS_COMPARED + 1] for rows in self._rows]
-        self._taught = [
-            teacher.predict_raw(dataset.values[rows])
-            for teacher, rows in zip(self._teachers, self._compared, strict=True)
-        ]
-
-    def candidates(self, start: Start) -> Iterator[_Candidate]:
-        """Ever smaller models, each with the verdict on rehearsals of its size."""
-        manner = Manner(start, min(self._tolerance, 0.02) / 100, self._seed)
-
-        def enrol(k: int) -> Student:
-            values = self._dataset.values[self._rows[k]]
-            return Student(self._teachers[k], values, manner, self._monitor)
-
-        students = self._side_by_side(enrol, range(len(self._teachers)))
-        largest = max(student.n_links for student in students)
-        ladder = [largest, *budgets(largest)]
-        for rung, most in enumerate(ladder):
-            if not all(self._side_by_side(methodcaller("shrink", most), students)):
-                return
-            self._report(0.3 + 0.7 * (rung + 1) / len(ladder))
-            models = [student.model() for student in students]
-            y_pred = self._examination.y_pred(models[:-1])
-            handicap = self._handicap(models)
-            verdict = self._examination.verdict(y_pred, handicap)
-            yield _Candidate(models[-1], verdict, y_pred, handicap)
-            if verdict.expected_loss > _HOPELESS * self._tolerance:
-                return
-
-    def result(self, chosen: _Candidate) -> Pruning:
-        model, dataset, rows = self._model, self._dataset, self._examination.rows
-        metric = "accuracy" if model.target.classes else "r2"
-        scores = chosen.verdict.larger_score, chosen.verdict.smaller_score
-        check = Check(self._basis, len(rows), metric, *scores)
-        residuals = None
-        if not model.target.classes and self._basis != "seen rows":
-            errors = self._examination.widened_errors(chosen.held_out_answers, chosen.handicap)
-            residuals = residual_sizes(errors)
-        marks = model.fingerprints
-        if (
-            model.overlap(dataset.values, dataset.y_true).fraction < 1.0
-        ):  # these rows chose the size
-            marks = (*marks, fingerprint(dataset.hashes))
-        summary = PruningSummary(model.n_links, self._tolerance, **vars(check))
-        chosen = replace(chosen, model=replace(chosen.model, metadata=model.metadata))
-        pruned = replace(chosen.model, residuals=residuals, fingerprints=marks)
-        pruned = pruned.with_metadata(evaluation=None, pruning=summary)
-        return Pruning(pruned, Size.of(model), Size.of(pruned), self._tolerance, check)
-
-    def _stand_in(self, rows: Indices) -> Model:
-        model = fit_ensemble(self._dataset.take(rows), self._model.options)
-        if model.stop_reason == "interrupted":
-            raise KeyboardInterrupt
-        return model
-
-    def _handicap(self, models: Sequence[Model]) -> float:
-        """How much worse the real pruning went than its rehearsals, as a cut can by chance."""
-        dataset = self._dataset
-        *rehearsed, own = (
-            expected_loss(dataset, rows, taught, model.predict_raw(dataset.values[rows]))
-            for model, rows, taught in zip(models, self._compared, self._taught, strict=True)
-        )
-        return max(own - float(np.mean(rehearsed)), 0.0)
-
-    def _side_by_side(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        results = map_threads(work, items, thread_count(self._model.options.n_jobs), self._monitor)
-        if self._monitor.interrupted:
-            raise KeyboardInterrupt
-        return results
+def _notify_of_failure(least_tolerance: float) -> None:
+    message = "No smaller network is within the tolerance, so the model is unchanged."
+    if least_tolerance < 1:
+        rounded_up = Context(prec=2, rounding=ROUND_UP).create_decimal(least_tolerance)
+        message += f" The nearest needs a tolerance of {format_number(float(rounded_up))}."
+    notify(message)

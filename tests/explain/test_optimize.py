@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from plainprop import BPClassifier, BPRegressor, PlainpropError, PlainpropNotice
-from plainprop.explain.optimum import optimize
+from plainprop import BPClassifier, BPRegressor, Network, PlainpropError, PlainpropNotice
+from plainprop.explain.optimize import Optimum, optimize
 from plainprop.metadata import Metadata
 
 QUICK = {"hidden": (16,), "members": 3, "bins": 0}
@@ -51,9 +51,12 @@ def test_the_true_peak_is_found_in_the_user_s_units(model):
 def test_no_point_of_a_fine_grid_does_better(model, goal):
     temperature, *_, time, _ = model.schema.columns
     axes = [
-        np.linspace(temperature.low, temperature.high, 200), range(1, 7), range(3),
-        np.linspace(time.low, time.high, 5), [4],
-    ]  # fmt: skip
+        np.linspace(temperature.low, temperature.high, 200),
+        range(1, 7),
+        range(3),
+        np.linspace(time.low, time.high, 5),
+        [4],
+    ]
     grid = model.predict_raw(np.array(list(itertools.product(*axes))))
     best, sign = optimize(model, goal), 1 if goal == "max" else -1
     assert sign * best.output >= (sign * grid).max() - 1e-3 * grid.std()
@@ -172,3 +175,26 @@ def test_bounds_past_the_training_range_are_narrowed_with_a_notice(model):
 def test_mistakes_are_named(model, question, message):
     with pytest.raises(PlainpropError, match=message):
         optimize(model, **question)
+
+
+def test_a_wide_table_is_searched_to_its_best_corner():
+    rng = np.random.default_rng(0)
+    X, weights = rng.uniform(-1, 1, (50, 300)), rng.normal(size=(300, 1))
+    network = Network([weights], [[0.0]], output="linear")
+    model = BPRegressor(init=network, max_epochs=0).fit(X, X[:, 0]).model_
+    highest = np.maximum(X.min(axis=0) * weights.T, X.max(axis=0) * weights.T).sum()
+    assert optimize(model).output == pytest.approx(highest, rel=1e-3)
+
+
+def test_the_text_aligns_wide_characters_and_tells_a_probability_from_1():
+    settings = {"温度": 60.5, "[bold]x": None}
+    best = Optimum("max", "p", settings, 0.99999, (0.99998, 1.0), (), (), {}, False, True)
+    assert str(best).splitlines()[:7] == [
+        "The highest p: 0.99999",
+        "",
+        "  温度                 60.5",
+        "  [bold]x              (blank)",
+        "",
+        "  p                    0.99999",
+        "  its 2 networks say   0.99998 to 1",
+    ]

@@ -4,7 +4,8 @@ import pytest
 
 from plainprop import PlainpropError, PlainpropNotice
 from plainprop.data.targets import read_targets
-from plainprop.explain.outputs import announce_output, pick_output
+from plainprop.errors import OptionRef
+from plainprop.explain.selection import announce_output, pick_output
 
 
 def classes(*labels):
@@ -37,5 +38,6 @@ def test_targets_go_by_name_or_position():
 
 
 def test_a_choice_made_for_the_user_is_announced():
-    with pytest.warns(PlainpropNotice, match='This explains "a"'):
+    with pytest.warns(PlainpropNotice, match='This explains "a"') as caught:
         announce_output(classes("a", "b", "c"), None)
+    assert caught[0].message.options == [OptionRef("output")]

@@ -3,8 +3,7 @@ import polars as pl
 import pytest
 
 from plainprop import BPRegressor, Network, PlainpropError
-from plainprop.explain.curves import sensitivity, sweep
-from plainprop.explain.effects import main_effect
+from plainprop.explain.partial_dependence import compute_response, sensitivity
 
 
 @pytest.mark.parametrize("method", ["sweep", "ale"])
@@ -18,7 +17,7 @@ def test_every_column_of_every_model_has_a_curve(any_model, method):
         assert ((curve["low"] <= curve["output"]) & (curve["output"] <= curve["high"])).all()
 
 
-def test_a_sweep_is_the_mean_prediction_with_the_column_overwritten(model_of):
+def test_partial_dependence_is_the_mean_prediction_with_the_column_overwritten(model_of):
     model, X, _ = model_of("three classes")
     for column in ("dose", "kind", "day"):
         curve = sensitivity(model, X, column, output="mid")
@@ -74,7 +73,7 @@ def test_main_effects_tell_slopes_turns_and_interactions_apart():
     X[:, 0], X[:, 1], X[:, 6] = 300 + 200 * X[:, 0], np.rint(2010 + 10 * X[:, 1]), 1.0
     y = X[:, 0] / 100 - X[:, 1] / 10 - 3 * X[:, 2] ** 2 + 3 * X[:, 3] ** 2 + 3 * X[:, 4] * X[:, 5]
     model = BPRegressor(members=1).fit(X, y).model_
-    effects = [main_effect(model, X, k, sweep(model, X, k), 0) for k in range(8)]
+    effects = [compute_response(model, X, k, 0).effect for k in range(8)]
     kinds = ["percent", "step", "peak", "trough", "mixed", "mixed", "none", "slight"]
     assert [effect.kind for effect in effects] == kinds
     assert effects[0].change == pytest.approx(0.3, rel=0.1)
