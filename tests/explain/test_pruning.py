@@ -118,6 +118,12 @@ def test_a_tiny_table_keeps_all_its_rows_right():
     assert smaller.predict(X).tolist() == y.tolist()
 
 
+def test_a_constant_target_has_a_score():
+    X, y = numbers(100, 0)[0], np.ones(100)
+    check = prune_model(BPRegressor(**SMALL).fit(X, y).model_, X, y).check
+    assert (check.before, check.after) == (1.0, 1.0)
+
+
 def test_a_rare_class_survives_though_accuracy_could_spare_it():
     def rare(rows, seed):
         X = np.random.default_rng(seed).uniform(-1, 1, (rows, 4))

@@ -26,7 +26,7 @@ RowFunction = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class SearchSpace:
+class InputSpace:
     """The points to choose among. Each array has an entry for each column."""
 
     default: Floats
@@ -58,7 +58,7 @@ class SearchSpace:
         return np.where(self.is_free, clipped, self.default)
 
 
-def scatter_points(space: SearchSpace, rng: np.random.Generator) -> Floats:
+def scatter_points(space: InputSpace, rng: np.random.Generator) -> Floats:
     """Draw points all over the space, and pull half of them in towards its default."""
     points = space.sample(_SAMPLES, rng)
     factors = np.minimum(np.linspace(0, 2, _SAMPLES), 1)[:, None]
@@ -73,7 +73,7 @@ def pick_starts(points: Floats, cost: RowFunction) -> Floats:
 
 
 def hill_climb(
-    space: SearchSpace,
+    space: InputSpace,
     cost: RowFunction,
     gradient: RowFunction,
     starts: Floats,
@@ -102,7 +102,7 @@ def hill_climb(
 
 
 def _propose_moves(
-    space: SearchSpace, points: Floats, gradients: Floats, rng: np.random.Generator
+    space: InputSpace, points: Floats, gradients: Floats, rng: np.random.Generator
 ) -> Floats:
     """Return the points to try next: (points, moves, columns)."""
     shape = (len(points), _MOVES_OF_A_KIND, points.shape[1])

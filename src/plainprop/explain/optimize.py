@@ -18,8 +18,8 @@ from plainprop.data.region import narrowed, ood_score
 from plainprop.data.schema import UNKNOWN, Column, Schema
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.explain.hill_climbing import (
+    InputSpace,
     RowFunction,
-    SearchSpace,
     hill_climb,
     pick_starts,
     scatter_points,
@@ -314,7 +314,7 @@ def _key_by_position(schema: Schema, by_column: Any, argument: str) -> dict[int,
     return by_position
 
 
-def _make_space(model: Model, fixed: Mapping[int, Any], bounds: Mapping[int, Any]) -> SearchSpace:
+def _make_space(model: Model, fixed: Mapping[int, Any], bounds: Mapping[int, Any]) -> InputSpace:
     """Narrow the training range by `fixed` and `bounds`. Unused columns are not searched."""
     schema = model.schema
     if both := [schema.names[k] for k in fixed if k in bounds]:
@@ -336,7 +336,7 @@ def _make_space(model: Model, fixed: Mapping[int, Any], bounds: Mapping[int, Any
     is_free[list(fixed)] = False
     is_whole = np.array([column.is_whole for column in schema.columns])
     levels = {k: allowed for k, allowed in levels.items() if is_free[k]}
-    return SearchSpace(default, low, high, is_free, is_whole, levels)
+    return InputSpace(default, low, high, is_free, is_whole, levels)
 
 
 def _read_levels(schema: Schema, k: int, wanted: Any) -> Floats:

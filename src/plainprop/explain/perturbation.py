@@ -100,10 +100,10 @@ class PerturbedPredictor(Predictor):
         map_threads(predict_part, parts, self._threads)
         return y_pred
 
-    def batches(self, n_rows: int, n_steps: int) -> Iterator[slice]:
-        """Yield runs of rows whose predictions for this many steps take little memory."""
-        size = max(_PREDICTIONS_AT_ONCE // (n_steps * len(self._readout)) // BLOCK, 1) * BLOCK
-        return (slice(top, top + size) for top in range(0, n_rows, size))
+    def batches(self, n_items: int, rows_each: int) -> Iterator[slice]:
+        """Split items that each need `rows_each` predictions into batches of little memory."""
+        size = max(_PREDICTIONS_AT_ONCE // (rows_each * len(self._readout)) // BLOCK, 1) * BLOCK
+        return (slice(top, top + size) for top in range(0, n_items, size))
 
 
 def input_gradient(model: Model, values: Floats, output: int = 0) -> Floats:

@@ -43,11 +43,13 @@ _ENOUGH_HELD_OUT = 3_000
 _MOST_HELD_OUT = 20_000
 _ROWS_COMPARED = 4_000
 _FOLD_MODELS_PROGRESS = 0.3
+"""The fraction of the progress bar that goes to training the fold models."""
 _FEW_LINKS = 300
 """Below this, one hidden layer does more with its links than several; above, it may not."""
 _R2_MARGIN = 1.5
 """The expected loss of R2 errs low: the true value tends to lie beyond the teacher's."""
 _RECALL_TOLERANCES = 10
+"""A class's recall may fall by this many tolerances."""
 
 
 @dataclass(frozen=True)
@@ -140,9 +142,8 @@ def prune_on(
         _notify_of_failure(pruner.least_tolerance)
         return PruningResult(model, before, before, tolerance, None)
     pruned, check = pruner.finalize(pruner.best)
-    return PruningResult(
-        pruned, before, _measure_size(pruned), tolerance, check, monitor.interrupted
-    )
+    after = _measure_size(pruned)
+    return PruningResult(pruned, before, after, tolerance, check, monitor.interrupted)
 
 
 class _Pruner:
@@ -151,7 +152,7 @@ class _Pruner:
     def __init__(self, model: Model, dataset: Dataset, tolerance: float, monitor: Monitor) -> None:
         self.best: _Checkpoint | None = None
         self.least_tolerance = math.inf
-        """Under which any smaller network would have passed."""
+        """The smallest tolerance under which some smaller network would have passed."""
         self._model = model
         self._dataset = dataset
         self._tolerance = tolerance
@@ -163,9 +164,8 @@ class _Pruner:
             monitor.plan(len(self._splits) / _FOLD_MODELS_PROGRESS)
             self._teachers = [self._fit_fold_model(split.train) for split in self._splits]
         held_out = np.concatenate([split.test for split in self._splits])
-        self._held_out = _TeacherComparison(
-            dataset, held_out, self._predict_held_out(self._teachers)
-        )
+        y_teacher = self._predict_held_out(self._teachers)
+        self._held_out = _TeacherComparison(dataset, held_out, y_teacher)
         rows = sample_rows(len(dataset), _ROWS_COMPARED)
         self._sampled_values = dataset.values[rows]
         self._sampled = _TeacherComparison(dataset, rows, model.predict_raw(self._sampled_values))
@@ -173,6 +173,7 @@ class _Pruner:
     def run(self) -> None:
         """Try the architectures in turn, until one gives a network that is small enough."""
         for architecture in list_architectures(self._model):
+            # Merging starts from the most links, so it is only a last resort.
             if self.best and (self.best.model.n_links <= _FEW_LINKS or architecture == "merged"):
                 return
             for checkpoint in self._shrink(architecture):
@@ -283,9 +284,10 @@ class _TeacherComparison:
         self._variances = np.where(variances > 0, variances, 1.0)
 
     def score(self, y_pred: Floats) -> float:
-        """Return the accuracy or R2. A constant target has no R2, and gets 0."""
+        """Return the accuracy or R2. As in scikit-learn, a constant target's R2 is 1 or 0."""
         scores = score(self._target, self.y_true, y_pred, self._weights)
-        return (scores.accuracy if self._target.classes else scores.r2) or 0.0
+        value = scores.accuracy if self._target.classes else scores.r2
+        return float(scores.rmse == 0) if value is None else value
 
     def measured_loss(self, y_pred: Floats) -> float:
         """Return the loss against the true values, plus its standard error."""
