@@ -5,7 +5,7 @@ import polars as pl
 
 
 def agrawal(function: int, rows: int, seed: int) -> tuple[pl.DataFrame, pl.Series]:
-    """The inputs (money in thousands) and each row's group, "A" or "B", by function 1 to 4."""
+    """Generate the inputs (money in thousands) and the groups, "A" or "B", of function 1 to 4."""
     random = np.random.default_rng(seed)
     salary, age = random.uniform(20, 150, rows), random.uniform(20, 80, rows)
     elevel, zipcode = random.integers(5, size=rows), random.integers(9, size=rows)

@@ -16,21 +16,19 @@ from tables import read_tables
 from plainprop import BPClassifier, BPRegressor
 from plainprop.explain.rules.extract import extract_rules
 
-SPREAD = (
-    "wdbc", "credit_a", "titanic", "car", "segment", "sick", "magic", "letter",
-    "auto_mpg", "insurance", "concrete",
-)  # fmt: skip
+TABLES = "wdbc credit_a titanic car segment sick magic letter auto_mpg insurance concrete"
 
 
-def measure(estimator, X, method: str, fresh, wanted, metric) -> tuple[float, int, float]:
-    """The rules' score on fresh rows, their conditions, and the seconds they took."""
+def measure(estimator, X, method: str, fresh, y_true, metric) -> tuple[float, int, float]:
+    """Return the rules' score on fresh rows, their conditions, and the seconds they took."""
     start = time.perf_counter()
     rules = extract_rules(estimator.model_, X, method=method)
     seconds = time.perf_counter() - start
-    return metric(wanted, rules.predict(fresh)), rules.n_conditions, seconds
+    return metric(y_true, rules.predict(fresh)), rules.n_conditions, seconds
 
 
-def known_rules(seeds: int) -> None:
+def recover_known_rules(seeds: int) -> None:
+    """Print the accuracy and length of the rules on Agrawal's functions."""
     print("| Agrawal function | Accuracy, mean | Worst | Conditions, mean | Most | Seconds |")
     print("|---|---|---|---|---|---|")
     for function in (1, 2, 3, 4):
@@ -47,7 +45,8 @@ def known_rules(seeds: int) -> None:
         )
 
 
-def real_tables(folder: Path, names: list[str]) -> None:
+def compare_with_list(folder: Path, names: list[str]) -> None:
+    """Print both methods' fidelity on the first fold of each table."""
     print("| Table | NeuroRule: fidelity | Conditions | Seconds | List: fidelity | Conditions |")
     print("|---|---|---|---|---|---|")
     for table in read_tables(folder, names):
@@ -55,9 +54,11 @@ def real_tables(folder: Path, names: list[str]) -> None:
         is_numeric = table.task == "regression"
         estimator = (BPRegressor if is_numeric else BPClassifier)()
         X, fresh = table.X[train], table.X[test]
-        said = estimator.fit(X, table.y[train]).predict(fresh)
+        y_model = estimator.fit(X, table.y[train]).predict(fresh)
         ours, listed = (
-            measure(estimator, X, method, fresh, said, r2_score if is_numeric else accuracy_score)
+            measure(
+                estimator, X, method, fresh, y_model, r2_score if is_numeric else accuracy_score
+            )
             for method in ("neurorule", "list")
         )
         print(
@@ -71,12 +72,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", type=Path)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--only", nargs="+", default=SPREAD)
+    parser.add_argument("--only", nargs="+", default=TABLES.split())
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    known_rules(arguments.seeds)
+    recover_known_rules(arguments.seeds)
     print()
-    real_tables(arguments.tables, list(arguments.only))
+    compare_with_list(arguments.tables, list(arguments.only))
 
 
 if __name__ == "__main__":

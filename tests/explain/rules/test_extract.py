@@ -8,11 +8,10 @@ import polars as pl
 import pytest
 
 from plainprop import BPClassifier, BPRegressor, PlainpropError, PlainpropNotice
+from plainprop.errors import OptionRef
 from plainprop.explain.rules import extract
 from plainprop.explain.rules.conditions import Interval, Rule
 from plainprop.explain.rules.extract import extract_rules
-from plainprop.explain.rules.result import Draft, Section
-from plainprop.explain.rules.text import rules_text
 
 QUICK = {"members": 1, "n_jobs": 1}
 
@@ -106,20 +105,17 @@ def test_fidelity_is_measured_on_rows_that_the_method_never_saw(monkeypatch):
     X = np.tile(uniform(150, 2), (2, 1))
     model, handed = fitted(X, X.sum(axis=1) > 1), []
 
-    def method(teacher, values, *_, **__):
-        handed.extend(values[:, 0])
-        rules = (Rule((Interval(0, 0.512345),), 1.0), Rule((), 0.0))
-        return Draft(rules, (Section("Clusters", ("one",), "聚类"),))
+    def fit(_, examples):
+        handed.extend(X[np.isin(X[:, 0], examples.values[:, 0]), 0])
+        return [Rule((Interval(0, 0.512345),), 1.0), Rule((), 0.0)]
 
-    monkeypatch.setattr(extract, "rule_list", method)
+    monkeypatch.setattr(extract.Annealer, "fit", fit)
     rules = extract_rules(model, X)
     unseen = X[~np.isin(X[:, 0], handed)]
     assert len(unseen) == rules.measured.rows == len(X) - len(handed) == 60
     assert rules.fidelity == np.mean(rules.predict(unseen) == model.predict(unseen))
     assert len(repr(rules.rules[0].conditions[0].low)) < 6
     assert "Fidelity is low" in str(rules)
-    assert "Clusters\n  one" in str(rules)
-    assert "聚类\n  one" in rules_text(rules, "zh")
 
 
 def test_each_rule_is_scored_against_the_model_and_the_truth(model_of):
@@ -135,6 +131,8 @@ def test_the_training_table_is_never_passed_off_as_unseen():
     X, fresh = uniform(200, 2), uniform(200, 2, seed=1)
     model = fitted(X, X[:, 0] > 0.5)
     assert "was trained on this table" in str(extract_rules(model, X, X[:, 0] > 0.5))
+    both = np.vstack([X, fresh])
+    assert "was trained on part of this table" in str(extract_rules(model, both, both[:, 0] > 0.5))
     assert "was trained" not in str(extract_rules(model, fresh, fresh[:, 0] > 0.5))
     assert "truth" not in str(extract_rules(model, X))
 
@@ -146,7 +144,7 @@ def test_a_tiny_table_uses_every_row_and_says_how_fidelity_was_measured():
     assert "made-up rows" in str(rules)
 
 
-def test_gaps_dates_and_many_levels_become_conditions():
+def test_missing_values_dates_and_many_levels_become_conditions():
     random, rows = np.random.default_rng(0), 2000
     day, shop = random.integers(0, 700, rows), random.integers(0, 80, rows)
     dose = np.where(random.random(rows) < 0.2, np.nan, random.random(rows))
@@ -179,7 +177,7 @@ def test_huge_offsets_keep_their_digits():
     assert rules.predict([[1.7e9 + 1], [1.7e9 + 8]]) == pytest.approx([-1e9, -1e9 + 50], abs=2)
 
 
-def test_a_model_with_one_answer_gets_one_rule():
+def test_a_model_with_one_prediction_gets_one_rule():
     X = uniform(100, 2)
     model = fitted(X, np.full(100, 3.5), BPRegressor)
     rules = extract_rules(model, X)
@@ -220,6 +218,13 @@ def test_mistakes_are_named(model_of, how, message):
         extract_rules(model, X, **how)
 
 
+def test_a_mistake_carries_its_options(model_of):
+    model, X, _ = model_of("number")
+    with pytest.raises(PlainpropError) as caught:
+        extract_rules(model, X, max_rules=4, method="neurorule")
+    assert caught.value.options == [OptionRef("max_rules"), OptionRef("method", "list")]
+
+
 def test_one_row_is_refused(model_of):
     model, X, _ = model_of("number")
     with pytest.raises(PlainpropError, match="has 1 row"):
@@ -229,6 +234,6 @@ def test_one_row_is_refused(model_of):
 def test_a_common_pattern_is_never_held_out_whole():
     random = np.random.default_rng(0)
     X = random.integers(7, size=(1500, 2)).astype(float)
-    is_held_out = extract._held_out(X, X[:, 0] % 2, is_numeric=False)
+    is_held_out = extract._hold_out(X, X[:, 0] % 2, is_numeric=False)
     assert is_held_out.mean() == pytest.approx(0.2, abs=0.01)
     assert len(np.unique(X[~is_held_out], axis=0)) == 49

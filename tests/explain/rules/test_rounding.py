@@ -3,8 +3,8 @@ import pytest
 
 from plainprop.data.schema import Column, Schema
 from plainprop.explain.rules.conditions import Interval, Rule
-from plainprop.explain.rules.examples import Examples
-from plainprop.explain.rules.rounding import rounded, roundest, sharpened
+from plainprop.explain.rules.rounding import round_between, round_rules, tune_thresholds
+from plainprop.explain.rules.teacher import Examples
 
 NUMBER = Column("x", "number")
 SCHEMA = Schema((NUMBER,), (), named=True)
@@ -32,19 +32,19 @@ def rules_from(*ends):
     ],
 )
 def test_the_roundest_threshold_between_two_values(low, high, kind, expected):
-    assert roundest(low, high, Column("x", kind)) == expected
+    assert round_between(low, high, Column("x", kind)) == expected
 
 
 def test_only_the_digits_that_matter_are_kept():
-    assert rounded(rules_from(39.9871), SCHEMA, stepping_at(40)) == rules_from(40)
+    assert round_rules(rules_from(39.9871), SCHEMA, stepping_at(40)) == rules_from(40)
     narrow = stepping_at(39.987, 39.98, 39.99)
-    assert rounded(rules_from(39.98700123), SCHEMA, narrow) == rules_from(39.987)
+    assert round_rules(rules_from(39.98700123), SCHEMA, narrow) == rules_from(39.987)
 
 
 def test_an_end_that_does_nothing_goes():
-    assert rounded(rules_from(40, 99.99), SCHEMA, stepping_at(40)) == rules_from(40)
+    assert round_rules(rules_from(40, 99.99), SCHEMA, stepping_at(40)) == rules_from(40)
 
 
-def test_sharpening_finds_the_edge():
-    (condition,) = sharpened(rules_from(31), stepping_at(43.21))[0].conditions
+def test_tuning_finds_the_edge():
+    (condition,) = tune_thresholds(rules_from(31), stepping_at(43.21))[0].conditions
     assert condition.low == pytest.approx(43.225)

@@ -1,1 +1,1 @@
-"""A model as an ordered list of IF-THEN rules."""
+"""Rule extraction: a model as an ordered list of IF-THEN rules. Start reading at `extract`."""

@@ -1,280 +1,332 @@
-"""The search for a list of boxes: disturb it, mend it, and keep it if it is not much worse."""
+"""The method "list": simulated annealing for the most faithful list within a budget.
+
+A step changes the list at random, refits it, and keeps it if it is not much worse.
+"""
 
 import math
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 
+from plainprop.explain.rules.binning import Binning, bin_examples, decode_rules
 from plainprop.explain.rules.boxes import (
-    ANY,
-    Binned,
-    Boxes,
-    Scratch,
-    best_mask,
-    cover,
-    gather,
-    improve,
-    loss_of,
-    reach,
-    refit_outcome,
-    saved,
-    size_of,
-    tally_columns,
+    ALL,
+    BinnedData,
+    BoxBuffers,
+    BoxList,
+    RuleBudget,
+    allocate_buffers,
+    allocate_list,
+    copy_rule,
+    fill_histograms,
+    find_best_mask,
+    is_over_budget,
+    list_cost,
+    list_gains,
+    refit_list,
+    refit_rule,
+    remove_rule,
+    row_loss,
+    rule_length,
+    sum_gains,
+    trim_list,
+    update_coverage,
+    update_reaching,
 )
+from plainprop.explain.rules.conditions import Rule
+from plainprop.explain.rules.teacher import Examples
 from plainprop.kernels.columns import scrambled
 from plainprop.kernels.jit import kernel, part
-
-SPARE_RULES = 4
-"""Room that a list needs beyond a rule for each condition: its default, and rules on trial."""
+from plainprop.parallel import map_threads
 
 
-class Terms(NamedTuple):
-    """What a list may hold, and what its length costs on top of its loss."""
+class _Round(NamedTuple):
+    """Steps that the best chains so far take, on the first rows, while they cool to 0."""
 
-    most_conditions: int
-    most_rules: int
-    """Not counting the default."""
-    condition_price: float
-    rule_price: float
-    holds_default: bool
-    """Whether the default keeps its outcome, however few of its rows have it."""
+    n_chains: int
+    n_rows: int | None
+    n_steps: int
+    temperature: float
+    holds_default: bool = False
+    """Whether the default keeps its class, however few of its rows have it."""
+
+
+_OPENING = _Round(8, 4_096, 20, 0.0, holds_default=True)
+_ROUNDS = (_Round(8, 4_096, 180, 0.06), _Round(2, 16_384, 500, 0.025), _Round(1, None, 100, 0.003))
+_USUAL_CONDITIONS = 20
+"""The budget that those steps suit. They grow with its square root, up to six times the budget."""
+_STEPS_PER_CALL = 20
+"""Ctrl-C is only seen between calls of the kernel."""
+_SPARE_RULES = 4
+"""Room in a list for its default, and for rules on trial."""
+_MAX_NEW_CONDITIONS = 6
+
+
+class Annealer:
+    """Runs many short chains on a few rows, then the best on all. Threads change no result."""
+
+    def __init__(
+        self,
+        binnings: Sequence[Binning],
+        budget: RuleBudget,
+        n_threads: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._binnings = binnings
+        self._budget = budget
+        self._n_threads = n_threads
+        self._rng = rng
+        self._chains: list[Chain] = []
+
+    def fit(self, examples: Examples) -> list[Rule]:
+        """Return the best list found. A later call, with new weights, goes on from the last."""
+        data = bin_examples(examples, self._binnings)
+        rounds = _ROUNDS[1:] if self._chains else _ROUNDS
+        if not self._chains:
+            self._start_chains(data)
+        effort = np.clip(self._budget.max_conditions / _USUAL_CONDITIONS, 1.0, 6.0) ** 0.5
+        for plan in rounds:
+            self._run_round(data, plan._replace(n_steps=int(plan.n_steps * effort)))
+            self._chains[: plan.n_chains] = sorted(
+                self._chains[: plan.n_chains], key=lambda chain: chain.advance(data, self._budget)
+            )
+        return decode_rules(self._chains[0].best, self._binnings, examples)
+
+    def _start_chains(self, data: BinnedData) -> None:
+        self._chains = [Chain(data, self._budget, self._rng) for _ in range(_OPENING.n_chains)]
+        if data.n_classes:
+            # Rules for one class seldom turn into rules for another, so try several defaults.
+            commonest = np.argsort(-np.bincount(data.outcomes.astype(np.int64), data.weights))
+            for chain, default in zip(self._chains, cycle(commonest[:3])):
+                chain.best.outcomes[0] = default
+            self._run_round(data, _OPENING)
+
+    def _run_round(self, data: BinnedData, plan: _Round) -> None:
+        weights = data.weights[: plan.n_rows]
+        sample = data._replace(n_words=len(weights) // 64)
+        budget = self._budget._replace(
+            condition_penalty=float(weights.sum()) * self._budget.condition_penalty,
+            rule_penalty=float(weights.sum()) * self._budget.rule_penalty,
+        )
+        chains = self._chains[: plan.n_chains]
+        for chain in chains:
+            chain.current = deepcopy(chain.best)
+        for done in range(0, plan.n_steps, _STEPS_PER_CALL):
+            advance = partial(
+                Chain.advance,
+                data=sample,
+                budget=budget,
+                n_steps=_STEPS_PER_CALL,
+                temperature=plan.temperature * (1 - done / plan.n_steps),
+                holds_default=plan.holds_default,
+            )
+            map_threads(advance, chains, self._n_threads)
+
+
+class Chain:
+    """One run of annealing: the list that it stands at, and the best that it has met."""
+
+    def __init__(self, data: BinnedData, budget: RuleBudget, rng: np.random.Generator) -> None:
+        capacity = budget.max_rules + _SPARE_RULES
+        self.best, self.current, self._trial = (allocate_list(data, capacity) for _ in range(3))
+        self._buffers = allocate_buffers(data, int(rng.integers(2**63, dtype=np.uint64)))
+
+    def advance(
+        self,
+        data: BinnedData,
+        budget: RuleBudget,
+        n_steps: int = 0,
+        temperature: float = 0.0,
+        holds_default: bool = False,
+    ) -> float:
+        """Take steps, and return the cost of the best list on these rows."""
+        lists = (self.best, self.current, self._trial)
+        return _anneal(data, *lists, budget, self._buffers, n_steps, temperature, holds_default)
+
+
+@kernel
+def _anneal(
+    data: BinnedData,
+    best: BoxList,
+    current: BoxList,
+    trial: BoxList,
+    budget: RuleBudget,
+    buffers: BoxBuffers,
+    n_steps: int,
+    temperature: float,
+    holds_default: bool,
+) -> float:
+    """A list that is worse by `temperature` times the cost is accepted with probability 1/e."""
+    for boxes in (best, current):
+        for rule in range(boxes.n_rules[0] + 1):
+            update_coverage(data, boxes, rule, buffers)
+    best_cost = _cost(data, best, budget, holds_default, buffers)
+    cost = _cost(data, current, budget, holds_default, buffers)
+    for _ in range(n_steps):
+        _copy_list(data, current, trial)
+        # A random penalty, 4% to 40% of the cost per condition, varies the length of new rules.
+        penalty = cost / budget.max_conditions * 0.4 * 0.1 ** _uniform(buffers)
+        penalty = max(penalty, budget.condition_penalty)
+        if not _perturb(data, trial, penalty, budget.max_conditions, buffers):
+            continue
+        refit_list(data, trial, penalty, budget.max_conditions, buffers)
+        if is_over_budget(trial, budget):
+            trim_list(data, trial, budget, buffers)
+            refit_list(data, trial, budget.condition_penalty, budget.max_conditions, buffers)
+        trial_cost = _cost(data, trial, budget, holds_default, buffers)
+        if trial_cost < cost * (1.0 - temperature * math.log(1.0 - _uniform(buffers))):
+            cost = trial_cost
+            _copy_list(data, trial, current)
+        if trial_cost < best_cost:
+            best_cost = trial_cost
+            _copy_list(data, trial, best)
+    return best_cost
 
 
 @part
-def _uniform(scratch: Scratch) -> float:
-    scratch.random[0] += np.uint64(0x9E3779B97F4A7C15)
-    return float(scrambled(scratch.random[0]) >> np.uint64(11)) / 2.0**53
-
-
-@part
-def _below(count: int, scratch: Scratch) -> int:
-    return int(_uniform(scratch) * count)
-
-
-@part
-def _copy_rule(data: Binned, source: Boxes, rule: int, target: Boxes, place: int) -> None:
-    for column in range(len(data.sizes)):
-        target.masks[place, column] = source.masks[rule, column]
-    covered, copy = source.covers[rule], target.covers[place]
-    for word in range(data.words):
-        copy[word] = covered[word]
-    target.outcomes[place] = source.outcomes[rule]
-
-
-@part
-def _copy(data: Binned, source: Boxes, target: Boxes) -> None:
-    target.default[0] = source.default[0]
-    for rule in range(source.default[0] + 1):
-        _copy_rule(data, source, rule, target, rule)
-
-
-@part
-def _remove(data: Binned, boxes: Boxes, rule: int) -> None:
-    for later in range(rule, boxes.default[0]):
-        _copy_rule(data, boxes, later + 1, boxes, later)
-    boxes.default[0] -= 1
-
-
-@part
-def _make_room(data: Binned, boxes: Boxes, rule: int) -> None:
-    for later in range(boxes.default[0], rule - 1, -1):
-        _copy_rule(data, boxes, later, boxes, later + 1)
-    boxes.default[0] += 1
-
-
-@part
-def _conditions(boxes: Boxes) -> int:
-    count = 0
-    for rule in range(boxes.default[0]):
-        count += size_of(boxes, rule)
-    return count
-
-
-@part
-def _is_too_long(boxes: Boxes, terms: Terms) -> bool:
-    return boxes.default[0] > terms.most_rules or _conditions(boxes) > terms.most_conditions
-
-
-@part
-def _cost(data: Binned, boxes: Boxes, terms: Terms, scratch: Scratch) -> float:
-    """The list's loss, once every rule has its best outcome, and the price of its length."""
-    default, held = boxes.default[0], boxes.outcomes[boxes.default[0]]
-    cost = terms.condition_price * _conditions(boxes) + terms.rule_price * default
-    for rule in range(default + 1):
-        reach(data, boxes, rule, scratch)
-        cost += refit_outcome(data, boxes, rule, scratch)
-    if terms.holds_default:
-        cost += scratch.votes[int(boxes.outcomes[default])] - scratch.votes[int(held)]
+def _cost(
+    data: BinnedData, boxes: BoxList, budget: RuleBudget, holds_default: bool, buffers: BoxBuffers
+) -> float:
+    default = boxes.n_rules[0]
+    held = boxes.outcomes[default]
+    cost = list_cost(data, boxes, budget, buffers)
+    if holds_default:
+        class_weights = buffers.class_weights  # of the default's rows, which were counted last
+        cost += class_weights[int(boxes.outcomes[default])] - class_weights[int(held)]
         boxes.outcomes[default] = held
     return cost
 
 
 @part
-def _wrong_row(data: Binned, boxes: Boxes, scratch: Scratch) -> tuple[int, int]:
-    """A random row that the list gets wrong, costly ones rather, and the rule that decides it."""
-    worst, found, met = 0.0, (-1, -1), 0
-    for _ in range(64 * data.words):
-        row, rule = _below(64 * data.words, scratch), 0
-        while not boxes.covers[rule, row >> 6] >> (row & 63) & 1:
-            rule += 1
-        loss = float(loss_of(data, row, boxes.outcomes[rule])) * _uniform(scratch)
-        if loss > worst:
-            worst, found = loss, (row, rule)
-        met += int(loss > 0.0)
-        if met == 3:
-            break
-    return found
-
-
-@part
-def _narrow(data: Binned, boxes: Boxes, rule: int, row: int, scratch: Scratch) -> bool:
-    """Add a condition that keeps `row` in, unless the box already does more good than harm.
-
-    While most of a box's rows are harmed, the best run of bins is an empty sliver. So harm is
-    scaled down to about the size of the gain, which favours cuts that keep much of the gain.
-    """
-    cover(data, boxes, rule, scratch)
-    count = gather(data, boxes, rule, -1, scratch)
-    gained, lost = saved(count, scratch)
-    if gained > lost and size_of(boxes, rule):
-        return False
-    leniency = np.float32(min(gained / lost * (1.0 + _uniform(scratch)), 1.0) if lost else 1.0)
-    for k in range(count):
-        scratch.savings[k] *= leniency if scratch.savings[k] < 0 else np.float32(1)
-    tally_columns(data, count, scratch)
-    most, best_column, best = -1.0, 0, ANY
-    for column in range(len(data.sizes)):
-        scratch.histograms[column, data.bins[row, column]] += gained
-        mask, saving, whole = best_mask(data, column, scratch.histograms[column])
-        merit = (saving - max(whole, gained)) * _uniform(scratch)
-        if merit > most:
-            most, best_column, best = merit, column, mask
-    boxes.masks[rule, best_column] &= best
+def _perturb(
+    data: BinnedData, boxes: BoxList, penalty: float, max_conditions: int, buffers: BoxBuffers
+) -> bool:
+    """Insert a rule (55%), replace one (25%), or move one (20%). Return whether any changed."""
+    n_rules = boxes.n_rules[0]
+    move = _uniform(buffers)
+    rule = _randint(n_rules, buffers)
+    if move < 0.55 or not n_rules:
+        return _insert_rule(data, boxes, penalty, max_conditions, buffers)
+    if move < 0.8:
+        remove_rule(data, boxes, rule)
+        _insert_rule(data, boxes, penalty, max_conditions, buffers)
+        return True
+    spare = len(boxes.outcomes) - 1
+    copy_rule(data, boxes, rule, boxes, spare)
+    remove_rule(data, boxes, rule)
+    place = _randint(n_rules, buffers)
+    _make_room(data, boxes, place)
+    copy_rule(data, boxes, spare, boxes, place)
+    if move < 0.9 and rule_length(boxes, place) > 1:  # half of the moved rules lose a condition
+        column = _randint(len(data.n_bins), buffers)
+        while boxes.masks[place, column] == ALL:
+            column = _randint(len(data.n_bins), buffers)
+        boxes.masks[place, column] = ALL
+    refit_rule(data, boxes, place, penalty, 2, buffers)
     return True
 
 
 @part
-def _insert(data: Binned, boxes: Boxes, price: float, budget: int, scratch: Scratch) -> bool:
-    """Grow a rule around a wrong row. Returns whether it saves anything."""
-    row, deciding = _wrong_row(data, boxes, scratch)
+def _insert_rule(
+    data: BinnedData, boxes: BoxList, penalty: float, max_conditions: int, buffers: BoxBuffers
+) -> bool:
+    """Grow a rule around a row that the list gets wrong. Return whether it gains anything."""
+    row, deciding = _draw_wrong_row(data, boxes, buffers)
     if row < 0:
         return False
-    rule = deciding if _uniform(scratch) < 0.5 else _below(deciding + 1, scratch)
+    rule = deciding if _uniform(buffers) < 0.5 else _randint(deciding + 1, buffers)
     _make_room(data, boxes, rule)
     boxes.outcomes[rule] = data.outcomes[row]
-    relative = _below(boxes.default[0] + 1, scratch)
-    inherits = _uniform(scratch) < 0.5
-    for column in range(len(data.sizes)):
-        mask = boxes.masks[relative, column]
-        fits = mask >> data.bins[row, column] & 1
-        boxes.masks[rule, column] = mask if inherits and fits else ANY
-    reach(data, boxes, rule, scratch)
-    for _ in range(6):
-        if not _narrow(data, boxes, rule, row, scratch):
+    # Half of the new rules start from those conditions of another rule that the row meets.
+    parent = _randint(boxes.n_rules[0] + 1, buffers)
+    inherits = _uniform(buffers) < 0.5
+    for column in range(len(data.n_bins)):
+        mask = boxes.masks[parent, column]
+        is_met = mask >> data.bins[row, column] & 1
+        boxes.masks[rule, column] = mask if inherits and is_met else ALL
+    update_reaching(data, boxes, rule, buffers)
+    for _ in range(_MAX_NEW_CONDITIONS):
+        if not _narrow_rule(data, boxes, rule, row, buffers):
             break
-    saving = improve(data, boxes, rule, 0.5 * price, budget - size_of(boxes, rule), scratch)
-    if saving > 0.0 and size_of(boxes, rule):
+    room = max_conditions - rule_length(boxes, rule)
+    if refit_rule(data, boxes, rule, penalty / 2, room, buffers) > 0.0 and rule_length(boxes, rule):
         return True
-    _remove(data, boxes, rule)
+    remove_rule(data, boxes, rule)
     return False
 
 
 @part
-def _disturb(data: Binned, boxes: Boxes, price: float, budget: int, scratch: Scratch) -> bool:
-    """Returns whether the list has changed."""
-    count, choice = boxes.default[0], _uniform(scratch)
-    rule = _below(count, scratch)
-    if choice < 0.55 or not count:
-        return _insert(data, boxes, price, budget, scratch)
-    if choice < 0.8:
-        _remove(data, boxes, rule)
-        _insert(data, boxes, price, budget, scratch)
-        return True
-    spare = len(boxes.outcomes) - 1
-    _copy_rule(data, boxes, rule, boxes, spare)
-    _remove(data, boxes, rule)
-    place = _below(count, scratch)
-    _make_room(data, boxes, place)
-    _copy_rule(data, boxes, spare, boxes, place)
-    if size_of(boxes, place) > 1 and choice < 0.9:
-        column = _below(len(data.sizes), scratch)
-        while boxes.masks[place, column] == ANY:
-            column = _below(len(data.sizes), scratch)
-        boxes.masks[place, column] = ANY
-    improve(data, boxes, place, price, 2, scratch)
+def _draw_wrong_row(data: BinnedData, boxes: BoxList, buffers: BoxBuffers) -> tuple[int, int]:
+    """Return one of three random wrong rows, favouring loss, and its rule; or -1 twice."""
+    n_rows = 64 * data.n_words
+    worst_loss, worst = 0.0, (-1, -1)
+    n_wrong = 0
+    for _ in range(n_rows):
+        row = _randint(n_rows, buffers)
+        rule = 0
+        while not boxes.coverage[rule, row >> 6] >> (row & 63) & 1:
+            rule += 1
+        loss = float(row_loss(data, row, boxes.outcomes[rule])) * _uniform(buffers)
+        if loss > worst_loss:
+            worst_loss, worst = loss, (row, rule)
+        n_wrong += int(loss > 0.0)
+        if n_wrong == 3:
+            break
+    return worst
+
+
+@part
+def _narrow_rule(
+    data: BinnedData, boxes: BoxList, rule: int, row: int, buffers: BoxBuffers
+) -> bool:
+    """Add a condition that keeps `row` in, or return False if the rule gains already."""
+    update_coverage(data, boxes, rule, buffers)
+    count = list_gains(data, boxes, rule, buffers)
+    gained, lost = sum_gains(count, buffers)
+    if gained > lost and rule_length(boxes, rule):
+        return False
+    # While most rows lose, the best run of bins is an empty sliver. Losses are scaled down to
+    # about the size of the gains, which favours conditions that keep much of the gain.
+    discount = np.float32(min(gained / lost * (1.0 + _uniform(buffers)), 1.0) if lost else 1.0)
+    for k in range(count):
+        buffers.gains[k] *= discount if buffers.gains[k] < 0 else np.float32(1)
+    fill_histograms(data, count, buffers)
+    best_merit, best_column, best_mask = -1.0, 0, ALL
+    for column in range(len(data.n_bins)):
+        buffers.histograms[column, data.bins[row, column]] += gained  # so that the row stays in
+        mask, gain, unconditional_gain = find_best_mask(data, column, buffers.histograms[column])
+        merit = (gain - max(unconditional_gain, gained)) * _uniform(buffers)
+        if merit > best_merit:
+            best_merit, best_column, best_mask = merit, column, mask
+    boxes.masks[rule, best_column] &= best_mask
     return True
 
 
 @part
-def _mend(data: Binned, boxes: Boxes, price: float, budget: int, scratch: Scratch) -> None:
-    """Refit every rule against the rest of the list, and remove those that do not pay."""
-    for rule in range(boxes.default[0] - 1, -1, -1):
-        saving = improve(data, boxes, rule, price, budget - _conditions(boxes), scratch)
-        if not size_of(boxes, rule):
-            boxes.default[0] = rule  # it takes every row that reaches it
-        elif saving <= 0.3 * price * size_of(boxes, rule):
-            _remove(data, boxes, rule)
+def _copy_list(data: BinnedData, source: BoxList, target: BoxList) -> None:
+    target.n_rules[0] = source.n_rules[0]
+    for rule in range(source.n_rules[0] + 1):
+        copy_rule(data, source, rule, target, rule)
 
 
 @part
-def _trim(data: Binned, boxes: Boxes, terms: Terms, scratch: Scratch) -> None:
-    """Remove the condition or rule that saves least for its length, or else the weakest rule."""
-    least, cheapest = np.inf, (0, -1)
-    for rule in range(boxes.default[0]):
-        reach(data, boxes, rule, scratch)
-        cover(data, boxes, rule, scratch)
-        size = 1 if boxes.default[0] > terms.most_rules else size_of(boxes, rule)
-        for column in range(-1, len(data.sizes) if size > 1 else 0):
-            if column < 0 or boxes.masks[rule, column] != ANY:
-                gained, lost = saved(gather(data, boxes, rule, column, scratch), scratch)
-                worth = (gained - lost - terms.rule_price) / size if column < 0 else lost - gained
-                if worth < least:
-                    least, cheapest = worth, (rule, column)
-    rule, column = cheapest
-    if column < 0:
-        _remove(data, boxes, rule)
-    else:
-        boxes.masks[rule, column] = ANY
-        cover(data, boxes, rule, scratch)
+def _make_room(data: BinnedData, boxes: BoxList, rule: int) -> None:
+    for later in range(boxes.n_rules[0], rule - 1, -1):
+        copy_rule(data, boxes, later, boxes, later + 1)
+    boxes.n_rules[0] += 1
 
 
-@kernel
-def anneal(
-    data: Binned,
-    best: Boxes,
-    current: Boxes,
-    trial: Boxes,
-    scratch: Scratch,
-    terms: Terms,
-    heat: float,
-    steps: int,
-) -> float:
-    """Try `steps` changes to `current`, keeping the best list met. Returns the best one's cost.
+@part
+def _uniform(buffers: BoxBuffers) -> float:
+    """Draw from [0, 1) by SplitMix64."""
+    buffers.random_state[0] += np.uint64(0x9E3779B97F4A7C15)
+    return float(scrambled(buffers.random_state[0]) >> np.uint64(11)) / 2.0**53
 
-    A list that is worse by `heat` times the cost is taken about one time in three.
-    """
-    budget, least_price = terms.most_conditions, terms.condition_price
-    for rule in range(best.default[0] + 1):
-        cover(data, best, rule, scratch)
-    for rule in range(current.default[0] + 1):
-        cover(data, current, rule, scratch)
-    lowest = _cost(data, best, terms, scratch)
-    cost = _cost(data, current, terms, scratch)
-    for _ in range(steps):
-        _copy(data, current, trial)
-        price = max(cost / budget * 0.4 * 0.1 ** _uniform(scratch), least_price)
-        if not _disturb(data, trial, price, budget, scratch):
-            continue
-        _mend(data, trial, price, budget, scratch)
-        if _is_too_long(trial, terms):
-            while _is_too_long(trial, terms):
-                _trim(data, trial, terms, scratch)
-            _mend(data, trial, least_price, budget, scratch)
-        tried = _cost(data, trial, terms, scratch)
-        if tried < cost * (1.0 - heat * math.log(1.0 - _uniform(scratch))):
-            cost = tried
-            _copy(data, trial, current)
-        if tried < lowest:
-            lowest = tried
-            _copy(data, trial, best)
-    return lowest
+
+@part
+def _randint(count: int, buffers: BoxBuffers) -> int:
+    return int(_uniform(buffers) * count)

@@ -1,8 +1,8 @@
-"""An ordered list of boxes over binned rows, and the best change to one of them.
+"""Kernels that refit an ordered list of rules on binned rows, and cut it down to a budget.
 
-A column has up to 63 bins and one more for gaps, so a condition is a 64-bit mask of the bins that
-meet it. A set of rows is an array of 64-bit words. A row's *saving* is the loss that a rule saves
-by taking it from the later rule that would otherwise decide it.
+A column has up to 63 bins and one more for missing values, so a condition is a 64-bit mask of the
+bins that meet it, and a *box* is a rule's masks. A set of rows is an array of 64-bit words.
+A row's *gain* is the loss that a rule saves by taking it from the rules that follow.
 """
 
 from typing import NamedTuple
@@ -12,188 +12,283 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from plainprop.arrays import Floats, Indices, Mask, Singles
-from plainprop.kernels.jit import inlined, part
+from plainprop.kernels.jit import inlined, kernel, part
 
 BINS = 64
-GAP_BIN = BINS - 1
-ANY = -1
-"""The mask of a column that has no condition."""
+MISSING_BIN = BINS - 1
+ALL = -1
+"""Every bit set: as a mask, it is no condition at all."""
+
+_NO_COLUMN = -1
+_MAX_CHANGES = 6
+"""To one rule's conditions in one refit."""
+# As fractions of a condition's penalty: what a change must gain, and a rule for each condition.
+_MIN_CHANGE_GAIN = 0.02
+_MIN_RULE_GAIN = 0.3
 
 
-class Binned(NamedTuple):
+class BinnedData(NamedTuple):
+    """The examples as the kernels read them."""
+
     bins: NDArray[np.uint8]
-    """(rows, columns)."""
-    below: Indices
-    """(columns, BINS + 1, words): the rows whose bin is lower than each."""
-    sizes: Indices
-    """How many bins each column has, beside that for gaps."""
+    """(rows, columns)"""
+    rows_below: Indices
+    """(columns, BINS + 1, words): for each bin, the set of rows in lower bins."""
+    n_bins: Indices
+    """For each column, without the bin of missing values."""
     is_ordered: Mask
     outcomes: Singles
     weights: Singles
     n_classes: int
-    """0 for numbers."""
-    words: int
+    """0 for a numeric target."""
+    n_words: int
     """Only the first 64 times this many rows count."""
 
 
-class Boxes(NamedTuple):
+class RuleBudget(NamedTuple):
+    """How long a list may be, and what its length adds to its loss. The default is not counted."""
+
+    max_conditions: int
+    max_rules: int
+    condition_penalty: float
+    rule_penalty: float
+
+
+class BoxList(NamedTuple):
+    """An ordered list of rules, in arrays with room to spare."""
+
     masks: Indices
-    """(rules, columns)."""
+    """(rules, columns)"""
     outcomes: Singles
-    covers: Indices
+    coverage: Indices
     """(rules, words): the rows that meet each rule's conditions."""
-    default: Indices
-    """One number: the position of the last rule, which has no conditions."""
+    n_rules: Indices
+    """One number: how many rules stand before the default, which is also its position."""
 
 
-class Scratch(NamedTuple):
+class BoxBuffers(NamedTuple):
+    """Working memory, since kernels allocate none. It describes the rule last worked on."""
+
     meeting: Indices
-    """(columns, words): for one rule, the rows that meet each of its conditions."""
+    """(columns, words): the rows that meet each of its conditions."""
     reaching: Indices
-    """The rows that no earlier rule takes."""
-    chosen: Indices
+    """(words,): the rows that no earlier rule takes."""
+    selected: Indices
     rows: Indices
-    savings: Singles
+    """The rows that `list_gains` found."""
+    gains: Singles
     histograms: Singles
-    """(columns, BINS): savings by bin."""
-    votes: Floats
-    random: NDArray[np.uint64]
+    """(columns, BINS): those gains, summed by bin."""
+    class_weights: Floats
+    random_state: NDArray[np.uint64]
+
+
+def allocate_list(data: BinnedData, capacity: int) -> BoxList:
+    """Return a list that is only a default, with room for `capacity` rules in all."""
+    return BoxList(
+        masks=np.full((capacity, len(data.n_bins)), ALL, dtype=np.int64),
+        outcomes=np.zeros(capacity, dtype=np.float32),
+        coverage=np.zeros((capacity, data.n_words), dtype=np.int64),
+        n_rules=np.zeros(1, dtype=np.int64),
+    )
+
+
+def allocate_buffers(data: BinnedData, seed: int = 0) -> BoxBuffers:
+    """Return working memory for one thread."""
+    return BoxBuffers(
+        meeting=np.empty((len(data.n_bins), data.n_words), dtype=np.int64),
+        reaching=np.empty(data.n_words, dtype=np.int64),
+        selected=np.empty(data.n_words, dtype=np.int64),
+        rows=np.empty(len(data.bins) + 1, dtype=np.int64),
+        gains=np.empty(len(data.bins) + 1, dtype=np.float32),
+        histograms=np.empty((len(data.n_bins), BINS), dtype=np.float32),
+        class_weights=np.empty(data.n_classes),
+        random_state=np.array([seed], dtype=np.uint64),
+    )
 
 
 @inlined
-def loss_of(data: Binned, row: int, outcome: np.float32) -> np.float32:
-    miss = data.outcomes[row] - outcome
-    return data.weights[row] * (np.float32(miss != 0) if data.n_classes else miss * miss)
+def row_loss(data: BinnedData, row: int, outcome: np.float32) -> np.float32:
+    """Return the weighted loss of giving a row this outcome."""
+    error = data.outcomes[row] - outcome
+    return data.weights[row] * (np.float32(error != 0) if data.n_classes else error * error)
 
 
 @part
-def size_of(boxes: Boxes, rule: int) -> int:
-    size = 0
+def rule_length(boxes: BoxList, rule: int) -> int:
+    """Count one rule's conditions."""
+    length = 0
     for mask in boxes.masks[rule]:
-        size += mask != ANY
-    return size
+        length += mask != ALL
+    return length
 
 
 @part
-def cover(data: Binned, boxes: Boxes, rule: int, scratch: Scratch) -> None:
-    """Bring the rule's cover up to date, and fill `scratch.meeting`."""
-    covered = boxes.covers[rule]
-    for word in range(data.words):
-        covered[word] = -1
-    for column in range(len(data.sizes)):
-        mask, meeting = boxes.masks[rule, column], scratch.meeting[column]
-        if mask == ANY:
+def list_length(boxes: BoxList) -> int:
+    """Count the conditions of all rules."""
+    length = 0
+    for rule in range(boxes.n_rules[0]):
+        length += rule_length(boxes, rule)
+    return length
+
+
+@part
+def copy_rule(data: BinnedData, source: BoxList, rule: int, target: BoxList, place: int) -> None:
+    """Copy a rule over the one at `place`."""
+    for column in range(len(data.n_bins)):
+        target.masks[place, column] = source.masks[rule, column]
+    covered, copy = source.coverage[rule], target.coverage[place]
+    for word in range(data.n_words):
+        copy[word] = covered[word]
+    target.outcomes[place] = source.outcomes[rule]
+
+
+@part
+def remove_rule(data: BinnedData, boxes: BoxList, rule: int) -> None:
+    """Take a rule out, and move the later ones up."""
+    for later in range(rule, boxes.n_rules[0]):
+        copy_rule(data, boxes, later + 1, boxes, later)
+    boxes.n_rules[0] -= 1
+
+
+@part
+def update_coverage(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> None:
+    """Work out a rule's coverage from its masks, and fill `buffers.meeting`."""
+    covered = boxes.coverage[rule]
+    for word in range(data.n_words):
+        covered[word] = ALL
+    for column in range(len(data.n_bins)):
+        mask, meeting = boxes.masks[rule, column], buffers.meeting[column]
+        if mask == ALL:
             continue
-        for word in range(data.words):
-            meeting[word] = -(mask & 1)
-        edges = (mask ^ (mask << 1)) & ~1
-        while edges:
-            below = data.below[column, trailing_zeros(edges)]
-            for word in range(data.words):
+        # All rows start as those of bin 0, and flip at each bin where the mask flips.
+        for word in range(data.n_words):
+            meeting[word] = ALL if mask & 1 else 0
+        flips = (mask ^ (mask << 1)) & ~1
+        while flips:
+            below = data.rows_below[column, trailing_zeros(flips)]
+            for word in range(data.n_words):
                 meeting[word] ^= ~below[word]
-            edges &= edges - 1
-        for word in range(data.words):
+            flips &= flips - 1
+        for word in range(data.n_words):
             covered[word] &= meeting[word]
 
 
 @part
-def reach(data: Binned, boxes: Boxes, rule: int, scratch: Scratch) -> None:
-    """Fill `scratch.reaching`."""
-    reaching = scratch.reaching
-    for word in range(data.words):
-        reaching[word] = -1
+def update_reaching(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> None:
+    """Fill `buffers.reaching` for a rule."""
+    reaching = buffers.reaching
+    for word in range(data.n_words):
+        reaching[word] = ALL
     for earlier in range(rule):
-        covered = boxes.covers[earlier]
-        for word in range(data.words):
+        covered = boxes.coverage[earlier]
+        for word in range(data.n_words):
             reaching[word] &= ~covered[word]
 
 
 @part
-def gather(data: Binned, boxes: Boxes, rule: int, failing: int, scratch: Scratch) -> int:
-    """List the rows inside a rule with their savings, or else those that fail one column alone."""
-    chosen, reaching, covered = scratch.chosen, scratch.reaching, boxes.covers[rule]
-    flip = 0 if failing < 0 else -1
-    for word in range(data.words):
-        chosen[word] = reaching[word] & (covered[word] ^ flip)
-    for column in range(len(data.sizes) if flip else 0):
-        if column != failing and boxes.masks[rule, column] != ANY:
-            meeting = scratch.meeting[column]
-            for word in range(data.words):
-                chosen[word] &= meeting[word]
-    count, outcome = 0, boxes.outcomes[rule]
-    for later in range(rule + 1, boxes.default[0] + 1):
-        covered, otherwise = boxes.covers[later], boxes.outcomes[later]
-        for word in range(data.words if otherwise != outcome else 0):
-            bits = chosen[word] & covered[word]
-            while bits:
-                row = word * 64 + trailing_zeros(bits)
-                saving = loss_of(data, row, otherwise) - loss_of(data, row, outcome)
-                scratch.rows[count], scratch.savings[count] = row, saving
-                count += saving != 0
-                bits &= bits - 1
-        for word in range(data.words):
-            chosen[word] &= ~covered[word]
+def list_gains(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> int:
+    """List the rows that a rule decides, with their gains, in the buffers. Return their count."""
+    selected, covered = buffers.selected, boxes.coverage[rule]
+    for word in range(data.n_words):
+        selected[word] = buffers.reaching[word] & covered[word]
+    return _list_selected(data, boxes, rule, buffers)
+
+
+@part
+def _list_near_misses(
+    data: BinnedData, boxes: BoxList, rule: int, column: int, buffers: BoxBuffers
+) -> int:
+    """Like `list_gains`, for the rows that only the condition on `column` keeps out."""
+    selected, covered = buffers.selected, boxes.coverage[rule]
+    for word in range(data.n_words):
+        selected[word] = buffers.reaching[word] & ~covered[word]
+    for other in range(len(data.n_bins)):
+        if other != column and boxes.masks[rule, other] != ALL:
+            meeting = buffers.meeting[other]
+            for word in range(data.n_words):
+                selected[word] &= meeting[word]
+    return _list_selected(data, boxes, rule, buffers)
+
+
+@part
+def _list_selected(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> int:
+    selected, outcome = buffers.selected, boxes.outcomes[rule]
+    count = 0
+    for later in range(rule + 1, boxes.n_rules[0] + 1):
+        covered, otherwise = boxes.coverage[later], boxes.outcomes[later]
+        if otherwise != outcome:
+            for word in range(data.n_words):
+                bits = selected[word] & covered[word]
+                while bits:
+                    row = word * 64 + trailing_zeros(bits)
+                    gain = row_loss(data, row, otherwise) - row_loss(data, row, outcome)
+                    buffers.rows[count], buffers.gains[count] = row, gain
+                    count += gain != 0  # without a branch, which the CPU could not predict
+                    bits &= bits - 1
+        for word in range(data.n_words):
+            selected[word] &= ~covered[word]
     return count
 
 
 @part
-def saved(count: int, scratch: Scratch) -> tuple[float, float]:
-    """What the listed rows gain and what they lose."""
+def sum_gains(count: int, buffers: BoxBuffers) -> tuple[float, float]:
+    """Return what the listed rows gain, and what they lose."""
     gained = lost = 0.0
     for k in range(count):
-        saving = float(scratch.savings[k])
-        gained += max(saving, 0.0)
-        lost -= min(saving, 0.0)
+        gain = float(buffers.gains[k])
+        gained += max(gain, 0.0)
+        lost -= min(gain, 0.0)
     return gained, lost
 
 
 @part
-def tally_columns(data: Binned, count: int, scratch: Scratch) -> None:
-    """Make every column's histogram of the listed rows."""
-    histograms = scratch.histograms
-    for column in range(len(data.sizes)):
+def fill_histograms(data: BinnedData, count: int, buffers: BoxBuffers) -> None:
+    """Sum the listed rows' gains by bin, for every column."""
+    histograms = buffers.histograms
+    for column in range(len(data.n_bins)):
         for k in range(BINS):
             histograms[column, k] = 0.0
     for k in range(count):
-        bins, saving = data.bins[scratch.rows[k]], scratch.savings[k]
+        bins, gain = data.bins[buffers.rows[k]], buffers.gains[k]
         for column in range(len(bins)):
-            histograms[column, bins[column]] += saving
+            histograms[column, bins[column]] += gain
 
 
 @part
-def best_mask(data: Binned, column: int, histogram: Singles) -> tuple[int, float, float]:
-    """The run of bins or set of levels that saves most, its saving, and that of all bins."""
+def find_best_mask(data: BinnedData, column: int, histogram: Singles) -> tuple[int, float, float]:
+    """Return the run of bins or set of levels that gains most, its gain, and that of all bins."""
     mask = run_mask = 0
-    best = run = whole = 0.0
-    for k in range(data.sizes[column]):
-        whole += histogram[k]
-        if data.is_ordered[column]:
-            if run < 0.0:
-                run, run_mask = 0.0, 0
-            run, run_mask = run + histogram[k], run_mask | 1 << k
-            if run >= best and run > 0.0:
-                best, mask = run, run_mask
+    gain = run_gain = total = 0.0
+    for k in range(data.n_bins[column]):
+        total += histogram[k]
+        if data.is_ordered[column]:  # Kadane's maximum subarray
+            if run_gain < 0.0:
+                run_mask, run_gain = 0, 0.0
+            run_mask, run_gain = run_mask | 1 << k, run_gain + histogram[k]
+            if run_gain >= gain and run_gain > 0.0:
+                mask, gain = run_mask, run_gain
         elif histogram[k] > 0.0:
-            best, mask = best + histogram[k], mask | 1 << k
-    if histogram[GAP_BIN] > 0.0:
-        best, mask = best + histogram[GAP_BIN], mask | 1 << GAP_BIN
-    return mask, best, whole + histogram[GAP_BIN]
+            mask, gain = mask | 1 << k, gain + histogram[k]
+    if histogram[MISSING_BIN] > 0.0:
+        mask, gain = mask | 1 << MISSING_BIN, gain + histogram[MISSING_BIN]
+    return mask, gain, total + histogram[MISSING_BIN]
 
 
 @part
-def refit_outcome(data: Binned, boxes: Boxes, rule: int, scratch: Scratch) -> float:
-    """Give a rule the commonest class or the mean of the rows it decides. Returns their loss."""
-    votes, covered = scratch.votes, boxes.covers[rule]
+def _refit_outcome(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> float:
+    """Give a rule the commonest class or the mean of the rows it decides. Return their loss."""
+    class_weights, covered = buffers.class_weights, boxes.coverage[rule]
     for k in range(data.n_classes):
-        votes[k] = 0.0
+        class_weights[k] = 0.0
     weight = total = squares = 0.0
-    for word in range(data.words):
-        bits = scratch.reaching[word] & covered[word]
+    for word in range(data.n_words):
+        bits = buffers.reaching[word] & covered[word]
         while bits:
             row = word * 64 + trailing_zeros(bits)
             weight += data.weights[row]
             if data.n_classes:
-                votes[int(data.outcomes[row])] += data.weights[row]
+                class_weights[int(data.outcomes[row])] += data.weights[row]
             else:
                 total += data.weights[row] * data.outcomes[row]
                 squares += data.weights[row] * data.outcomes[row] ** 2
@@ -205,42 +300,111 @@ def refit_outcome(data: Binned, boxes: Boxes, rule: int, scratch: Scratch) -> fl
         return squares - total * total / weight
     commonest = int(boxes.outcomes[rule])
     for k in range(data.n_classes):
-        commonest = k if votes[k] > votes[commonest] else commonest
+        commonest = k if class_weights[k] > class_weights[commonest] else commonest
     boxes.outcomes[rule] = commonest
-    return weight - votes[commonest]
+    return weight - class_weights[commonest]
 
 
 @part
-def improve(
-    data: Binned, boxes: Boxes, rule: int, price: float, room: int, scratch: Scratch
+def refit_rule(
+    data: BinnedData, boxes: BoxList, rule: int, penalty: float, room: int, buffers: BoxBuffers
 ) -> float:
-    """Move, drop or add conditions (at most `room` more) while that pays. Returns the saving."""
-    masks, histograms = boxes.masks[rule], scratch.histograms
-    reach(data, boxes, rule, scratch)
-    now = 0.0
-    for _ in range(6):
-        cover(data, boxes, rule, scratch)
+    """Move, drop or add conditions (at most `room` more) while it pays. Return the rule's gain."""
+    masks, histograms = boxes.masks[rule], buffers.histograms
+    update_reaching(data, boxes, rule, buffers)
+    rule_gain = 0.0
+    for _ in range(_MAX_CHANGES):
+        update_coverage(data, boxes, rule, buffers)
         if not data.n_classes:
-            refit_outcome(data, boxes, rule, scratch)
-        tally_columns(data, gather(data, boxes, rule, -1, scratch), scratch)
-        now = best_mask(data, 0, histograms[0])[2]
-        most, best_column, best = now + 0.02 * price, -1, ANY
+            _refit_outcome(data, boxes, rule, buffers)
+        fill_histograms(data, list_gains(data, boxes, rule, buffers), buffers)
+        rule_gain = find_best_mask(data, 0, histograms[0])[2]
+        best_gain, best_column, best_mask = rule_gain + _MIN_CHANGE_GAIN * penalty, _NO_COLUMN, ALL
         for column in range(len(masks)):
-            is_new = masks[column] == ANY
-            if is_new and room <= 0:
+            if masks[column] != ALL:
+                for k in range(_list_near_misses(data, boxes, rule, column, buffers)):
+                    histograms[column, data.bins[buffers.rows[k], column]] += buffers.gains[k]
+            elif room <= 0:
                 continue
-            for k in range(0 if is_new else gather(data, boxes, rule, column, scratch)):
-                histograms[column, data.bins[scratch.rows[k], column]] += scratch.savings[k]
-            mask, saving, whole = best_mask(data, column, histograms[column])
-            if is_new:
-                saving -= price
-            elif whole + price > saving:
-                mask, saving = ANY, whole + price
-            if saving > most and mask != 0:
-                most, best_column, best = saving, column, mask
-        if best_column < 0:
-            return now
-        room += (best == ANY) - (masks[best_column] == ANY)
-        masks[best_column] = best
-    cover(data, boxes, rule, scratch)
-    return now
+            mask, gain, unconditional_gain = find_best_mask(data, column, histograms[column])
+            if masks[column] == ALL:
+                gain -= penalty
+            elif unconditional_gain + penalty > gain:
+                mask, gain = ALL, unconditional_gain + penalty
+            if gain > best_gain and mask != 0:
+                best_gain, best_column, best_mask = gain, column, mask
+        if best_column == _NO_COLUMN:
+            return rule_gain
+        room += int(best_mask == ALL) - int(masks[best_column] == ALL)
+        masks[best_column] = best_mask
+    update_coverage(data, boxes, rule, buffers)
+    return rule_gain
+
+
+@part
+def refit_list(
+    data: BinnedData, boxes: BoxList, penalty: float, max_conditions: int, buffers: BoxBuffers
+) -> None:
+    """Refit each rule, adding conditions only below `max_conditions`. Remove the useless ones."""
+    for rule in range(boxes.n_rules[0] - 1, -1, -1):
+        gain = refit_rule(data, boxes, rule, penalty, max_conditions - list_length(boxes), buffers)
+        if not rule_length(boxes, rule):
+            boxes.n_rules[0] = rule  # it takes every row that reaches it, so it is the default
+        elif gain <= _MIN_RULE_GAIN * penalty * rule_length(boxes, rule):
+            remove_rule(data, boxes, rule)
+
+
+@part
+def is_over_budget(boxes: BoxList, budget: RuleBudget) -> bool:
+    """Return whether the list has too many rules or conditions."""
+    return boxes.n_rules[0] > budget.max_rules or list_length(boxes) > budget.max_conditions
+
+
+@part
+def trim_list(data: BinnedData, boxes: BoxList, budget: RuleBudget, buffers: BoxBuffers) -> None:
+    """Remove the condition or rule that gains least for its length, until the list fits."""
+    while is_over_budget(boxes, budget):
+        least_gain, weakest_rule, weakest_column = np.inf, 0, _NO_COLUMN
+        for rule in range(boxes.n_rules[0]):
+            update_reaching(data, boxes, rule, buffers)
+            update_coverage(data, boxes, rule, buffers)
+            # With too many rules, a whole one must go, and a long one frees no more than a short.
+            length = 1 if boxes.n_rules[0] > budget.max_rules else rule_length(boxes, rule)
+            gained, lost = sum_gains(list_gains(data, boxes, rule, buffers), buffers)
+            gain = (gained - lost - budget.rule_penalty) / length
+            if gain < least_gain:
+                least_gain, weakest_rule, weakest_column = gain, rule, _NO_COLUMN
+            for column in range(len(data.n_bins)):
+                if length > 1 and boxes.masks[rule, column] != ALL:
+                    count = _list_near_misses(data, boxes, rule, column, buffers)
+                    gained, lost = sum_gains(count, buffers)
+                    if lost - gained < least_gain:
+                        least_gain, weakest_rule, weakest_column = lost - gained, rule, column
+        if weakest_column == _NO_COLUMN:
+            remove_rule(data, boxes, weakest_rule)
+        else:
+            boxes.masks[weakest_rule, weakest_column] = ALL
+            update_coverage(data, boxes, weakest_rule, buffers)
+
+
+@part
+def list_cost(data: BinnedData, boxes: BoxList, budget: RuleBudget, buffers: BoxBuffers) -> float:
+    """Give every rule its best outcome, and return the list's loss plus its penalties."""
+    cost = budget.condition_penalty * list_length(boxes) + budget.rule_penalty * boxes.n_rules[0]
+    for rule in range(boxes.n_rules[0] + 1):
+        update_reaching(data, boxes, rule, buffers)
+        cost += _refit_outcome(data, boxes, rule, buffers)
+    return cost
+
+
+@kernel
+def shorten_list(
+    data: BinnedData, boxes: BoxList, budget: RuleBudget, buffers: BoxBuffers
+) -> float:
+    """Cut a list down to the budget without adding any rule or condition. Return its cost."""
+    for rule in range(boxes.n_rules[0] + 1):
+        update_coverage(data, boxes, rule, buffers)
+    refit_list(data, boxes, budget.condition_penalty, 0, buffers)
+    trim_list(data, boxes, budget, buffers)
+    refit_list(data, boxes, budget.condition_penalty, 0, buffers)
+    return list_cost(data, boxes, budget, buffers)

@@ -1,200 +1,300 @@
-"""From a model and a table to scored rules, whichever method drafts them."""
+"""From a model and a table to scored rules. A method fits the list; all else here is shared."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from plainprop.arrays import Floats, Mask
+from plainprop.arrays import Floats, Indices, Mask
 from plainprop.data.fingerprint import row_hashes
 from plainprop.data.profiles import refuse_infinities
-from plainprop.data.schema import UNKNOWN, Column, Schema
-from plainprop.errors import PlainpropError
+from plainprop.data.schema import UNKNOWN, Schema
+from plainprop.errors import OptionRef, PlainpropError
+from plainprop.explain.rules import text
+from plainprop.explain.rules.annealing import Annealer
+from plainprop.explain.rules.binning import choose_bins
+from plainprop.explain.rules.boxes import RuleBudget
 from plainprop.explain.rules.conditions import (
-    Condition,
     LevelSet,
     Rule,
-    deciding_rules,
-    outcomes_of,
-    with_conditions,
-    without_idle,
+    apply_rules,
+    predict_outcomes,
+    write_sql_case,
 )
-from plainprop.explain.rules.examples import examples_from
-from plainprop.explain.rules.listing import rule_list
-from plainprop.explain.rules.result import Draft, Rules
-from plainprop.explain.rules.rounding import rounded, roundest
-from plainprop.explain.rules.scores import measure_fidelity, measure_truth, rule_scores
-from plainprop.explain.rules.teacher import Teacher, teacher_for
+from plainprop.explain.rules.neurorule import find_network_rules
+from plainprop.explain.rules.result import (
+    Derivation,
+    ScoredRules,
+    measure_fidelity,
+    measure_truth,
+    score_rule,
+)
+from plainprop.explain.rules.rounding import round_between, round_rules, tune_thresholds
+from plainprop.explain.rules.teacher import Examples, Teacher, make_examples, make_teacher
 from plainprop.explain.synthetic import rows_near
 from plainprop.model import Model
+from plainprop.parallel import serial_blas, thread_count
 from plainprop.text.formatting import counted
 
-Method = Callable[[Teacher, Floats, int, np.random.Generator], Draft]
-
-MOST_CONDITIONS = 1_000
-_HELD_OUT_ONE_IN = 5
-_ENOUGH_HELD_OUT = 5_000
-_COMMON_SHARE = 0.01
-_FEWEST_ROWS_TO_SPARE = 40
+_MAX_LIMIT = 1_000
+_MIN_GAIN = {"list": 0.0015, "neurorule": 0.003}
+"""A condition must save this fraction of the baseline's loss,"""
+_MIN_GAIN_IN_ROWS = 0.25
+"""and on a small table what the baseline loses on this many rows."""
+_RULE_PENALTY = 0.4
+"""What one more rule costs a reader, in conditions."""
+_BOOST_FACTOR = 4.0
+_MAX_BOOSTS = 6
+_MIN_ROWS_TO_SPLIT = 40
 _SYNTHETIC_TEST_ROWS = 2_000
+
+
+class Rules(ScoredRules):
+    """An ordered list of IF-THEN rules that imitates a model. The first rule that fits decides."""
+
+    @property
+    def sections(self) -> tuple[text.Section, ...]:
+        """The steps of the method "neurorule", in words."""
+        return text.describe_steps(self)
+
+    def apply(self, X: object) -> Indices:
+        """Return which rule decides each row, numbered as printed: from 1, the default last."""
+        return apply_rules(self.rules, self.schema.values(X).astype(np.float64, copy=False)) + 1
+
+    def predict(self, X: object) -> NDArray[np.generic]:
+        """Return the rules' own labels or numbers."""
+        return self.outcomes[self.apply(X) - 1]
+
+    def to_sql(self) -> str:
+        """Return one standard CASE expression that gives what `predict` gives."""
+        return write_sql_case(self.rules, self.outcomes.tolist(), self.schema)
+
+    def __repr__(self) -> str:
+        return text.rules_text(self)
 
 
 def extract_rules(
     model: Model,
-    X: Any,
-    y: Any = None,
+    X: object,
+    y: object = None,
     *,
     max_conditions: int = 20,
     method: str = "list",
-    output: Any = None,
+    output: object = None,
     max_rules: int | None = None,
 ) -> Rules:
-    """IF-THEN rules that imitate the model on rows like these. `y` is only for scoring them."""
-    values, truth = model.schema.values(X), None if y is None else model.target.encode(y)
-    return rules_from_values(model, values, truth, max_conditions, method, output, max_rules)
+    """Return IF-THEN rules that imitate the model on rows like X. `y` only serves to score them."""
+    values = model.schema.values(X)
+    y_true = None if y is None else model.target.encode(y)
+    return rules_from_values(model, values, y_true, max_conditions, method, output, max_rules)
 
 
 def rules_from_values(
     model: Model,
     values: Floats,
-    truth: Floats | None,
+    y_true: Floats | None,
     max_conditions: int,
     method: str,
-    output: Any,
+    output: object,
     max_rules: int | None = None,
 ) -> Rules:
-    """The same from the schema's values, and a truth that may hold NaN for a blank."""
-    draft_rules = _method(method, max_rules)
-    max_conditions = _limit("conditions", max_conditions, 1)
-    teacher, values = teacher_for(model, output), values.astype(np.float64, copy=False)
-    _check_table(model.schema, values, truth)
+    """Like `extract_rules`, for the schema's values and encoded targets, which may hold NaN."""
+    _check_options(method, max_conditions, max_rules)
+    teacher = make_teacher(model, output)
+    values = values.astype(np.float64, copy=False)
+    _check_table(model.schema, values, y_true)
     is_numeric = not len(teacher.labels)
-    random = np.random.default_rng(model.options.random_state)
-    taught = teacher.outcomes(values)
-    is_held_out = _held_out(values, taught, is_numeric)
-    shaping = values[~is_held_out]
+    rng = np.random.default_rng(model.options.random_state)
+    y_model = teacher.outcomes(values)
+    is_held_out = _hold_out(values, y_model, is_numeric)
+    train_values = values[~is_held_out]
+    classes = set() if is_numeric else set(np.unique(y_model[~is_held_out]).tolist())
 
-    draft = draft_rules(teacher, shaping, max_conditions, random)
-    schema, rules = _as_met(model.schema, shaping), list(draft.rules)
-    if not draft.is_rounded:
-        rules = rounded(rules, schema, examples_from(teacher, shaping, random))
-    rules = _with_stand_ins(without_idle(rules, shaping), schema)
+    examples = make_examples(teacher, train_values, rng)
+    budget = _make_budget(examples, method, int(max_conditions), max_rules)
+    fit, derivation = _start_method(method, teacher, examples, budget, rng)
 
-    outcomes, deciding = np.array([rule.outcome for rule in rules]), deciding_rules(rules, values)
-    given = outcomes[deciding]
-    if is_synthetic := not is_held_out.any():
-        made_up = rows_near(values, schema, _SYNTHETIC_TEST_ROWS, random)
-        unseen = outcomes_of(rules, made_up), teacher.outcomes(made_up)
+    def fit_and_round(weighted: Examples) -> list[Rule]:
+        rules = round_rules(tune_thresholds(fit(weighted), weighted), model.schema, weighted)
+        return _drop_unused_rules(rules, train_values)
+
+    has_room = len(classes) <= budget.max_rules + 1
+    rules = _fit_every_class(fit_and_round, examples, classes if has_room else set())
+    schema = _describe_columns(model.schema, train_values)
+    rules = [_impute_unseen(rule, schema) for rule in rules]
+
+    deciding = apply_rules(rules, values)
+    y_rules = np.array([rule.outcome for rule in rules])[deciding]
+    if is_held_out.any():
+        held_out = (y_model[is_held_out], y_rules[is_held_out])
     else:
-        unseen = given[is_held_out], taught[is_held_out]
-    true, truth_score = np.full(len(values), np.nan), None
-    if truth is not None:
-        true, is_known = teacher.narrowed(truth), ~np.isnan(truth).any(axis=1)
-        share_seen = model.overlap(values[is_known], truth[is_known]).fraction
-        is_spare = is_held_out | is_synthetic
-        truth_score = measure_truth(given, taught, true, is_spare, is_numeric, share_seen)
+        synthetic = rows_near(values, schema, _SYNTHETIC_TEST_ROWS, rng)
+        held_out = (teacher.outcomes(synthetic), predict_outcomes(rules, synthetic))
+    class_counts = None if is_numeric else np.bincount(y_model.astype(np.int64))
+
+    y_actual = np.full(len(values), np.nan)
+    truth = overlap = None
+    if y_true is not None:
+        is_known = ~np.isnan(y_true).any(axis=1)
+        overlap = model.overlap(values[is_known], y_true[is_known])
+        y_actual = teacher.to_outcomes(y_true)
+        truth = measure_truth(y_actual, y_rules, y_model, is_held_out, is_numeric, overlap.fraction)
     return Rules(
         rules=tuple(rules),
-        scores=rule_scores(outcomes, deciding, taught, true, is_numeric),
-        measured=measure_fidelity(*unseen, taught, is_numeric, is_synthetic),
-        truth=truth_score,
+        scores=tuple(
+            score_rule(rule.outcome, y_model[deciding == k], y_actual[deciding == k], is_numeric)
+            for k, rule in enumerate(rules)
+        ),
+        measured=measure_fidelity(*held_out, class_counts, is_synthetic=not is_held_out.any()),
+        truth=truth,
+        overlap_kind=overlap.kind if overlap else "new",
         schema=schema,
-        target_name=teacher.name,
+        target_name=model.target.names[teacher.target],
         labels=teacher.labels,
         method=method,
-        max_conditions=max_conditions,
-        sections=draft.sections,
+        max_conditions=budget.max_conditions,
+        derivation=derivation,
     )
 
 
-def _method(name: str, max_rules: int | None) -> Method:
-    if name == "list":
-        limit = None if max_rules is None else _limit("rules", max_rules, 2)
-        return partial(rule_list, max_rules=limit)
-    if name != "neurorule":
-        raise PlainpropError(f'There is no rule method {name!r}. Choose "list" or "neurorule".')
-    if max_rules is not None:
-        raise PlainpropError('A limit on rules cannot apply: only the method "list" takes one.')
-    from plainprop.explain.neurorule.extract import neurorule
-
-    return neurorule
-
-
-def _limit(what: str, limit: Any, least: int) -> int:
-    if not isinstance(limit, Integral) or not least <= int(limit) <= MOST_CONDITIONS:
+def _check_options(method: str, max_conditions: object, max_rules: object) -> None:
+    if method not in ("list", "neurorule"):
         raise PlainpropError(
-            f"The limit on {what} must be a whole number from {least} to {MOST_CONDITIONS:,}, "
-            f"not {limit!r}."
+            f"There is no rule method {method!r}. Choose ",
+            OptionRef("method", "list"),
+            " or ",
+            OptionRef("method", "neurorule"),
+            ".",
         )
-    return int(limit)
+    _check_limit("conditions", max_conditions, least=1)
+    if max_rules is None:
+        return
+    if method != "list":
+        raise PlainpropError(
+            OptionRef("max_rules"), " cannot apply: it needs ", OptionRef("method", "list"), "."
+        )
+    _check_limit("rules", max_rules, least=2)
 
 
-def _check_table(schema: Schema, values: Floats, truth: Floats | None) -> None:
+def _check_limit(noun: str, limit: object, least: int) -> None:
+    if not isinstance(limit, Integral) or not least <= int(limit) <= _MAX_LIMIT:
+        raise PlainpropError(
+            f"The limit on {noun}, ",
+            OptionRef(f"max_{noun}"),
+            f", must be a whole number from {least} to {_MAX_LIMIT:,}, not {limit!r}.",
+        )
+
+
+def _check_table(schema: Schema, values: Floats, y_true: Floats | None) -> None:
     if len(values) < 2:
         raise PlainpropError(
             f"The table has {counted(len(values), 'row')}, and rules come from how rows differ. "
             "Pass the training table, or one like it."
         )
-    if truth is not None and len(truth) != len(values):
-        raise PlainpropError(f"X has {counted(len(values), 'row')}, but y has {len(truth):,}.")
+    if y_true is not None and len(y_true) != len(values):
+        raise PlainpropError(f"X has {counted(len(values), 'row')}, but y has {len(y_true):,}.")
     refuse_infinities(schema, values)
 
 
-def _held_out(values: Floats, taught: Floats, is_numeric: bool) -> Mask:
-    """A fifth of each predicted class, or less of a large table.
+def _hold_out(values: Floats, y_model: Floats, is_numeric: bool) -> Mask:
+    """Choose a fifth of each predicted class, down to a tenth of a large table; none of a tiny one.
 
-    Rows entered twice stay together. A pattern that is common will recur in new rows too, and
-    must not be hidden from the rules as a whole, so its copies count as different rows.
+    Rows entered twice stay together. But a row that is 1% of the table, and there five times, will
+    recur in new rows too. It must not be hidden from the rules, so its copies count as different.
     """
     _, pattern, counts = np.unique(row_hashes(values), return_inverse=True, return_counts=True)
-    is_common = counts[pattern] >= max(_HELD_OUT_ONE_IN, _COMMON_SHARE * len(values))
+    is_common = counts[pattern] >= max(5, 0.01 * len(values))
     keys = pattern * len(values) + np.where(is_common, np.arange(len(values)), 0)
-    _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
+    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
     is_held_out = np.zeros(len(first), dtype=bool)
-    if len(first) >= _FEWEST_ROWS_TO_SPARE:
-        order = np.argsort(taught[first], kind="stable")
-        rising = taught[first][order]
+    if len(first) >= _MIN_ROWS_TO_SPLIT:
+        order = np.argsort(y_model[first], kind="stable")
+        rising = y_model[first][order]
         rank = np.arange(len(order)) - (0 if is_numeric else np.searchsorted(rising, rising))
-        every = max(_HELD_OUT_ONE_IN, min(len(first) // _ENOUGH_HELD_OUT, 10))
-        is_held_out[order] = rank % every == every // 2
-    return is_held_out[copies]
+        one_in = np.clip(len(first) // 5_000, 5, 10)  # 5,000 held-out rows are enough
+        is_held_out[order] = rank % one_in == one_in // 2
+    return is_held_out[group]
 
 
-def _as_met(schema: Schema, values: Floats) -> Schema:
-    """The schema, marking the columns in which these rows have gaps and unknown levels."""
-    has_missing = np.isnan(values.min(axis=0))
-    return schema.with_columns([
-        replace(
-            column,
-            typical=_plain_typical(column),
-            has_missing=bool(has_missing[k]),
-            has_rare_levels=column.kind == "category" and bool((values[:, k] == UNKNOWN).any()),
+def _make_budget(
+    examples: Examples, method: str, max_conditions: int, max_rules: int | None
+) -> RuleBudget:
+    fraction = max(_MIN_GAIN[method], _MIN_GAIN_IN_ROWS / examples.n_real)
+    penalty = fraction * examples.baseline_loss / examples.scale**2
+    n_rules = max_conditions if max_rules is None else min(max_conditions, int(max_rules) - 1)
+    return RuleBudget(max_conditions, n_rules, penalty, _RULE_PENALTY * penalty)
+
+
+def _start_method(
+    method: str, teacher: Teacher, examples: Examples, budget: RuleBudget, rng: np.random.Generator
+) -> tuple[Callable[[Examples], list[Rule]], Derivation | None]:
+    """Return a function that fits a list to the examples under any weights, and steps to show."""
+    if method == "list":
+        n_threads = thread_count(teacher.model.options.n_jobs)
+        return Annealer(choose_bins(teacher, examples), budget, n_threads, rng).fit, None
+    with serial_blas:
+        found = find_network_rules(teacher, examples, budget, rng)
+    if found is None:
+        return lambda weighted: [Rule((), examples.baseline)], None
+    return lambda weighted: found.shorten(weighted, budget)[1], found.to_derivation()
+
+
+def _fit_every_class(
+    fit: Callable[[Examples], list[Rule]], examples: Examples, classes: set[float]
+) -> list[Rule]:
+    """Fit a list and, while one of `classes` has no rule, fit again with more weight on it."""
+    rules = fit(examples)
+    for _ in range(_MAX_BOOSTS):
+        lacking = classes - {rule.outcome for rule in rules}
+        if not lacking:
+            break
+        factors = np.where(np.isin(examples.outcomes, list(lacking)), _BOOST_FACTOR, 1.0)
+        weights = examples.weights * factors
+        examples = replace(examples, weights=weights / weights.sum())
+        boosted = fit(examples)
+        if len(classes - {rule.outcome for rule in boosted}) < len(lacking):
+            rules = boosted
+    return rules
+
+
+def _drop_unused_rules(rules: Sequence[Rule], values: Floats) -> list[Rule]:
+    """Drop the rules that decide no real row, and the last ones if they only repeat the default."""
+    used = set(apply_rules(rules, values).tolist())
+    kept = [rule for k, rule in enumerate(rules[:-1]) if k in used]
+    while kept and kept[-1].outcome == rules[-1].outcome:
+        kept.pop()
+    return [*kept, rules[-1]]
+
+
+def _describe_columns(schema: Schema, values: Floats) -> Schema:
+    """Mark the columns in which these rows have missing values or unknown levels."""
+    columns = []
+    for column, cells in zip(schema.columns, values.T, strict=True):
+        typical = column.typical
+        if column.kind != "category" and not column.is_whole:  # it is printed, so it is rounded
+            tolerance = min(abs(typical), column.high - column.low) / 1000
+            typical = round_between(typical - tolerance, typical + tolerance, column)
+        has_missing = bool(np.isnan(cells).any())
+        has_unknown = column.kind == "category" and bool((cells == UNKNOWN).any())
+        columns.append(
+            replace(column, typical=typical, has_missing=has_missing, has_rare_levels=has_unknown)
         )
-        for k, column in enumerate(schema.columns)
-    ])  # fmt: skip
+    return schema.with_columns(columns)
 
 
-def _plain_typical(column: Column) -> float:
-    """It is printed, so it loses its needless digits."""
-    if column.kind == "category" or column.is_whole:
-        return column.typical
-    near = min(abs(column.typical), column.high - column.low) / 1000
-    return roundest(column.typical - near, column.typical + near, column)
-
-
-def _with_stand_ins(rules: Sequence[Rule], schema: Schema) -> list[Rule]:
-    """Gaps and unknown levels that the rows did not show go the way of the typical value."""
-
-    def settled(condition: Condition) -> Condition:
+def _impute_unseen(rule: Rule, schema: Schema) -> Rule:
+    """Send missing values and unknown levels the way of the typical value, if no row had any."""
+    conditions = []
+    for condition in rule.conditions:
         column = schema.columns[condition.column]
         is_typical = bool(condition.meets(np.array([column.typical]))[0])
         if isinstance(condition, LevelSet) and not column.has_rare_levels:
             unknown = {int(UNKNOWN)}
             levels = condition.levels | unknown if is_typical else condition.levels - unknown
             condition = replace(condition, levels=levels)
-        return condition if column.has_missing else replace(condition, gap=is_typical)
-
-    return with_conditions(rules, settled)
+        if not column.has_missing:
+            condition = replace(condition, or_missing=is_typical)
+        conditions.append(condition)
+    return Rule(tuple(conditions), rule.outcome)

@@ -1,89 +1,183 @@
-"""What rule extraction gives the user."""
+"""A list of rules with its scores, as plain data, and how those scores are measured."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plainprop.arrays import Indices
+from plainprop.arrays import Floats, Indices, Mask
 from plainprop.data.schema import Schema
-from plainprop.explain.rules.conditions import Rule, count_conditions, deciding_rules
-from plainprop.explain.rules.scores import Fidelity, RuleScore, TruthScore
-from plainprop.explain.rules.sql import case_expression
+from plainprop.data.targets import Target
+from plainprop.explain.rules.conditions import Condition, Rule
+from plainprop.metrics import score
+from plainprop.nn.network import Network
 
 
 @dataclass(frozen=True)
-class Section:
-    """A step of a method's working, shown after the rules."""
+class RuleScore:
+    """How one rule compares with the model and with the target column, on the rows it decides.
 
-    title: str
-    lines: tuple[str, ...]
-    chinese_title: str = ""
+    For classes a figure is the fraction that agree. For numbers it is the RMSE. It is None
+    where there are no rows.
+    """
+
+    rows: int
+    model: float | None
+    truth: float | None
 
 
 @dataclass(frozen=True)
-class Draft:
-    """What a method hands back: rules not yet scored, the last with no conditions."""
+class ClassFidelity:
+    """Fidelity on the held-out rows to which the model gives one class."""
 
-    rules: tuple[Rule, ...]
-    sections: tuple[Section, ...] = ()
-    is_rounded: bool = False
+    position: int
+    """Among the labels."""
+    rows: int
+    fidelity: float | None
+    baseline: float
+    """That of a bare default: 1 for the model's commonest class, otherwise 0."""
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """The rules' accuracy or R2 against the model, on held-out rows."""
+
+    overall: float
+    baseline: float
+    """That of a bare default: always the model's commonest class, or its mean."""
+    rows: int
+    is_synthetic: bool
+    """Whether the table had no rows to spare, so that these were made to resemble it."""
+    classes: tuple[ClassFidelity, ...] = ()
+
+
+@dataclass(frozen=True)
+class TruthScore:
+    """The accuracy or R2 of the rules and of the model against the target column."""
+
+    rules: float
+    model: float
+    rows: int
+    share_seen: float
+    """About what fraction of the table the model was trained on. Both figures flatter if any."""
+
+
+@dataclass(frozen=True, eq=False)
+class Derivation:
+    """The steps by which NeuroRule read rules out of its student network.
+
+    A condition on a hidden unit has the unit as its column, and cluster numbers as its values.
+    """
+
+    network: Network
+    bits: Sequence[Condition]
+    """The network's inputs."""
+    centers: Sequence[Floats]
+    """Of each hidden unit's clusters."""
+    hidden_rules: Sequence[Rule]
+    input_rules: Mapping[Condition, Sequence[tuple[Condition, ...]]]
+    """For each condition on a hidden unit, the premises that imply it."""
+    n_merged: int
+    n_covered_whole: int
+    """How many of the hidden rules were too large to multiply out."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Rules:
-    """An ordered list of IF-THEN rules that imitates a model. The first rule that fits decides."""
+class ScoredRules:
+    """The data of `Rules`, from which its text is written."""
 
     rules: tuple[Rule, ...]
     scores: tuple[RuleScore, ...]
     """One for each rule."""
     measured: Fidelity
     truth: TruthScore | None
+    overlap_kind: str
+    """What the table is to the model: see `Overlap.kind`. Without targets it counts as "new"."""
     schema: Schema
-    """`has_gaps` and `has_rare_levels` tell of the rows that shaped the rules."""
+    """Its `has_missing` and `has_rare_levels` tell of the rows that the rules were fitted to."""
     target_name: str
-    labels: NDArray[Any]
+    labels: NDArray[np.generic]
     """The classes that outcomes point at; empty for a numeric target."""
     method: str
     max_conditions: int
-    sections: tuple[Section, ...] = ()
-
-    @property
-    def is_numeric(self) -> bool:
-        return not len(self.labels)
-
-    @property
-    def n_conditions(self) -> int:
-        return count_conditions(self.rules)
-
-    @property
-    def fidelity(self) -> float:
-        """Agreement with the model on rows that shaped no rule; R2 for a numeric target."""
-        return self.measured.overall
-
-    @property
-    def outcomes(self) -> NDArray[Any]:
-        """The label or number that each rule gives."""
-        outcomes = np.array([rule.outcome for rule in self.rules])
-        return outcomes if self.is_numeric else self.labels[outcomes.astype(np.int64)]
-
-    def apply(self, X: Any) -> Indices:
-        """Which rule decides each row, numbered as printed: from 1, and the default is last."""
-        return deciding_rules(self.rules, self.schema.values(X).astype(np.float64, copy=False)) + 1
-
-    def predict(self, X: Any) -> NDArray[Any]:
-        """The rules' own labels or numbers."""
-        return self.outcomes[self.apply(X) - 1]
-
-    def to_sql(self) -> str:
-        """One standard CASE expression that gives what `predict` gives."""
-        return case_expression(self.rules, self.outcomes.tolist(), self.schema)
+    derivation: Derivation | None
 
     def __len__(self) -> int:
         return len(self.rules)
 
-    def __repr__(self) -> str:
-        from plainprop.explain.rules.text import rules_text
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the rules give numbers, not classes."""
+        return not len(self.labels)
 
-        return rules_text(self)
+    @property
+    def n_conditions(self) -> int:
+        """The number of conditions in all the rules."""
+        return sum(len(rule.conditions) for rule in self.rules)
+
+    @property
+    def fidelity(self) -> float:
+        """Agreement with the model on held-out rows; R2 for a numeric target."""
+        return self.measured.overall
+
+    @property
+    def outcomes(self) -> NDArray[np.generic]:
+        """The label or number that each rule gives."""
+        outcomes = np.array([rule.outcome for rule in self.rules])
+        return outcomes if self.is_numeric else self.labels[outcomes.astype(np.int64)]
+
+
+def _accuracy_or_r2(y_true: Floats, y_pred: Floats, is_numeric: bool) -> float:
+    if not is_numeric:
+        return float(np.mean(y_pred == y_true))
+    r2 = score(Target("regression", ("y",)), y_true[:, None], y_pred[:, None]).r2
+    # A model that is constant, but for rounding errors, has no R2. Rules match it or they do not.
+    if r2 is None or y_true.std() <= 1e-12 * np.abs(y_true).max():
+        return float(np.allclose(y_pred, y_true, rtol=1e-3))
+    return r2
+
+
+def score_rule(outcome: float, y_model: Floats, y_true: Floats, is_numeric: bool) -> RuleScore:
+    """Score a rule on the rows that it decides. `y_true` is NaN where it is missing."""
+
+    def compare(y: Floats) -> float | None:
+        if not len(y):
+            return None
+        return float(np.mean((y - outcome) ** 2) ** 0.5 if is_numeric else np.mean(y == outcome))
+
+    return RuleScore(len(y_model), compare(y_model), compare(y_true[~np.isnan(y_true)]))
+
+
+def measure_fidelity(
+    y_model: Floats, y_rules: Floats, class_counts: Indices | None, is_synthetic: bool
+) -> Fidelity:
+    """Compare outcomes on held-out rows. `class_counts` are the model's, on the whole table."""
+    overall = _accuracy_or_r2(y_model, y_rules, is_numeric=class_counts is None)
+    if class_counts is None:
+        return Fidelity(overall, 0.0, len(y_model), is_synthetic)
+    commonest = int(class_counts.argmax())
+    classes = []
+    for position in np.flatnonzero(class_counts).tolist():
+        agrees = y_rules[y_model == position] == position
+        fidelity = float(agrees.mean()) if len(agrees) else None
+        classes.append(ClassFidelity(position, len(agrees), fidelity, float(position == commonest)))
+    baseline = float(np.mean(y_model == commonest))
+    return Fidelity(overall, baseline, len(y_model), is_synthetic, tuple(classes))
+
+
+def measure_truth(
+    y_true: Floats,
+    y_rules: Floats,
+    y_model: Floats,
+    is_held_out: Mask,
+    is_numeric: bool,
+    fraction_seen: float,
+) -> TruthScore | None:
+    """Score on the held-out rows that have a target or, failing those, on all that have one."""
+    is_known = ~np.isnan(y_true)
+    rows = is_known & is_held_out if (is_known & is_held_out).any() else is_known
+    if not rows.any():
+        return None
+    rules, model = (_accuracy_or_r2(y_true[rows], y[rows], is_numeric) for y in (y_rules, y_model))
+    return TruthScore(rules, model, int(rows.sum()), fraction_seen)

@@ -1,236 +1,418 @@
-"""A list of rules in sentences, in English or Chinese. The terminal and the report share them."""
+"""Conditions, rules and their scores in words. The terminal and the report share them."""
 
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from plainprop.explain.rules.spelling import number_text
-from plainprop.explain.rules.wording import in_language, plain, premise_text, value_text
-from plainprop.text.formatting import counted
+from plainprop.arrays import Floats
+from plainprop.data.schema import UNKNOWN, Column, Schema
+from plainprop.explain.rules.conditions import Condition, Interval, LevelSet
+from plainprop.explain.rules.result import Derivation, ScoredRules, TruthScore
+from plainprop.text.formatting import (
+    digits_to_tell_apart,
+    escape_controls,
+    format_date,
+    format_exact,
+    format_number,
+    format_percent,
+)
+from plainprop.text.translation import (
+    N_,
+    current_language,
+    gettext,
+    ngettext,
+    pgettext,
+    use_language,
+)
 
-if TYPE_CHECKING:
-    from plainprop.explain.rules.result import Rules
+Text = TypeVar("Text")
 
 _LOW_FIDELITY = 0.9
 _LOW_R2 = 0.8
 _LOW_CLASS_FIDELITY = 0.8
 _FEW_ROWS = 30
-
-_PHRASES = {
-    "heading": (
-        "Rules for {target}: {rules}, {conditions}. The first rule that fits a row decides it.",
-        "{target} 的规则：共 {n_rules} 条，{n_conditions} 个条件。每行由第一条符合的规则决定。",
-    ),
-    "rule": ("IF {premise} THEN {target} = {outcome}", "如果 {premise}，则 {target} = {outcome}"),
-    "default": ("OTHERWISE {target} = {outcome}", "否则 {target} = {outcome}"),
-    "only": ("ALWAYS {target} = {outcome}", "总是 {target} = {outcome}"),
-    "rows": ("{rows}", "{n} 行"),
-    "model share": ("; agrees with the network on {figure}", "；与网络一致 {figure}"),
-    "truth share": (", with the truth on {figure}", "，与真实值一致 {figure}"),
-    "model distance": ("; typically {figure} from the network", "；与网络通常相差 {figure}"),
-    "truth distance": (", {figure} from the truth", "，与真实值相差 {figure}"),
-    "held out": ("{rows} that shaped no rule", "未参与生成规则的 {n} 行"),
-    "synthetic": (
-        "{n} made-up rows like the table's, which is too small to spare real ones",
-        "仿照表格合成的 {n} 行（表格太小，无法留出真实行）",
-    ),
-    "fidelity": (
-        "Fidelity: the rules agree with the network on {overall} of {where}. "
-        "Always answering {label} would agree on {baseline}.",
-        "保真度：在{where}中，规则与网络一致的占 {overall}。总是回答 {label} 则为 {baseline}。",
-    ),
-    "fidelity r2": (
-        "Fidelity: R2 {overall} against the network, on {where}. A single value would reach 0.",
-        "保真度：在{where}上，规则相对网络的 R2 为 {overall}。只用一个常数则为 0。",
-    ),
-    "class": (
-        "Where the network says {label} ({rows}), the rules agree on {fidelity} and a bare "
-        "default on {baseline}",
-        "网络判为 {label} 的 {n} 行：规则一致 {fidelity}，仅用默认类别则为 {baseline}",
-    ),
-    "class unmeasured": (
-        "The network says {label} too rarely to measure",
-        "网络很少判为 {label}，无法衡量",
-    ),
-    "truth": (
-        "{score} against the truth, on {rows}: rules {rules}, network {model}.",
-        "在 {n} 行上相对真实值的{score}：规则 {rules}，网络 {model}。",
-    ),
-    "accuracy": ("Accuracy", "准确率"),
-    "r2": ("R2", " R2"),
-    "seen": (
-        " The network was trained on {which}this table, so every figure against the truth is "
-        "better than new rows would give.",
-        "网络曾用此表{which}训练，因此所有与真实值比较的数字都比新数据上的乐观。",
-    ),
-    "all of": ("", "的数据"),
-    "part of": ("part of ", "的部分数据"),
-    "low": (
-        "Fidelity is low: the rules are only a rough sketch of the network.",
-        "保真度偏低：这些规则只是网络的粗略近似。",
-    ),
-    "more": (" Allowing more conditions may help.", "放宽条件数上限或许有帮助。"),
-    "low classes": (
-        "Fidelity is low for {labels}: the rules often say otherwise where the network says so.",
-        "{labels} 的保真度偏低：网络判为该类时，规则常给出别的答案。",
-    ),
-    "no rule": (
-        "No rule gives {labels}, which the network does predict: allow more conditions.",
-        "网络会预测 {labels}，但没有规则给出该类：请放宽条件数上限。",
-    ),
-    "few": (
-        "Fidelity rests on only {rows}, so it is a rough figure.",
-        "保真度仅基于 {n} 行，只是粗略估计。",
-    ),
-    "blank": ("A blank counts as: {values}.", "缺失值按以下取值处理：{values}。"),
-    "new level": ("A new level counts as: {values}.", "新类别按以下取值处理：{values}。"),
-    "gaps": (
-        'In {names}, a blank meets only the conditions that say "missing".',
-        "{names} 的缺失值只满足注明“缺失”的条件。",
-    ),
-}
+_MAX_SECTION_LINES = 40
 
 
-def _say(key: str, language: str, n: int = 0, **parts: Any) -> str:
-    phrase = in_language(_PHRASES[key], language)
-    return phrase.format(**{"n": f"{n:,}", "rows": counted(n, "row")} | parts)
+@dataclass(frozen=True)
+class Section:
+    """A step of a method, shown after the rules."""
+
+    title: str
+    """Always in English, since it is a key in JSON."""
+    lines: tuple[str, ...]
 
 
-def rules_text(rules: "Rules", language: str = "en") -> str:
+def _accepts_language(function: Callable[..., Text]) -> Callable[..., Text]:
+    """Let a caller name the language in one more argument, in place of `use_language`."""
+    count = function.__code__.co_argcount
+
+    @functools.wraps(function)
+    def in_language(*arguments: object) -> Text:
+        with use_language(str(arguments[count]) if arguments[count:] else current_language()):
+            return function(*arguments[:count])
+
+    return in_language
+
+
+def value_text(value: float, schema: Schema, position: int) -> str:
+    """Write one of a column's values as the user would."""
+    column = schema.columns[position]
+    if column.kind == "category":
+        return _level_text(column.levels[int(value)])
+    if column.kind == "date":
+        return format_date(value)
+    unit = next((form.unit for form in schema.formats if form.name == column.name), "")
+    return f"{format_exact(value)} {escape_controls(unit)}".rstrip()
+
+
+def _level_text(level: str) -> str:
+    is_confusing = level != level.strip() or not level or any(c in level for c in ",{}")
+    return escape_controls(f'"{level}"' if is_confusing else level)
+
+
+@_accepts_language
+def condition_text(condition: Condition, schema: Schema) -> str:
+    """Write a condition. Missing values are mentioned only for a column that has them."""
+    column = schema.columns[condition.column]
+    name = escape_controls(column.name)
+    if isinstance(condition, Interval):
+        is_empty = condition.low >= condition.high
+        test = _interval_text(condition, name, schema)
+    else:
+        is_empty = not condition.levels
+        test = _level_set_text(condition, name, column)
+    if is_empty:
+        return gettext("{name} is missing", name=name)
+    if not test and condition.or_missing:
+        return gettext("{name} is anything", name=name)
+    if not test:
+        return gettext("{name} is not missing", name=name)
+    if condition.or_missing and column.has_missing:
+        return gettext("{test} (or missing)", test=test)
+    return test
+
+
+def _interval_text(interval: Interval, name: str, schema: Schema) -> str:
+    column = schema.columns[interval.column]
+    if column.kind == "number" and column.is_whole and (column.low, column.high) == (0, 1):
+        is_off, is_on = interval.meets(np.array([0.0, 1.0]))
+        if is_off != is_on:
+            return f"{name} = {int(is_on)}"
+    low, high = (
+        value_text(bound, schema, interval.column) if np.isfinite(bound) else ""
+        for bound in (interval.low, interval.high)
+    )
+    if not high:
+        return f"{name} >= {low}" if low else ""
+    return f"{low} <= {name} < {high}" if low else f"{name} < {high}"
+
+
+def _level_set_text(condition: LevelSet, name: str, column: Column) -> str:
+    inside, outside = condition.split_levels(column)
+    # Unless unknown levels were met, either way of putting it is right, and the shorter is clearer.
+    is_negated = (
+        UNKNOWN in condition.levels if column.has_rare_levels else len(outside) < len(inside)
+    )
+    named = outside if is_negated else inside
+    if not named:
+        return ""
+    levels = ", ".join(_level_text(column.levels[k]) for k in named)
+    if len(named) == 1 and is_negated:
+        return gettext("{name} is not {level}", name=name, level=levels)
+    if len(named) == 1:
+        return f"{name} = {levels}"
+    if is_negated:
+        return gettext("{name} not in {{{levels}}}", name=name, levels=levels)
+    return gettext("{name} in {{{levels}}}", name=name, levels=levels)
+
+
+def _if_then(conditions: Iterable[str], conclusion: str) -> str:
+    premise = pgettext("between conditions", " AND ").join(conditions)
+    if not premise:
+        return gettext("ALWAYS {conclusion}", conclusion=conclusion)
+    return gettext("IF {premise} THEN {conclusion}", premise=premise, conclusion=conclusion)
+
+
+def _labels_text(rules: ScoredRules, *positions: int) -> str:
+    return ", ".join(escape_controls(str(rules.labels[k])) for k in positions)
+
+
+def _rows_text(count: int) -> str:
+    return ngettext("{n} row", "{n} rows", count)
+
+
+@_accepts_language
+def rules_text(rules: ScoredRules) -> str:
+    """Write all that is printed of a list of rules."""
     width = len(str(len(rules)))
     listing = []
     for k in range(len(rules)):
-        listing.append(f"{k + 1:>{width}}. {rule_text(rules, k, language)}")
-        listing.append(f"{'':>{width}}     {score_text(rules, k, language)}")
-    paragraphs = [
-        [heading(rules, language)],
-        listing,
-        [fidelity_text(rules, language), *(f"  {line}" for line in class_lines(rules, language))],
-        cautions(rules, language),
-        footnotes(rules, language),
-    ]
-    for section in rules.sections:
-        title = in_language((section.title, section.chinese_title or section.title), language)
-        paragraphs.append([title, *(f"  {line}" for line in section.lines)])
+        listing.append(f"{k + 1:>{width}}. {rule_text(rules, k)}")
+        listing.append(f"{'':>{width}}     {score_text(rules, k)}")
+    fidelity = "\n  ".join([fidelity_text(rules), *class_lines(rules)])
+    paragraphs = [[heading(rules)], listing, [fidelity], cautions(rules), footnotes(rules)]
+    for section in describe_steps(rules):
+        paragraphs.append([gettext(section.title), *(f"  {line}" for line in section.lines)])
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def heading(rules: "Rules", language: str = "en") -> str:
-    return _say(
-        "heading", language, target=plain(rules.target_name),
-        rules=counted(len(rules), "rule"), n_rules=len(rules),
-        conditions=counted(rules.n_conditions, "condition"), n_conditions=rules.n_conditions,
-    )  # fmt: skip
+@_accepts_language
+def heading(rules: ScoredRules) -> str:
+    """Write what the rules are for, and how many they are."""
+    return gettext(
+        "Rules for {target}: {rules}, {conditions}. The first rule that fits a row decides it.",
+        target=escape_controls(rules.target_name),
+        rules=ngettext("{n} rule", "{n} rules", len(rules)),
+        conditions=ngettext("{n} condition", "{n} conditions", rules.n_conditions),
+    )
 
 
-def outcome_text(rules: "Rules", position: int) -> str:
-    outcome = rules.outcomes[position]
-    return number_text(outcome) if rules.is_numeric else plain(outcome)
+@_accepts_language
+def rule_text(rules: ScoredRules, position: int) -> str:
+    """Write one rule."""
+    rule = rules.rules[position]
+    outcome = format_exact(rule.outcome) if rules.is_numeric else rules.outcomes[position]
+    conclusion = escape_controls(f"{rules.target_name} = {outcome!s}")
+    if position and not rule.conditions:
+        return gettext("OTHERWISE {conclusion}", conclusion=conclusion)
+    return _if_then((condition_text(part, rules.schema) for part in rule.conditions), conclusion)
 
 
-def rule_text(rules: "Rules", position: int, language: str = "en") -> str:
-    premise = premise_text(rules.rules[position].conditions, rules.schema, language)
-    key = "rule" if premise else "default" if position else "only"
-    outcome = outcome_text(rules, position)
-    return _say(key, language, premise=premise, target=plain(rules.target_name), outcome=outcome)
-
-
-def score_text(rules: "Rules", position: int, language: str = "en") -> str:
+@_accepts_language
+def score_text(rules: ScoredRules, position: int) -> str:
+    """Write how many rows one rule decides, and how well."""
     score = rules.scores[position]
-    text = _say("rows", language, score.rows)
-    for whom, figure in (("model", score.model), ("truth", score.truth)):
-        if figure is not None and rules.is_numeric:
-            text += _say(f"{whom} distance", language, figure=number_text(float(f"{figure:.2g}")))
-        elif figure is not None:
-            text += _say(f"{whom} share", language, figure=_percent(figure))
+    if rules.is_numeric:
+        phrases = (N_("; typically {figure} from the network"), N_(", {figure} from the truth"))
+    else:
+        phrases = (N_("; agrees with the network on {figure}"), N_(", with the truth on {figure}"))
+    text = _rows_text(score.rows)
+    for phrase, value in zip(phrases, (score.model, score.truth), strict=True):
+        if value is not None:
+            rmse = format_exact(float(f"{value:.2g}"))
+            text += gettext(phrase, figure=rmse if rules.is_numeric else format_percent(value))
     return text
 
 
-def fidelity_text(rules: "Rules", language: str = "en") -> str:
+@_accepts_language
+def fidelity_text(rules: ScoredRules) -> str:
+    """Write the fidelity, the rows that it was measured on, and its baseline."""
     measured = rules.measured
-    where = _say("synthetic" if measured.is_synthetic else "held out", language, measured.rows)
+    if measured.is_synthetic:
+        message = N_("{n:,} made-up rows like the table's, which is too small to spare real ones")
+        rows = gettext(message, n=measured.rows)
+    else:
+        rows = gettext("{rows} that shaped no rule", rows=_rows_text(measured.rows))
     if rules.is_numeric:
-        return _say("fidelity r2", language, where=where, overall=_figure(rules, measured.overall))
-    commonest = next(part.position for part in measured.classes if part.baseline)
-    return _say(
-        "fidelity", language, where=where, label=plain(rules.labels[commonest]),
-        overall=_percent(measured.overall), baseline=_percent(measured.baseline),
-    )  # fmt: skip
-
-
-def class_lines(rules: "Rules", language: str = "en") -> list[str]:
-    return [
-        _say(
-            "class unmeasured" if part.fidelity is None else "class", language, part.rows,
-            label=plain(rules.labels[part.position]),
-            fidelity=_percent(part.fidelity or 0.0), baseline=_percent(part.baseline),
+        return gettext(
+            "Fidelity: R2 {r2:.3f} against the network, on {rows}. A single value would reach 0.",
+            r2=measured.overall,
+            rows=rows,
         )
-        for part in rules.measured.classes
-    ]  # fmt: skip
+    return gettext(
+        "Fidelity: the rules agree with the network on {fidelity} of {rows}. "
+        "Always answering {label} would agree on {baseline}.",
+        fidelity=format_percent(measured.overall),
+        rows=rows,
+        label=_labels_text(rules, *(part.position for part in measured.classes if part.baseline)),
+        baseline=format_percent(measured.baseline),
+    )
 
 
-def cautions(rules: "Rules", language: str = "en") -> list[str]:
-    """What a reader must know before trusting the rules."""
-    measured, lines = rules.measured, []
+@_accepts_language
+def class_lines(rules: ScoredRules) -> list[str]:
+    """Write the fidelity for each class that the model predicts."""
+    lines = []
+    for part in rules.measured.classes:
+        label = _labels_text(rules, part.position)
+        if part.fidelity is None:
+            lines.append(gettext("The network says {label} too rarely to measure", label=label))
+            continue
+        line = gettext(
+            "Where the network says {label} ({rows}), the rules agree on {fidelity} and a bare "
+            "default on {baseline}",
+            label=label,
+            rows=_rows_text(part.rows),
+            fidelity=format_percent(part.fidelity),
+            baseline=format_percent(part.baseline),
+        )
+        lines.append(line)
+    return lines
+
+
+@_accepts_language
+def cautions(rules: ScoredRules) -> list[str]:
+    """Write what a reader must know before trusting the rules."""
+    measured = rules.measured
+    lines = []
     if measured.overall < (_LOW_R2 if rules.is_numeric else _LOW_FIDELITY):
-        is_full = rules.n_conditions >= 0.8 * rules.max_conditions
-        lines.append(_say("low", language) + (_say("more", language) if is_full else ""))
-    given = {rule.outcome for rule in rules.rules}
-    absent = [part.position for part in measured.classes if part.position not in given]
-    weak = [
-        part.position
-        for part in measured.classes
-        if part.position in given
-        and part.fidelity is not None
-        and part.fidelity < _LOW_CLASS_FIDELITY
-    ]
-    for key, positions in (("low classes", weak), ("no rule", absent)):
-        if positions:
-            lines.append(_say(key, language, labels=", ".join(map(plain, rules.labels[positions]))))
+        lines.append(gettext("Fidelity is low: the rules are only a rough sketch of the network."))
+        if rules.n_conditions >= 0.8 * rules.max_conditions:
+            lines[-1] += gettext(" Allowing more conditions may help.")
+    outcomes = {rule.outcome for rule in rules.rules}
+    weak, absent = [], []
+    for part in measured.classes:
+        if part.position not in outcomes:
+            absent.append(part.position)
+        elif part.fidelity is not None and part.fidelity < _LOW_CLASS_FIDELITY:
+            weak.append(part.position)
+    if weak:
+        message = N_(
+            "Fidelity is low for {labels}: the rules often say otherwise where the network says so."
+        )
+        lines.append(gettext(message, labels=_labels_text(rules, *weak)))
+    if absent:
+        message = N_(
+            "No rule gives {labels}, which the network does predict: allow more conditions."
+        )
+        lines.append(gettext(message, labels=_labels_text(rules, *absent)))
     if measured.rows < _FEW_ROWS:
-        lines.append(_say("few", language, measured.rows))
+        rows = _rows_text(measured.rows)
+        lines.append(gettext("Fidelity rests on only {rows}, so it is a rough figure.", rows=rows))
     return lines
 
 
-def footnotes(rules: "Rules", language: str = "en") -> list[str]:
-    """The score against the truth, and what becomes of blanks."""
-    lines = [] if rules.truth is None else [_truth_text(rules, language)]
-    used = sorted({part.column for rule in rules.rules for part in rule.conditions})
-    columns = rules.schema.columns
-    if names := [plain(columns[k].name) for k in used if columns[k].has_missing]:
-        lines.append(_say("gaps", language, names=", ".join(names)))
-    used = [k for k in used if np.isfinite(columns[k].typical)]
-    lacking = {
-        "blank": [k for k in used if not columns[k].has_missing],
-        "new level": [k for k in used if columns[k].levels and not columns[k].has_rare_levels],
+@_accepts_language
+def footnotes(rules: ScoredRules) -> list[str]:
+    """Write the score against the target column, and what becomes of blanks and new levels."""
+    with_missing, for_blank, for_new_level = [], [], []
+    for k in sorted({part.column for rule in rules.rules for part in rule.conditions}):
+        column = rules.schema.columns[k]
+        if column.has_missing:
+            with_missing.append(escape_controls(column.name))
+        if not np.isfinite(column.typical):
+            continue
+        typical = f"{escape_controls(column.name)} = {value_text(column.typical, rules.schema, k)}"
+        if not column.has_missing:
+            for_blank.append(typical)
+        if column.levels and not column.has_rare_levels:
+            for_new_level.append(typical)
+    lines = [_truth_text(rules, rules.truth)] if rules.truth else []
+    if with_missing:
+        message = N_('In {names}, a blank meets only the conditions that say "missing".')
+        lines.append(gettext(message, names=", ".join(with_missing)))
+    if for_blank:
+        lines.append(gettext("A blank counts as: {values}.", values="; ".join(for_blank)))
+    if for_new_level:
+        lines.append(gettext("A new level counts as: {values}.", values="; ".join(for_new_level)))
+    return lines
+
+
+def _truth_text(rules: ScoredRules, truth: TruthScore) -> str:
+    if rules.is_numeric:
+        message = N_("R2 against the truth, on {rows}: rules {rules}, network {model}.")
+        figures = {"rules": f"{truth.rules:.3f}", "model": f"{truth.model:.3f}"}
+    else:
+        message = N_("Accuracy against the truth, on {rows}: rules {rules}, network {model}.")
+        figures = {"rules": format_percent(truth.rules), "model": format_percent(truth.model)}
+    text = gettext(message, rows=_rows_text(truth.rows), **figures)
+    if rules.overlap_kind == "training":
+        text += gettext(
+            " The network was trained on this table, so every figure against the truth is better "
+            "than new rows would give."
+        )
+    elif rules.overlap_kind == "mixed":
+        text += gettext(
+            " The network was trained on part of this table, so every figure against the truth is "
+            "better than new rows would give."
+        )
+    return text
+
+
+def describe_steps(rules: ScoredRules) -> tuple[Section, ...]:
+    """Write out NeuroRule's steps; nothing for the other method."""
+    if rules.method != "neurorule":
+        return ()
+    steps = rules.derivation
+    if steps is None:
+        line = gettext(
+            "No link is left: on these rows, no input makes a difference that is worth a rule."
+        )
+        return (Section(N_("Pruned network"), (line,)),)
+    centers = list(map(_center_texts, steps.centers))
+    sections = {
+        N_("Pruned network"): list(_network_lines(steps, rules.schema)),
+        N_("Clusters of each hidden unit's output"): [
+            f"h{unit + 1}: {', '.join(texts)}" for unit, texts in enumerate(centers)
+        ],
+        N_("Hidden to output"): list(_hidden_rule_lines(rules, steps, centers)),
+        N_("Input to hidden"): [
+            _if_then((condition_text(c, rules.schema) for c in premise), _unit_text(state, centers))
+            for state in sorted(steps.input_rules, key=lambda state: state.column)
+            for premise in steps.input_rules[state]
+        ],
+        N_("Merge"): list(_merge_lines(steps)),
     }
-    for key, positions in lacking.items():
-        stand_ins = [
-            f"{plain(columns[k].name)} = {value_text(columns[k].typical, rules.schema, k)}"
-            for k in positions
-        ]
-        lines += [_say(key, language, values="; ".join(stand_ins))] if stand_ins else []
-    return lines
+    return tuple(Section(title, _abridge(lines)) for title, lines in sections.items() if lines)
 
 
-def _truth_text(rules: "Rules", language: str) -> str:
-    truth = rules.truth
-    assert truth is not None
-    text = _say(
-        "truth", language, truth.rows,
-        score=_say("r2" if rules.is_numeric else "accuracy", language),
-        rules=_figure(rules, truth.rules), model=_figure(rules, truth.model),
-    )  # fmt: skip
-    if truth.share_seen < 0.02:
-        return text
-    which = _say("all of" if truth.share_seen > 0.95 else "part of", language)
-    return text + _say("seen", language, which=which)
+def _abridge(lines: Sequence[str]) -> tuple[str, ...]:
+    n_more = len(lines) - _MAX_SECTION_LINES
+    if n_more <= 1:
+        return tuple(lines)
+    return (*lines[:_MAX_SECTION_LINES], gettext("... and {n:,} more", n=n_more))
 
 
-def _figure(rules: "Rules", score: float) -> str:
-    return f"{score:.3f}" if rules.is_numeric else _percent(score)
+def _network_lines(steps: Derivation, schema: Schema) -> Iterator[str]:
+    network = steps.network
+    yield gettext(
+        "{bits}, {units}, {links}. A [condition] is 1 if it is met, else 0.",
+        bits=ngettext("{n} input bit", "{n} input bits", network.sizes[0]),
+        units=ngettext("{n} hidden unit", "{n} hidden units", network.sizes[1]),
+        links=ngettext("{n} link", "{n} links", network.n_links),
+    )
+    for unit, bias in enumerate(network.biases[0]):
+        terms = "".join(
+            f" {'-' if weight < 0 else '+'} {abs(weight):.2f} [{condition_text(bit, schema)}]"
+            for weight, bit in zip(network.weights[0][:, unit], steps.bits, strict=True)
+            if weight
+        )
+        yield f"h{unit + 1} = tanh({bias:.2f}{terms})"
 
 
-def _percent(share: float) -> str:
-    """100% is kept for what has no exception."""
-    return f"{share:.0%}" if share in (0.0, 1.0) else f"{min(share, 0.999):.1%}"
+def _hidden_rule_lines(
+    rules: ScoredRules, steps: Derivation, centers: Sequence[list[str]]
+) -> Iterator[str]:
+    target = escape_controls(rules.target_name)
+    digits = digits_to_tell_apart((rule.outcome for rule in steps.hidden_rules), 3, 15)
+    for rule in steps.hidden_rules:
+        if rules.is_numeric:
+            value = format_number(rule.outcome, digits)
+            conclusion = gettext("{target} is about {value}", target=target, value=value)
+        else:
+            conclusion = f"{target} = {_labels_text(rules, int(rule.outcome))}"
+        yield _if_then((_unit_text(state, centers) for state in rule.conditions), conclusion)
+
+
+def _merge_lines(steps: Derivation) -> Iterator[str]:
+    rules = ngettext("{n} rule", "{n} rules", steps.n_merged)
+    yield gettext("The two sets merge into {rules}.", rules=rules)
+    if steps.n_covered_whole:
+        premises = ngettext("{n} premise", "{n} premises", steps.n_covered_whole)
+        yield gettext("Too large to multiply out, and so fitted whole: {count}.", count=premises)
+    yield gettext("The list keeps the rules and conditions that matter most, and tunes thresholds.")
+
+
+def _unit_text(state: Condition, centers: Sequence[list[str]]) -> str:
+    """Write a condition on a hidden unit, in terms of the centers of its clusters."""
+    name, texts = f"h{state.column + 1}", centers[state.column]
+    run = np.flatnonzero(state.meets(np.arange(float(len(texts)))))
+    low, high = texts[run[0]], texts[run[-1]]
+    if low == high:
+        return f"{name} = {low}"
+    if low == texts[0]:
+        return f"{name} <= {high}"
+    return f"{name} >= {low}" if high == texts[-1] else f"{low} <= {name} <= {high}"
+
+
+def _center_texts(centers: Floats) -> list[str]:
+    """Write one unit's centers with two decimals, or as many more as it takes to be distinct."""
+    for decimals in range(2, 17):
+        texts = [f"{center:z.{decimals}f}" for center in centers]
+        if len(set(texts)) == len(texts):
+            break
+    return texts

@@ -2,8 +2,9 @@ import pytest
 
 from plainprop.data.schema import Column, Schema
 from plainprop.explain.rules.conditions import Interval, LevelSet
-from plainprop.explain.rules.wording import condition_text
+from plainprop.explain.rules.text import condition_text
 from plainprop.tables.columns import ColumnFormat
+from plainprop.text.translation import use_language
 
 SCHEMA = Schema(
     (
@@ -23,10 +24,14 @@ SCHEMA = Schema(
     ("condition", "english", "chinese"),
     [
         (Interval(0, 1.5, 20), "1.5 mg/L <= dose < 20 mg/L", "1.5 mg/L <= dose < 20 mg/L"),
-        (Interval(0, high=0, gap=True), "dose < 0 mg/L (or missing)", "dose < 0 mg/L（或缺失）"),
-        (Interval(0, 1, 1, gap=True), "dose is missing", "dose 缺失"),
+        (
+            Interval(0, high=0, or_missing=True),
+            "dose < 0 mg/L (or missing)",
+            "dose < 0 mg/L（或缺失）",
+        ),
+        (Interval(0, 1, 1, or_missing=True), "dose is missing", "dose 缺失"),
         (Interval(0), "dose is not missing", "dose 不缺失"),
-        (Interval(1, 19723, gap=True), "day >= 2024-01-01", "day >= 2024-01-01"),
+        (Interval(1, 19723, or_missing=True), "day >= 2024-01-01", "day >= 2024-01-01"),
         (Interval(1, 0.5), "day >= 1970-01-01 12:00:00", "day >= 1970-01-01 12:00:00"),
         (LevelSet(2, frozenset({0, 1})), 'kind in {a, "b, c"}', 'kind 属于 {a, "b, c"}'),
         (LevelSet(2, frozenset({0, 1, 2})), "kind is not e", "kind 不是 e"),
@@ -38,4 +43,5 @@ SCHEMA = Schema(
 )
 def test_conditions_read_as_people_write_them(condition, english, chinese):
     assert condition_text(condition, SCHEMA) == english
-    assert condition_text(condition, SCHEMA, "zh") == chinese
+    with use_language("zh"):
+        assert condition_text(condition, SCHEMA) == chinese

@@ -6,8 +6,7 @@ import polars as pl
 import pytest
 
 from plainprop.data.schema import read_inputs
-from plainprop.explain.rules.conditions import Interval, LevelSet, Rule, deciding_rules
-from plainprop.explain.rules.sql import case_expression
+from plainprop.explain.rules.conditions import Interval, LevelSet, Rule, apply_rules, write_sql_case
 
 NAMES = ["a\"b'c", "*/ --", "<script> 温度", "select", "[bold]"]
 LEVELS = ["it's", "=1+1", "007", 'x"; DROP TABLE t; --', "NULL?", "a\\", "高"]
@@ -30,13 +29,13 @@ def table(random, rows, levels):
 
 
 def random_condition(random, position, column, cells):
-    gap = bool(random.integers(2))
+    or_missing = bool(random.integers(2))
     if column.kind == "category":
         levels = [k for k in range(-1, len(column.levels)) if random.integers(2)]
-        return LevelSet(position, frozenset(levels), gap)
+        return LevelSet(position, frozenset(levels), or_missing)
     low, high = np.sort(random.choice(cells[~np.isnan(cells)], 2)).tolist()
     ends = random.choice([low, -np.inf, np.inf], p=[0.5, 0.4, 0.1]), random.choice([high, np.inf])
-    return Interval(position, *map(float, ends), gap)
+    return Interval(position, *map(float, ends), or_missing)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -54,15 +53,15 @@ def test_sqlite_decides_as_the_rules_do(seed):
     database.execute("""CREATE TABLE t ([a"b'c], [*/ --], [<script> 温度], [select], `[bold]`)""")
     cells[NAMES[2]] = [day and day.isoformat() for day in cells[NAMES[2]]]
     database.executemany("INSERT INTO t VALUES (?, ?, ?, ?, ?)", zip(*cells.values(), strict=True))
-    y_pred = database.execute(f"SELECT {case_expression(rules, LABELS, schema)} FROM t").fetchall()
+    y_pred = database.execute(f"SELECT {write_sql_case(rules, LABELS, schema)} FROM t").fetchall()
     database.close()
-    assert [answer for (answer,) in y_pred] == [LABELS[k] for k in deciding_rules(rules, values)]
+    assert [label for (label,) in y_pred] == [LABELS[k] for k in apply_rules(rules, values)]
 
 
 @pytest.mark.parametrize("outcome", [True, 7, -2.5, 1.25e-9, "text"])
 def test_a_bare_default_keeps_the_type_of_its_outcome(outcome):
     schema, _ = read_inputs(np.eye(2))
     database = sqlite3.connect(":memory:")
-    expression = case_expression([Rule((), 0)], [outcome], schema)
+    expression = write_sql_case([Rule((), 0)], [outcome], schema)
     assert database.execute(f"SELECT {expression}").fetchone() == (outcome,)
     database.close()
