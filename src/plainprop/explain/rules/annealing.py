@@ -58,7 +58,7 @@ class _Round(NamedTuple):
 _OPENING = _Round(8, 4_096, 20, 0.0, holds_default=True)
 _ROUNDS = (_Round(8, 4_096, 180, 0.06), _Round(2, 16_384, 500, 0.025), _Round(1, None, 100, 0.003))
 _USUAL_CONDITIONS = 20
-"""The budget that those steps suit. They grow with its square root, up to six times the budget."""
+"""The budget that those steps suit. A larger one gets more, by the square root of the ratio."""
 _STEPS_PER_CALL = 20
 """Ctrl-C is only seen between calls of the kernel."""
 _SPARE_RULES = 4
@@ -160,7 +160,10 @@ def _anneal(
     temperature: float,
     holds_default: bool,
 ) -> float:
-    """A list that is worse by `temperature` times the cost is accepted with probability 1/e."""
+    """Try `n_steps` changes to `current`, keep the best list in `best`, and return its cost.
+
+    A list that is worse by `temperature` times the cost is accepted with probability 1/e.
+    """
     for boxes in (best, current):
         for rule in range(boxes.n_rules[0] + 1):
             update_coverage(data, boxes, rule, buffers)
@@ -191,6 +194,7 @@ def _anneal(
 def _cost(
     data: BinnedData, boxes: BoxList, budget: RuleBudget, holds_default: bool, buffers: BoxBuffers
 ) -> float:
+    """Like `list_cost`, but the default may be held to its class."""
     default = boxes.n_rules[0]
     held = boxes.outcomes[default]
     cost = list_cost(data, boxes, budget, buffers)
@@ -261,7 +265,7 @@ def _insert_rule(
 
 @part
 def _draw_wrong_row(data: BinnedData, boxes: BoxList, buffers: BoxBuffers) -> tuple[int, int]:
-    """Return one of three random wrong rows, favouring loss, and its rule; or -1 twice."""
+    """Return one of three random wrong rows, favouring loss, and its rule; or (-1, -1)."""
     n_rows = 64 * data.n_words
     worst_loss, worst = 0.0, (-1, -1)
     n_wrong = 0

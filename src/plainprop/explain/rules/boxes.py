@@ -318,7 +318,7 @@ def refit_rule(
         if not data.n_classes:
             _refit_outcome(data, boxes, rule, buffers)
         fill_histograms(data, list_gains(data, boxes, rule, buffers), buffers)
-        rule_gain = find_best_mask(data, 0, histograms[0])[2]
+        _, _, rule_gain = find_best_mask(data, 0, histograms[0])  # any column has the same total
         best_gain, best_column, best_mask = rule_gain + _MIN_CHANGE_GAIN * penalty, _NO_COLUMN, ALL
         for column in range(len(masks)):
             if masks[column] != ALL:
