@@ -19,8 +19,8 @@ QUICK_ABOVE = 10_000
 """Larger tables are trained for a few epochs, which does not change the work of the report."""
 
 
-def seconds(*words):
-    """On the clock, and of the processor."""
+def time_command(*words):
+    """Run a plainprop command, and return its wall time and its CPU time."""
     clock, used = time.perf_counter(), sum(os.times()[2:4])
     subprocess.run(
         [sys.executable, "-m", "plainprop", *map(str, words)], check=True, capture_output=True
@@ -29,18 +29,21 @@ def seconds(*words):
 
 
 def main(folder, scratch):
+    """Print a row of the results for each table."""
     with (folder / "index.csv").open(encoding="utf-8") as index:
         entries = {entry["name"]: entry for entry in csv.DictReader(index)}
     print("| Table | Rows | Report, s | Processor, s | Size, MB |\n|---|---|---|---|---|")
     for name in TABLES:
         entry, data = entries[name], folder / f"{name}.csv"
-        model, page, rows = scratch / f"{name}.bpn", scratch / "page.html", int(entry["rows"])
+        model, page = scratch / f"{name}.bpn", scratch / "page.html"
+        rows = int(entry["rows"])
         flags = [word for target in entry["target"].split("|") for word in ("--target", target)]
-        flags += ["--max-epochs", 2] * (rows > QUICK_ABOVE)
-        seconds("train", data, *flags, "--task", entry["task"], "-o", model)
+        if rows > QUICK_ABOVE:
+            flags += ["--max-epochs", 2]
+        time_command("train", data, *flags, "--task", entry["task"], "-o", model)
         if name == TABLES[0]:  # compiles the kernels, if this is their first use
-            seconds("report", model, data, "-o", page)
-        clock, used = seconds("report", model, data, "-o", page)
+            time_command("report", model, data, "-o", page)
+        clock, used = time_command("report", model, data, "-o", page)
         size = page.stat().st_size / 1e6
         print(f"| {name} | {rows:,} | {clock:.1f} | {used:.1f} | {size:.2f} |", flush=True)
 

@@ -23,7 +23,7 @@ from plainprop.training.dispatch import train_many
 NUMBER, CLOCK, CODE = "a\"b'c */ 温度 ??/", "=1+1", "<script>\\ {x}_$%#&~^"
 LEVELS = ["=1+1", "*/", "a\"b'c", "<r>&</r>", "红色", "Dark Red", "Straße", "Été", "AA", "aa", "*"]
 SMALL = {"hidden": (3,), "bins": 0, "members": 1, "scaling": "standard", "activation": "tanh"}
-# As people type them: other letter case, odd spaces, decomposed accents, gaps and strangers.
+# As people type them: other letter case, odd spaces, decomposed accents, missing and unknown ones.
 TYPED = [" dark  RED\u3000", "STRASSE", "e\u0301te\u0301", "Aa", "AA", "?", "mauve", "a*", None, ""]
 
 
@@ -75,17 +75,17 @@ def mixed_ensemble(X, y):
     )
 
 
-def rewired(model, activation, output, hidden=(4, 3), density=1.0, **sigmoid):
+def rewire(model, activation, output, hidden=(4, 3), density=1.0, **sigmoid):
     """Two members with random weights, since no one solver trains every activation."""
     rng = np.random.default_rng(1)
     sizes = (len(model.encoder.input_units), *hidden, model.networks[0].sizes[-1])
     members = []
-    for share in (0.25, 0.75):
+    for weight in (0.25, 0.75):
         shapes = list(pairwise(sizes))
         weights = [rng.normal(0, 0.7, shape) * (rng.random(shape) < density) for shape in shapes]
         biases = [rng.normal(0, 0.5, units) for units in sizes[1:]]
         network = Network(weights, biases, activation, output, **sigmoid)
-        members.append(replace(model.members[0], network=network, ensemble_weight=share))
+        members.append(replace(model.members[0], network=network, ensemble_weight=weight))
     return replace(model, members=tuple(members))
 
 
@@ -94,12 +94,12 @@ class Case:
     model: Model
     rows: pl.DataFrame
 
-    def check(self, answers, labels=None, columns=slice(None)):
+    def check(self, y_pred, labels=None, columns=slice(None)):
         """The models scale a numeric target by its standard deviation."""
         expected = self.model.predict_table(self.rows)[:, columns]
         spread = 0.25 if self.model.target.classes else self.model.coding.scale
-        assert np.shape(answers) == expected.shape
-        assert (np.abs(np.array(answers, float) - expected) / spread).max() < 1e-4
+        assert np.shape(y_pred) == expected.shape
+        assert (np.abs(np.array(y_pred, float) - expected) / spread).max() < 1e-4
         if labels is not None and self.model.target.classes:
             wanted = self.model.predict(self.rows).reshape(len(expected), -1).tolist()
             assert [list(map(str, row)) for row in labels] == [list(map(str, w)) for w in wanted]
@@ -120,23 +120,23 @@ def _cases():
     schema = replace(number.schema, formats=formats)
     models = {
         "one number": number,
-        "declared gaps": replace(number, encoder=replace(number.encoder, schema=schema)),
-        "mixed committee": mixed_ensemble(X, pl.DataFrame({"big": 1e5 * score, "tiny": a / 9})),
+        "declared missing": replace(number, encoder=replace(number.encoder, schema=schema)),
+        "mixed ensemble": mixed_ensemble(X, pl.DataFrame({"big": 1e5 * score, "tiny": a / 9})),
         "two classes": two,
         "many classes": many,
         "several labels": several,
-        "scaled sigmoid": rewired(
+        "scaled sigmoid": rewire(
             number, "sigmoid", "sigmoid", sigmoid_amplitude=2, sigmoid_width=3
         ),
-        "relu, tanh output": rewired(number, "relu", "tanh"),
-        "steps": rewired(number, "step", "step"),
-        "step for classes": rewired(two, "silu", "step", sigmoid_width=2),
-        "linear for two classes": rewired(two, "tanh", "linear"),
-        "linear for labels": rewired(several, "linear", "linear"),
-        "sigmoid for many classes": rewired(many, "relu", "sigmoid", hidden=()),
-        "softmax committee": rewired(many, "sigmoid", "softmax", sigmoid_amplitude=3),
-        "pruned": rewired(number, "tanh", "linear", density=0.4),
-        "no links": rewired(number, "tanh", "linear", density=0.0),
+        "relu, tanh output": rewire(number, "relu", "tanh"),
+        "steps": rewire(number, "step", "step"),
+        "step for classes": rewire(two, "silu", "step", sigmoid_width=2),
+        "linear for two classes": rewire(two, "tanh", "linear"),
+        "linear for labels": rewire(several, "linear", "linear"),
+        "sigmoid for many classes": rewire(many, "relu", "sigmoid", hidden=()),
+        "softmax ensemble": rewire(many, "sigmoid", "softmax", sigmoid_amplitude=3),
+        "pruned": rewire(number, "tanh", "linear", density=0.4),
+        "no links": rewire(number, "tanh", "linear", density=0.0),
     }
     first = X[1:2].with_columns(pl.lit(3.0).alias(NUMBER))
     stream = BPRegressor(hidden=(3,), members=2, categorical=[CODE]).partial_fit(first, score[1:2])
@@ -150,11 +150,25 @@ def _cases():
 
 
 NAMES = (
-    "one number", "declared gaps", "mixed committee", "two classes", "many classes",
-    "several labels", "scaled sigmoid", "relu, tanh output", "steps", "step for classes",
-    "linear for two classes", "linear for labels", "sigmoid for many classes", "softmax committee",
-    "pruned", "no links", "learned online", "array",
-)  # fmt: skip
+    "one number",
+    "declared missing",
+    "mixed ensemble",
+    "two classes",
+    "many classes",
+    "several labels",
+    "scaled sigmoid",
+    "relu, tanh output",
+    "steps",
+    "step for classes",
+    "linear for two classes",
+    "linear for labels",
+    "sigmoid for many classes",
+    "softmax ensemble",
+    "pruned",
+    "no links",
+    "learned online",
+    "array",
+)
 
 
 @pytest.fixture(scope="session")
@@ -176,6 +190,6 @@ def case(cases, name):
 @pytest.fixture(scope="session")
 def program():
     def find(command):
-        return shutil.which(command) or pytest.skip(f"{command} is not installed")
+        return shutil.which(command) or pytest.skip(f"needs {command}")
 
     return find

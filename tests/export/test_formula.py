@@ -11,8 +11,9 @@ import polars as pl
 import pytest
 
 from plainprop import BPRegressor
-from plainprop.export.page import formula_html
-from plainprop.export.write import export_model
+from plainprop.export import export_model
+from plainprop.export.typeset import render_formula_html
+from plainprop.text.translation import use_language
 
 FUNCTIONS = {
     "sigmoid": lambda a: 1 / (1 + math.exp(-a)),
@@ -23,6 +24,7 @@ FUNCTIONS = {
     "clip": lambda a, b, c: min(max(a, b), c),
     **vars(math),
 }
+OWN_TAGS = {"table", "thead", "tbody", "tr", "th", "td", "p", "i", "sub", "sup"}
 LATEX_TO_PLAIN = [
     (r"\\\\\n  &\\qquad \{\}|\\big[lr]|\$|\\/", ""),
     (r" \\times 10\^\{(-?\d+)\}", r"e\1"),
@@ -32,9 +34,13 @@ LATEX_TO_PLAIN = [
     (r"\\pi", "pi"),
 ]
 LATEX_TEXT = {
-    r"\textbackslash{}": "\\", r"\textasciicircum{}": "^", r"\textasciitilde{}": "~",
-    r"\textquotedbl{}": '"', r"\textquotesingle{}": "'", **{f"\\{c}": c for c in "#$%&_{}"},
-}  # fmt: skip
+    r"\textbackslash{}": "\\",
+    r"\textasciicircum{}": "^",
+    r"\textasciitilde{}": "~",
+    r"\textquotedbl{}": '"',
+    r"\textquotesingle{}": "'",
+    **{f"\\{c}": c for c in "#$%&_{}"},
+}
 
 
 def read_latex(source):
@@ -100,8 +106,8 @@ def rows_as_read(case):
 def check(case, legend, equations):
     target = case.model.target
     columns = list(target.positives) if len(target.positives) == 1 else slice(None)
-    answers = [work_through(legend, equations, row) for row in rows_as_read(case)]
-    case.check(answers, columns=columns)
+    y_pred = [work_through(legend, equations, row) for row in rows_as_read(case)]
+    case.check(y_pred, columns=columns)
 
 
 def test_the_printed_latex_matches_predict(case, tmp_path):
@@ -110,7 +116,7 @@ def test_the_printed_latex_matches_predict(case, tmp_path):
 
 
 def test_the_printed_html_matches_predict(case):
-    check(case, *read_html(formula_html(case.model, most_terms=2000)))
+    check(case, *read_html(render_formula_html(case.model, most_terms=2000)))
 
 
 def test_a_linear_model_is_one_line_in_the_user_s_units():
@@ -118,28 +124,29 @@ def test_a_linear_model_is_one_line_in_the_user_s_units():
     X = pl.DataFrame({"cement": rng.uniform(100, 500, 200), "water": rng.uniform(1, 2, 200)})
     y = 0.05 * X["cement"] - 20 * X["water"] + 7
     model = BPRegressor(hidden=(), bins=0, members=1, scaling="standard").fit(X, y).model_
-    line = re.fullmatch(r"y = (\S+)\*x1 - (\S+)\*x2 \+ (\S+)", read_html(formula_html(model))[1])
+    line = re.fullmatch(
+        r"y = (\S+)\*x1 - (\S+)\*x2 \+ (\S+)", read_html(render_formula_html(model))[1]
+    )
     assert list(map(float, line.groups())) == pytest.approx([0.05, 20, 7], rel=0.1)
     assert max(map(len, line.groups())) < 11
 
 
 def test_the_threshold_and_the_positive_class_are_stated(cases):
-    page = re.sub("<.*?>", "", formula_html(cases["two classes"].model))
+    page = re.sub("<.*?>", "", render_formula_html(cases["two classes"].model))
     assert "predicted as “*/ no” if p ≥ 0.3, and otherwise as “=是&quot;”" in page
 
 
 @pytest.mark.parametrize("language", ["en", "zh"])
 def test_names_stay_text_in_the_page(cases, language):
-    page = formula_html(cases["one number"].model, language)
+    with use_language(language):
+        page = render_formula_html(cases["one number"].model)
     assert "&lt;script&gt;" in page
-    assert set(re.findall(r"<(\w+)", page)) <= {
-        "table", "thead", "tbody", "tr", "th", "td", "p", "i", "sub", "sup",
-    }  # fmt: skip
+    assert set(re.findall(r"<(\w+)", page)) <= OWN_TAGS
     assert ("含义" in page) == (language == "zh")
 
 
 def test_a_large_model_has_no_formula_for_the_page(cases):
-    assert formula_html(cases["mixed committee"].model, most_terms=100) is None
+    assert render_formula_html(cases["mixed ensemble"].model, most_terms=100) is None
 
 
 def test_pdflatex_sets_awkward_names(tmp_path, program):

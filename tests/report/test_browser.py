@@ -7,9 +7,13 @@ import pytest
 
 KINDS = ("two classes", "26 classes", "two targets", "pruned", "chinese", "awkward names")
 QUIET = [
-    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-    "--disable-component-update", "--disable-sync",
-]  # fmt: skip
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 CLIPPED_TEXT = """() => [...document.querySelectorAll("svg text")].filter(text => {
     const inner = text.getBoundingClientRect(), outer = text.closest("svg").getBoundingClientRect();
@@ -29,9 +33,9 @@ OVERLAPPING_TEXT = """() => [...document.querySelectorAll("figure")].flatMap(fig
 
 @pytest.fixture(scope="module")
 def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed.")
+        pytest.skip("needs chromium")
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
         yield browser

@@ -1,17 +1,13 @@
 import re
-import string
 
 import matplotlib
 import numpy as np
 import polars as pl
 import pytest
 
-from plainprop import BPClassifier, BPRegressor, Network, PlainpropError
-from plainprop.kernels.watching import STOP_REASONS
+from plainprop import BPClassifier, BPRegressor, PlainpropError
 from plainprop.metadata import CandidateResult, SearchSummary
-from plainprop.report.network_plot import sketch_network
 from plainprop.report.page import write_report
-from plainprop.report.wording import Words, phrases
 
 
 def figures(path):
@@ -21,8 +17,14 @@ def figures(path):
 def test_a_report_on_classes_has_every_part_in_order(page_of, text_of):
     path = page_of("two classes")
     assert list(dict.fromkeys(figures(path))) == [
-        "training", "confusion", "roc", "calibration", "network", "importance", "response",
-    ]  # fmt: skip
+        "training",
+        "confusion",
+        "roc",
+        "calibration",
+        "network",
+        "importance",
+        "response",
+    ]
     parts = ["Constant guess", "Linear model", "planned epochs", "IF dose", "Fidelity"]
     text = " ".join(text_of(path).split())
     places = [text.index(part) for part in parts]
@@ -59,18 +61,6 @@ def test_users_text_stays_text(page_of, text_of):
     assert "\x1b" not in path.read_text("utf-8")
     for name in ("<script>alert(1)</script>", "a\"b'c &amp; $x^$ {{7}}", "</svg>*/[bold]"):
         assert name in text_of(path)
-
-
-def test_both_languages_have_the_same_phrases_and_fields():
-    def fields(phrase):
-        forms = [phrase] if isinstance(phrase, str) else phrase
-        return {name for form in forms for _, name, _, _ in string.Formatter().parse(form) if name}
-
-    english, chinese = phrases("en"), phrases("zh")
-    assert {key: fields(text) for key, text in english.items()} == {
-        key: fields(text) for key, text in chinese.items()
-    }
-    assert all(f"stop.{reason}" in english for reason in {*STOP_REASONS} - {"running", "diverged"})
 
 
 def test_noise_is_called_no_better_than_a_constant_and_a_search_is_shown(
@@ -121,28 +111,3 @@ def test_mistakes_are_named_and_leave_the_old_page(tmp_path, table, quick):
         with pytest.raises(PlainpropError, match=words):
             write_report(model, *arguments)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
-
-
-def sketch_of(weights):
-    network = Network(weights, [np.zeros(len(layer[0])) for layer in weights], "tanh", "linear")
-    X = np.random.default_rng(0).normal(size=(20, network.sizes[0]))
-    model = BPRegressor(init=network, max_epochs=0).fit(X, X[:, 0]).model_
-    return sketch_network(model, model.networks[0], Words())
-
-
-def test_the_drawing_of_a_pruned_network_has_just_its_links():
-    sketch = sketch_of([[[1, 0, 0], [0, 0, 0], [-2, 0, 3]], [[4], [0], [-5]]])
-    assert (sketch.inputs, sketch.totals) == (["column_1", "column_3"], [2, 2, 1])
-    assert [layer.tolist() for layer in sketch.weights] == [[[1, 0], [-2, 3]], [[4], [-5]]]
-    assert sketch.is_whole
-
-
-def test_the_drawing_of_a_large_network_keeps_the_strongest_links():
-    random = np.random.default_rng(0)
-    first, last = random.normal(size=(50, 40)), random.normal(size=(40, 1))
-    first[33, 21], last[21] = -50, 9
-    sketch = sketch_of([first, last])
-    assert (sketch.totals, sketch.weights[0].shape) == ([50, 40, 1], (16, 12))
-    assert sketch.weights[0][sketch.inputs.index("column_34")].min() == -50
-    assert np.count_nonzero(sketch.weights[0]) < 90
-    assert not sketch.is_whole

@@ -1,1 +1,52 @@
-"""A model as code, a formula or a workbook."""
+"""Exporting a model in the format that a file's suffix names. Every format writes one `Graph`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from plainprop.errors import PlainpropError
+from plainprop.export.formula import count_terms
+from plainprop.export.graph import Graph, build_graph, check_export_size
+from plainprop.export.source import render_c, render_python
+from plainprop.export.typeset import render_latex
+from plainprop.io import FilePath, replacing
+from plainprop.model import Model
+
+SUFFIXES = (".py", ".c", ".xlsx", ".onnx", ".tex")
+
+MOST_WEIGHTS = {".py": 3_000_000, ".c": 10_000_000, ".onnx": 400_000_000, ".xlsx": 1_000_000}
+"""Past these, Python takes gigabytes to import the file, a compiler as much, and so on."""
+MOST_TERMS = 2_000
+"""Some ten pages of equations."""
+
+
+def export_model(model: Model, path: FilePath) -> None:
+    """Write `path` as Python, C, ONNX, LaTeX or a workbook. An earlier file survives any error."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in SUFFIXES:
+        raise PlainpropError(
+            f'Cannot tell the format from the name "{path}". End it in .py, .c, .xlsx, .onnx '
+            "or .tex."
+        )
+    content = _render(build_graph(model), suffix, Path(path).stem)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+def _render(graph: Graph, suffix: str, stem: str) -> bytes:
+    if suffix == ".tex":
+        check_export_size(count_terms(graph), MOST_TERMS, "terms", suffix)
+        return render_latex(graph).encode()
+    check_export_size(graph.n_weights, MOST_WEIGHTS[suffix], "weights", suffix)
+    if suffix == ".py":
+        return render_python(graph).encode()
+    if suffix == ".c":
+        return render_c(graph, stem).encode()
+    if suffix == ".xlsx":
+        from plainprop.export.excel import render_workbook  # XlsxWriter is slow to load
+
+        return render_workbook(graph)
+    if find_spec("onnx") is None:
+        raise PlainpropError('Writing ONNX takes the onnx package: pip install "plainprop[onnx]".')
+    from plainprop.export.onnx import render_onnx  # onnx is optional
+
+    return render_onnx(graph)

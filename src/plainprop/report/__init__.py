@@ -1,1 +1,1 @@
-"""A model as a page."""
+"""A model as one HTML page: `summary` computes, `plots` draws, and `page` fills the templates."""

@@ -1,4 +1,8 @@
-"""Figures as inline SVG, laid out for a phone and scaled up from there."""
+"""What all figures share: style, margins, ticks and SVG output.
+
+Sizes are in pixels at a phone's width, and the page scales them up. The browser draws the text, so
+that any script shows. Margins are therefore set by hand, with room for the widest likely font.
+"""
 
 import io
 import math
@@ -6,37 +10,35 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib.resources import as_file, files
 
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 
-from plainprop.explain.rules.wording import plain
+from plainprop.text.formatting import (
+    escape_controls,
+    format_exact,
+    round_significant,
+    shorten_middle,
+)
 
-BLUE, ORANGE, GREY, INK = "#1d63b7", "#d9660f", "#7b8794", "#1f2933"
-PALETTE = (BLUE, ORANGE, "#1c8a66", "#8c4fb5", "#c22f4f", "#3eb4cf", "#a68a00", "#52606d")
-WIDTH = 350
-_FONTS = "Arial, Helvetica, 'PingFang SC', 'Microsoft YaHei', 'Noto Sans CJK SC', sans-serif"
-
-
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    """Unique on the page, and the stem of the file that it is saved as."""
-    title: str
-    caption: str
-    svg: str
-    is_wide: bool = False
+BLUE = "#1d63b7"
+ORANGE = "#d9660f"
+GRAY = "#7b8794"
+INK = "#1f2933"
+LABEL_SIZE = 10.5
 
 
 @contextmanager
-def drawing() -> Iterator[None]:
-    """Our style, whatever the user's own matplotlib settings are."""
+def use_figure_style() -> Iterator[None]:
+    """Draw in the report's style within the block, whatever the user's matplotlib settings are."""
     with (
         as_file(files(__package__) / "templates" / "figures.mplstyle") as style,
         matplotlib.style.context(["default", style]),
@@ -46,15 +48,17 @@ def drawing() -> Iterator[None]:
         yield
 
 
-def new_axes(
+def make_axes(
+    width: float = 350,
     height: float = 250,
+    *,
     left: float = 56,
-    bottom: float = 42,
-    top: float = 12,
     right: float = 14,
-    width: float = WIDTH,
+    top: float = 12,
+    bottom: float = 42,
 ) -> Axes:
-    """Margins are given, not measured: matplotlib has not the fonts that the browser will use."""
+    """Return the axes of a new figure with this size and these margins."""
+    width = max(width, left + right + 100)  # very wide labels widen the figure
     figure = Figure(figsize=(width / 72, height / 72), dpi=72)
     box = (left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height)
     axes = figure.add_axes(box)
@@ -63,64 +67,63 @@ def new_axes(
     return axes
 
 
-def number_ticks(axes: Axes, sides: str = "yx", as_percent: bool = False) -> None:
-    """Plain numbers: with room on the left for them, and along the bottom as many as fit."""
-    width = axes.figure.bbox.width
-    for side in sides:
-        axis, box = getattr(axes, f"{side}axis"), axes.get_position()
-        low, high = axis.get_view_interval()
-        ticks = [tick for tick in axis.get_majorticklocs() if low <= tick <= high]
-        labels = {
-            tick: _tick_text(100 * tick) + "%" if as_percent else _tick_text(tick) for tick in ticks
-        }
-        needed = text_width(labels.values())
-        if side == "y" and (extra := (needed + 36) / width - box.x0) > 0:
-            axes.set_position((box.x0 + extra, box.y0, box.width - extra, box.height))
-        elif side == "x" and len(ticks) > 1:
-            pixels = box.width * width / (high - low)
-            spare = (1 - box.x1) * width
-            ticks = [tick for tick in ticks if (high - tick) * pixels + spare > needed / 2]
-            ticks = ticks[:: math.ceil((needed + 8) * len(labels) / (box.width * width))]
-        axis.set_ticks(ticks, [labels[tick] for tick in ticks])
+def format_label(text: object, width: int) -> str:
+    """Make a user's text fit a label of `width` characters."""
+    return shorten_middle(escape_controls(str(text)), width)
 
 
-def _tick_text(value: float) -> str:
-    digits = f"{abs(value):{',' if abs(value) >= 1e4 else ''}.11g}"
-    return "−" * bool(value < 0) + digits
+def measure_width(labels: Iterable[str], size: float = LABEL_SIZE) -> float:
+    """Return the width of the widest label in DejaVu Sans, the widest font that the page names."""
+    font = FontProperties(family="DejaVu Sans", size=size)
+    widths = [0.0]
+    for label in labels:
+        # That font has no Chinese characters, which are square in any font.
+        narrow = "".join(letter for letter in label if cell_len(letter) < 2)
+        width, _, _ = text_to_path.get_text_width_height_descent(narrow, font, ismath=False)
+        widths.append(width + size * (len(label) - len(narrow)))
+    return max(widths)
 
 
-def legend_above(axes: Axes, columns: int = 2) -> None:
-    axes.figure.legend(loc="upper center", ncols=columns)
+def set_x_ticks(axes: Axes, as_percent: bool = False) -> None:
+    """Label the x axis with plain numbers, as many as fit side by side."""
+    labels = _label_ticks(axes.xaxis, as_percent)
+    ticks = list(labels)
+    if len(ticks) > 1:
+        width = measure_width(labels.values())
+        # A label is centered on its tick, and must end within the figure.
+        room = axes.figure.bbox.width - axes.transData.transform([(x, 1) for x in ticks])[:, 0]
+        ticks = [tick for tick, free in zip(ticks, room, strict=True) if free > width / 2]
+        ticks = ticks[:: math.ceil((width + 4) * len(labels) / axes.bbox.width)]
+    axes.set_xticks(ticks, [labels[tick] for tick in ticks])
 
 
-def short(text: object, cells: int) -> str:
-    """The user's text cut in the middle, since names often differ only at their ends.
-
-    A Chinese character takes two cells.
-    """
-    whole = plain(text)
-    if cell_len(whole) <= cells:
-        return whole
-    tail = set_cell_size(whole[::-1], cells // 3).rstrip()[::-1]
-    return set_cell_size(whole, cells - 1 - cell_len(tail)).rstrip() + "…" + tail
+def set_y_ticks(axes: Axes, as_percent: bool = False) -> None:
+    """Label the y axis with plain numbers, and widen the margin for them and the axis's name."""
+    labels = _label_ticks(axes.yaxis, as_percent)
+    box = axes.get_position()
+    left = max(box.x0, (measure_width(labels.values()) + 32) / axes.figure.bbox.width)
+    axes.set_position((left, box.y0, box.x1 - left, box.height))
+    axes.set_yticks(list(labels), list(labels.values()))
 
 
-def text_width(texts: Iterable[str], size: float = 10.5) -> float:
-    """At least the width of the widest, in pixels."""
-    cells = (
-        cell_len(text) + 0.45 * sum(c.isupper() or c in "mw%…" for c in text) for text in texts
-    )
-    return 0.54 * size * max(cells, default=0)
+def _label_ticks(axis: Axis, as_percent: bool) -> dict[float, str]:
+    low, high = axis.get_view_interval()
+    labels = {}
+    for tick in axis.get_majorticklocs():
+        if low <= tick <= high:
+            value = round_significant(100 * tick if as_percent else tick, 11)
+            text = format_exact(value, grouped=abs(value) >= 1e4, smallest=1e-4)  # 2024 is a year
+            text = f"−{text[1:]}" if value < 0 else text
+            labels[tick] = f"{text}%" if as_percent else text
+    return labels
 
 
-def picture(axes: Axes, name: str, title: str, caption: str, is_wide: bool = False) -> Picture:
+def render_svg(axes: Axes, name: str) -> str:
+    """Return a figure as an <svg> element. `name` makes its ids unique, and the same each time."""
     buffer = io.StringIO()
-    unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    with matplotlib.rc_context({"svg.hashsalt": name}):  # ids are then unique, and repeatable
-        FigureCanvasSVG(axes.figure).print_svg(buffer, metadata=unsigned)  # type: ignore[arg-type]
-    svg = buffer.getvalue()
-    svg = svg[svg.index("<svg") :]
-    svg = re.sub(r'<g id="[^"]*"', "<g", svg)
-    svg = re.sub(r"(<text style=\"[^\"]*)'DejaVu Sans', sans-serif", r"\1inherit", svg)
-    svg = svg.replace("<svg ", f'<svg font-family="{_FONTS}" ', 1)
-    return Picture(name, title, caption, re.sub(r">\s+<", "><", svg), is_wide)
+    no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    with matplotlib.rc_context({"svg.hashsalt": name}):
+        FigureCanvasSVG(axes.figure).print_svg(buffer, metadata=no_metadata)  # type: ignore[arg-type]
+    document = buffer.getvalue()
+    # No setting stops matplotlib from giving the groups of every figure the same ids.
+    return re.sub(r'<g id="[^"]*"', "<g", document[document.index("<svg") :])

@@ -1,4 +1,4 @@
-"""A drawing of one network, kept legible by showing only its strongest parts."""
+"""The diagram of one network, kept legible by showing only its strongest parts."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,31 +13,33 @@ from plainprop.model import Model
 from plainprop.nn.network import Network
 from plainprop.report.canvas import (
     BLUE,
-    GREY,
+    GRAY,
     INK,
+    LABEL_SIZE,
     ORANGE,
-    Picture,
-    new_axes,
-    picture,
-    short,
-    text_width,
+    format_label,
+    make_axes,
+    measure_width,
 )
-from plainprop.report.wording import Words, figure
+from plainprop.text.formatting import format_number
+from plainprop.text.translation import gettext, pgettext
 
-_MOST_INPUTS, _MOST_UNITS = 16, 12
-_DRAWN_WHOLE = 120
-"""A network with this few links, as a pruned one has, may show twice as many units."""
+_MOST_INPUTS = 16
+_MOST_UNITS = 12
 _MOST_LINKS = 60
 """Between two layers."""
-_WIDTH, _PITCH = 410, 24
+_FEW_LINKS = 120
+"""A network with this few links, as a pruned one has, may show twice as much."""
 
 
 @dataclass(frozen=True, eq=False)
-class Sketch:
+class NetworkDiagram:
+    """The units and links of a network that are drawn."""
+
     weights: list[Floats]
-    """Between the units that are shown, with 0 for a link that is not."""
+    """For each layer, (sources, units) among those shown, with 0 for a link that is not."""
     totals: list[int]
-    """The units of each layer that have links."""
+    """The number of linked units in each layer, whether they are shown or not."""
     inputs: list[str]
     outputs: list[str]
     is_merged: bool
@@ -45,153 +47,137 @@ class Sketch:
     is_whole: bool
 
 
-def network_drawing(model: Model, words: Words) -> Picture:
-    network = max(model.members, key=lambda member: member.ensemble_weight).network
-    sketch = sketch_network(model, network, words)
-    sizes = [len(sketch.inputs), *(layer.shape[1] for layer in sketch.weights)]
-    rows = max(*sizes, 4)
-    left, right = (text_width(labels) + 16 for labels in (sketch.inputs, sketch.outputs))
-    axes = new_axes(
-        (_PITCH if rows <= _MOST_INPUTS else 17) * rows + 66,
-        max(left, 36),
-        30,
-        36,
-        max(right, 36),
-        _WIDTH,
-    )
-    axes.set(xlim=(0, len(sizes) - 1), ylim=(rows / 2, -rows / 2))
-    axes.set_axis_off()
-    heights = [(np.arange(n) - (n - 1) / 2) * min(rows / max(n, 1), 2.5) for n in sizes]
-    for k, weights in enumerate(sketch.weights):
-        _draw_links(axes, k, weights, heights, words if len(sizes) <= 4 else None)
-    for k, places in enumerate(heights):
-        axes.scatter(
-            [k] * len(places), places, 130, "white", edgecolors=INK, clip_on=False, zorder=3
-        )
-        role = "input" if k == 0 else "output" if k == len(sizes) - 1 else "hidden"
-        count = f"{sizes[k]} / {sketch.totals[k]:,}" if sizes[k] < sketch.totals[k] else sizes[k]
-        heading = (
-            f"{words(f'network.{role}')}\n{count}" if len(sizes) <= 7 else str(sketch.totals[k])
-        )
-        _write(axes, heading, (k, -rows / 2), (0, 5), ha="center", va="bottom", color=GREY)
-    for k, labels, side in ((0, sketch.inputs, -1), (len(sizes) - 1, sketch.outputs, 1)):
-        for label, place in zip(labels, heights[k], strict=True):
-            _write(
-                axes,
-                label,
-                (k, place),
-                (11 * side, 0),
-                ha="right" if side < 0 else "left",
-                va="center",
-            )
-    caption = words.paragraph(
-        words("network.lead") if len(model.members) > 1 else "",
-        words("network.key"),
-        "" if sketch.is_whole else words("network.part"),
-        words("network.merged") if sketch.is_merged else "",
-    )
-    return picture(axes, "network", words("network.title"), caption, is_wide=True)
-
-
-def _write(
-    axes: Axes, text: str, at: tuple[float, float], offset: tuple[int, int], **look: Any
-) -> None:
-    axes.annotate(
-        text, at, offset, textcoords="offset points", size=10.5, annotation_clip=False, **look
-    )
-
-
-def _draw_links(
-    axes: Axes, k: int, weights: Floats, heights: list[Floats], words: Words | None
-) -> None:
-    sources, ends = np.nonzero(weights)
-    if not len(sources):
-        return
-    order = np.argsort(np.abs(weights[sources, ends]))  # the strong ones go on top
-    sources, ends = sources[order], ends[order]
-    signed = weights[sources, ends]
-    strength = np.abs(signed / signed[-1])
-    lines = [
-        [(k, heights[k][a]), (k + 1, heights[k + 1][b])] for a, b in zip(sources, ends, strict=True)
-    ]
-    colours = np.where(signed > 0, BLUE, ORANGE).tolist()
-    is_busy = len(signed) > 30
-    look = {"lw": 0.5 + 2.8 * strength ** (1 + is_busy), "alpha": 0.3 + 0.65 * strength}
-    axes.add_collection(LineCollection(lines, colors=colours, clip_on=False, **look))
-    largest = figure(abs(signed[-1]), 2)
-    text = words("network.largest", size=largest) if words else largest
-    _write(axes, text, (k + 0.5, axes.get_ylim()[0]), (0, -10), ha="center", va="top", color=GREY)
-
-
-def sketch_network(model: Model, network: Network, words: Words) -> Sketch:
-    first, names, is_merged = _inputs(model, network.weights[0], words)
+def make_diagram(model: Model, network: Network) -> NetworkDiagram:
+    """Choose the strongest units and links of one of the model's networks."""
+    first, input_names, is_merged = _select_inputs(model, network.weights[0])
     layers = [first, *network.weights[1:]]
-    reach = [np.ones(network.sizes[-1])]  # how strongly each unit is tied to the outputs
-    for weights in reversed(layers):
-        reach.insert(0, np.abs(weights) @ (reach[0] / (reach[0].max() or 1.0)))
-    strengths = [reach[0]] + [
-        np.linalg.norm(weights, axis=0) * onward
-        for weights, onward in zip(layers, reach[1:], strict=True)
+    n_links = sum(map(np.count_nonzero, layers))
+    room = 2 if n_links <= _FEW_LINKS else 1
+    strengths = _measure_strengths(layers)
+    shown = [_select_units(strengths[0], room * _MOST_INPUTS)]
+    shown += [_select_units(strength, room * _MOST_UNITS) for strength in strengths[1:]]
+    weights = [
+        _select_links(layer[np.ix_(shown[k], shown[k + 1])], room * _MOST_LINKS)
+        for k, layer in enumerate(layers)
     ]
-    strengths[-1] = np.ones(network.sizes[-1])
-    room = 2 if sum(map(np.count_nonzero, layers)) <= _DRAWN_WHOLE else 1
-    shown = [
-        _strongest(s, room * (_MOST_UNITS if k else _MOST_INPUTS)) for k, s in enumerate(strengths)
-    ]
-    parts = [
-        _strongest_links(w[np.ix_(a, b)], room * _MOST_LINKS)
-        for w, a, b in zip(layers, shown, shown[1:], strict=False)
-    ]
-    totals = [int(np.count_nonzero(strength)) for strength in strengths]
-    outputs = _output_names(model, network)
-    return Sketch(
-        parts,
-        totals,
-        [short(names[k], 22) for k in shown[0]],
-        [short(outputs[k], 14) for k in shown[-1]],
-        is_merged,
-        sum(map(np.count_nonzero, parts)) == sum(map(np.count_nonzero, layers)),
+    output_names = model.target.output_names
+    if len(output_names) != network.sizes[-1]:  # two classes share one output unit
+        output_names = [output_names[model.target.positives[0]]]
+    return NetworkDiagram(
+        weights,
+        totals=[int(np.count_nonzero(strength)) for strength in strengths],
+        inputs=[format_label(input_names[k], 22) for k in shown[0]],
+        outputs=[format_label(output_names[k], 14) for k in shown[-1]],
+        is_merged=is_merged,
+        is_whole=sum(map(np.count_nonzero, weights)) == n_links,
     )
 
 
-def _inputs(model: Model, weights: Floats, words: Words) -> tuple[Floats, list[str], bool]:
-    """The linked input units by name, or where that would be too many, a row for each column."""
+def _select_inputs(model: Model, weights: Floats) -> tuple[Floats, list[str], bool]:
+    """Return the linked input units' weights and names, and whether they were merged by column."""
     linked = np.flatnonzero(weights.any(axis=1))
-    columns, names = model.encoder.unit_columns[linked], []
+    columns = model.encoder.unit_columns[linked]
+    names = []
     for unit, k in zip(model.encoder.input_units[linked], columns, strict=True):
         column = model.schema.columns[k]
         if unit["kind"] == LEVEL:
             names.append(f"{column.name} = {column.levels[int(unit['level'])]}")
+        elif unit["kind"] == MISSING:
+            names.append(gettext("{column} blank", column=column.name))
         else:
-            names.append(
-                words("network.blank", column=column.name)
-                if unit["kind"] == MISSING
-                else column.name
-            )
+            names.append(column.name)
     if len(set(columns)) == len(linked) or len(set(names)) == len(linked) <= _MOST_INPUTS:
         return weights[linked], names, False
-    rows = []
+    largest = []
     for k in np.unique(columns):
         own = weights[linked[columns == k]]
-        rows.append(np.take_along_axis(own, np.abs(own).argmax(axis=0)[None], 0)[0])
-    return np.array(rows), [model.schema.names[k] for k in np.unique(columns)], True
+        largest.append(own[np.abs(own).argmax(axis=0), np.arange(own.shape[1])])
+    return np.array(largest), [model.schema.names[k] for k in np.unique(columns)], True
 
 
-def _output_names(model: Model, network: Network) -> list[str]:
-    names = model.target.output_names
-    return names if len(names) == network.sizes[-1] else [names[model.target.positives[0]]]
+def _measure_strengths(layers: list[Floats]) -> list[Floats]:
+    """Rate each unit by its paths to the outputs, times the size of its incoming weights."""
+    onward = np.ones(layers[-1].shape[1])
+    strengths = [onward]
+    for k in reversed(range(len(layers))):
+        onward = np.abs(layers[k]) @ (onward / (onward.max() or 1.0))
+        incoming = np.linalg.norm(layers[k - 1], axis=0) if k else 1.0
+        strengths.insert(0, incoming * onward)
+    return strengths
 
 
-def _strongest(strengths: Floats, most: int) -> Indices:
-    """In their own order, and never one without links."""
+def _select_units(strengths: Floats, most: int) -> Indices:
+    """Return the strongest units in their own order, and never one without links."""
     return np.sort(np.argsort(-strengths, kind="stable")[: min(most, np.count_nonzero(strengths))])
 
 
-def _strongest_links(weights: Floats, most: int) -> Floats:
-    """Every unit keeps its own strongest link, so that none looks cut off."""
+def _select_links(weights: Floats, most: int) -> Floats:
+    """Zero all but the strongest links. Each unit keeps its own strongest, so none is cut off."""
     sizes = np.abs(weights)
     if np.count_nonzero(sizes) <= most:
         return weights
     is_kept = sizes >= np.sort(sizes, axis=None)[-most]
     is_kept |= (sizes == sizes.max(axis=0)) | (sizes == sizes.max(axis=1, keepdims=True))
-    return weights * is_kept
+    return np.where(is_kept, weights, 0.0)
+
+
+def plot_network(diagram: NetworkDiagram) -> Axes:
+    """Draw layer k as a column of circles at x = k, with y counted in rows from the middle."""
+    sizes = [len(diagram.inputs), *(layer.shape[1] for layer in diagram.weights)]
+    last = len(sizes) - 1
+    rows = max(*sizes, 4)
+    row_height = 24 if rows <= _MOST_INPUTS else 17
+    left = max(measure_width(diagram.inputs) + 16, 36)
+    right = max(measure_width(diagram.outputs) + 16, 36)
+    axes = make_axes(410, row_height * rows + 66, left=left, right=right, top=36, bottom=30)
+    axes.set(xlim=(0, last), ylim=(rows / 2, -rows / 2))
+    axes.set_axis_off()
+    # A layer of few units is spread out, to at most 2.5 rows apart.
+    ys = [(np.arange(n) - (n - 1) / 2) * min(rows / max(n, 1), 2.5) for n in sizes]
+
+    def write(text: str, at: tuple[float, float], by: tuple[int, int], **style: Any) -> None:
+        axes.annotate(
+            text,
+            at,
+            by,
+            textcoords="offset points",
+            size=LABEL_SIZE,
+            annotation_clip=False,
+            **style,
+        )
+
+    for k, weights in enumerate(diagram.weights):
+        if weights.any():
+            _plot_links(axes, k, weights, ys)
+            largest = format_number(np.abs(weights).max(), 2)
+            text = gettext("thickest: {size}", size=largest) if len(sizes) <= 4 else largest
+            write(text, (k + 0.5, rows / 2), (0, -10), ha="center", va="top", color=GRAY)
+    roles = {0: pgettext("layer", "Inputs"), last: pgettext("layer", "Output")}
+    for k, (size, total) in enumerate(zip(sizes, diagram.totals, strict=True)):
+        axes.scatter([k] * size, ys[k], s=130, c="white", edgecolors=INK, clip_on=False, zorder=3)
+        role = roles.get(k, pgettext("layer", "Hidden"))
+        count = f"{size} / {total:,}" if size < total else size
+        heading = f"{role}\n{count}" if len(sizes) <= 7 else str(total)
+        write(heading, (k, -rows / 2), (0, 5), ha="center", va="bottom", color=GRAY)
+    for label, y in zip(diagram.inputs, ys[0], strict=True):
+        write(label, (0, y), (-11, 0), ha="right", va="center")
+    for label, y in zip(diagram.outputs, ys[last], strict=True):
+        write(label, (last, y), (11, 0), ha="left", va="center")
+    return axes
+
+
+def _plot_links(axes: Axes, k: int, weights: Floats, ys: list[Floats]) -> None:
+    """Draw the links from layer k to the next, with the strong ones on top."""
+    links = np.argwhere(weights)
+    links = links[np.argsort(np.abs(weights[weights != 0]))]
+    signed = weights[links[:, 0], links[:, 1]]
+    strength = np.abs(signed / signed[-1])
+    contrast = 2 if len(links) > 30 else 1  # in a crowd, weak links are thinned further
+    lines = LineCollection(
+        [[(k, ys[k][source]), (k + 1, ys[k + 1][unit])] for source, unit in links],
+        colors=np.where(signed > 0, BLUE, ORANGE).tolist(),
+        linewidths=0.5 + 2.8 * strength**contrast,
+        alpha=0.3 + 0.65 * strength,
+        clip_on=False,
+    )
+    axes.add_collection(lines)

@@ -1,28 +1,48 @@
-"""A model as one HTML page that needs nothing else."""
+"""Writing the report: summarize the model, draw its figures, and fill the templates."""
 
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from matplotlib.axes import Axes
 
 from plainprop.data.dataset import Dataset, make_dataset_like
 from plainprop.data.profiles import refuse_infinities
 from plainprop.errors import PlainpropError
-from plainprop.explain.rules import text as rule_words
-from plainprop.export.page import formula_html
+from plainprop.explain.rules.result import Rules
+from plainprop.explain.rules.text import (
+    cautions,
+    class_lines,
+    fidelity_text,
+    footnotes,
+    heading,
+    rule_text,
+    score_text,
+)
+from plainprop.export.typeset import render_formula_html
 from plainprop.io import FilePath, replacing
-from plainprop.metrics import Evaluation
+from plainprop.metrics import MEASURES, Evaluation
 from plainprop.model import Model
-from plainprop.report import provenance
-from plainprop.report.canvas import drawing
-from plainprop.report.effect_plots import importance_bars, response_curves
-from plainprop.report.network_plot import network_drawing
-from plainprop.report.score_plots import learning_curves, score_pictures, search_curve
-from plainprop.report.summary import Explanation, Summary, summarise_model
-from plainprop.report.verdict import cautions, opening, recall_grid
-from plainprop.report.wording import Words
-from plainprop.text.formatting import counted
+from plainprop.report import plots, sentences
+from plainprop.report.canvas import render_svg, use_figure_style
+from plainprop.report.network_plot import NetworkDiagram, make_diagram, plot_network
+from plainprop.report.summary import (
+    MOST_TARGETS,
+    MOST_TARGETS_LISTED,
+    ReportSummary,
+    summarize_model,
+)
+from plainprop.text.formatting import (
+    counted,
+    escape_controls,
+    format_number,
+    format_percent,
+    format_score,
+    shorten,
+)
+from plainprop.text.translation import current_language, gettext, ngettext, pgettext, use_language
 
 SUFFIXES = (".html", ".htm")
 
@@ -40,39 +60,16 @@ def write_report(
 ) -> None:
     """Write the page about a model and a table: its training table, or new rows.
 
-    `assessment` is that of the run which has just made the model. `sample_weight` and `groups`
-    are those that `fit` was given.
+    `evaluation` is that of the run which has just made the model. `sample_weight` and `groups`
+    are those that `fit` was given. Classes that the model lacks count as mistakes.
     """
-    report_dataset(model, path, _posed(model, X, y, sample_weight, groups), language, evaluation)
-
-
-def report_dataset(
-    model: Model,
-    path: FilePath,
-    dataset: Dataset,
-    language: str,
-    evaluation: Evaluation | None = None,
-) -> None:
-    """`write_report` for rows that are already posed."""
-    words = Words(language)
-    if not str(path).lower().endswith(SUFFIXES):
-        raise PlainpropError(f'A report is a web page, so "{path}" must end in .html.')
-    with replacing(path) as draft:  # a place that cannot be written is found before the work
-        page = render(summarise_model(model, dataset, evaluation), words)
-        draft.write_text(page, encoding="utf-8", newline="\n")
-
-
-def _posed(model: Model, X: Any, y: Any, sample_weight: Any, groups: Any) -> Dataset:
-    """Unlike training, a report takes classes that the model lacks: they count as mistakes."""
     if y is None:
         raise PlainpropError("A report needs y, the true answers, to score the model by.")
-    ordered = model.metadata.rows.ordered
+    schema, target = model.schema, model.target
     if sample_weight is None and groups is None:
-        dataset = Dataset(
-            model.schema, model.schema.values(X), model.target, model.target.encode(y)
-        )
+        dataset = Dataset(schema, schema.values(X), target, target.encode(y))
     else:
-        dataset = make_dataset_like(model.schema, model.target, X, y, sample_weight, groups=groups)
+        dataset = make_dataset_like(schema, target, X, y, sample_weight, groups=groups)
     if len(dataset.y_true) != len(dataset):
         raise PlainpropError(
             f"X has {counted(len(dataset), 'row')}, but y has {len(dataset.y_true):,}."
@@ -80,77 +77,132 @@ def _posed(model: Model, X: Any, y: Any, sample_weight: Any, groups: Any) -> Dat
     if not len(dataset):
         raise PlainpropError("The table has no rows, and a report needs at least one.")
     values = np.asarray(dataset.values, dtype=np.float64)
-    refuse_infinities(model.schema, values)
-    return replace(dataset, values=values, ordered=ordered)
+    refuse_infinities(schema, values)
+    dataset = replace(dataset, values=values, ordered=model.metadata.rows.ordered)
+    write_dataset_report(model, path, dataset, language, evaluation)
 
 
-def render(summary: Summary, words: Words) -> str:
-    model, standing = summary.model, summary.standing
-    search = model.metadata.search
-    with drawing():
-        pictures = {
-            "training_picture": learning_curves(model, words),
-            "search_picture": search and search_curve(asdict(search), words),
-            "score_pictures": list(score_pictures(standing.found, words)),
-            "network_picture": network_drawing(model, words),
-            "parts": [
-                _part(summary, part, k + 1, words) for k, part in enumerate(summary.explanations)
-            ],
-        }
+def write_dataset_report(
+    model: Model,
+    path: FilePath,
+    dataset: Dataset,
+    language: str,
+    evaluation: Evaluation | None = None,
+) -> None:
+    """Do as `write_report`, for rows that are already in the model's schema."""
+    if not str(path).lower().endswith(SUFFIXES):
+        raise PlainpropError(f'A report is a web page, so "{path}" must end in .html.')
+    # A wrong language, or a place that cannot be written, is found before the work.
+    with use_language(language), replacing(path) as draft:
+        page = render_page(summarize_model(model, dataset, evaluation))
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+def render_page(summary: ReportSummary) -> str:
+    """Return the report's HTML in the current language."""
+    model = summary.model
+    lead = max(model.members, key=lambda member: member.ensemble_weight)
+    diagram = make_diagram(model, lead.network)
+    with use_figure_style():
+        figures = _draw_figures(summary, diagram)
+        svgs = {name: Markup(render_svg(axes, name)) for name, axes in figures.items()}
+    return (
+        _make_environment()
+        .get_template("page.html")
+        .render(
+            summary=summary,
+            model=model,
+            scores=summary.scores,
+            evaluation=summary.scores.evaluation,
+            metrics=MEASURES[model.target.task],
+            lead=lead,
+            diagram=diagram,
+            svgs=svgs,
+            rule_lists=[_describe_rules(target.rules) for target in summary.targets],
+            formula=render_formula_html(model),
+            language=current_language(),
+        )
+    )
+
+
+def _draw_figures(summary: ReportSummary, diagram: NetworkDiagram) -> dict[str, Axes]:
+    """Draw every figure, by the name that it has in the templates and as a saved file."""
+    model, evaluation = summary.model, summary.scores.evaluation
+    figures = {"network": plot_network(diagram)}
+    if histories := plots.select_histories(model):
+        figures["training"] = plots.plot_learning_curves(histories)
+    if model.metadata.search and (axes := plots.plot_search(model.metadata.search)):
+        figures["search"] = axes
+    for n, data in enumerate(evaluation.plot_data[:MOST_TARGETS], 1):
+        if data.classes:
+            figures[f"confusion-{n}"] = plots.plot_confusion(data)
+        else:
+            figures[f"fit-{n}"], figures[f"residuals-{n}"] = plots.plot_errors(evaluation, n - 1)
+        if data.roc:
+            scores = evaluation.scores.targets.get(data.target, evaluation.scores)
+            figures[f"roc-{n}"] = plots.plot_roc(data, scores.auc)
+        if data.calibration:
+            figures[f"calibration-{n}"] = plots.plot_calibration(data)
+    for n, target in enumerate(summary.targets, 1):
+        figures[f"importance-{n}"] = plots.plot_importance(target.importance)
+        responses = plots.plot_responses(model, summary.dataset.values, target.responses)
+        figures |= {f"response-{n}-{k}": axes for k, axes in enumerate(responses, 1)}
+    return figures
+
+
+@dataclass(frozen=True)
+class _RuleListText:
+    """One target's rules in words."""
+
+    heading: str
+    rules: list[tuple[str, str]]
+    """Each rule, and its score."""
+    fidelity: str
+    cautions: list[str]
+    classes: list[str]
+    footnotes: list[str]
+
+
+def _describe_rules(rules: Rules) -> _RuleListText:
+    language = current_language()
+    return _RuleListText(
+        heading(rules, language),
+        [
+            (rule_text(rules, k, language), score_text(rules, k, language))
+            for k in range(len(rules))
+        ],
+        fidelity_text(rules, language),
+        cautions(rules, language),
+        class_lines(rules, language),
+        footnotes(rules, language),
+    )
+
+
+def _make_environment() -> Environment:
+    """Set up Jinja. A translated message is plain text, and is escaped together with its fields."""
     environment = Environment(
-        loader=PackageLoader(__package__),
+        loader=PackageLoader("plainprop.report"),
         autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else escape_controls(str(value)),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html").render(
-        pictures,
-        t=words,
-        title=words("page.title", targets=words.listed(map(words.name, model.target.names), 3)),
-        opening=opening(model, standing, words),
-        cautions=cautions(summary, words),
-        is_unseen=standing.is_unseen,
-        recall=recall_grid(standing.found, words),
-        data=provenance.data_paragraph(summary, words),
-        columns=provenance.column_grid(summary, words),
-        notices=model.metadata.notices,
-        stop=provenance.stop_sentence(model, words),
-        search=provenance.search_grid(model, words),
-        network=provenance.network_sentence(model, words),
-        n_targets=len(model.target.names),
-        related=_related(summary, words),
-        rule_words=rule_words,
-        formula=formula_html(model, words.language),
-        methods=provenance.methods_paragraph(summary, words),
-        command=provenance.repeating_text(model),
-        is_updated=bool(model.metadata.n_updates),
+    environment.globals.update(
+        _=gettext,
+        ngettext=ngettext,
+        pgettext=pgettext,
+        plots=plots,
+        sentences=sentences,
+        MOST_TARGETS=MOST_TARGETS,
+        MOST_TARGETS_LISTED=MOST_TARGETS_LISTED,
     )
-
-
-def _part(summary: Summary, explanation: Explanation, number: int, words: Words) -> dict[str, Any]:
-    model, values = summary.model, summary.dataset.values
-    is_class = bool(model.target.classes)
-    return {
-        "target": words.name(explanation.target),
-        "importance": importance_bars(
-            explanation.importance, f"importance-{number}", is_class, words
-        ),
-        "curves": list(response_curves(model, values, explanation, f"response-{number}", words)),
-        "key": "band" if not is_class else "mean" if model.target.positives else "lines",
-        "has_local": any(response.local for response in explanation.responses),
-        "rules": explanation.rules,
-    }
-
-
-def _related(summary: Summary, words: Words) -> str:
-    pairs = [
-        words(
-            "importance.pair",
-            first=words.name(first),
-            second=words.name(second),
-            size=f"{size:.2f}",
-        )
-        for first, second, size in summary.related
-    ]
-    return words("importance.related", pairs=words.listed(pairs, 3)) if pairs else ""
+    environment.filters.update(
+        number=format_number,
+        percent=format_percent,
+        score=lambda value, metric: format_score(metric, value),
+        shorten=shorten,
+        quote=sentences.quote_name,
+        as_list=sentences.join_items,
+    )
+    return environment

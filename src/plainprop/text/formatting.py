@@ -14,21 +14,31 @@ SECONDS_A_DAY = 86_400
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
+def round_significant(value: float, digits: int) -> float:
+    """Round a number to `digits` significant digits."""
+    return float(f"{value:.{digits}g}")
+
+
 def format_number(value: float | None, digits: int = 4) -> str:
     """Write a number to `digits` significant digits, but never round its whole part."""
     if value is None or not math.isfinite(value):
         return NO_VALUE
-    rounded = float(f"{value:.{digits}g}")
+    rounded = round_significant(value, digits)
     if 10 ** (digits - 1) <= abs(rounded) < 1e15:
         return f"{value:,.0f}"
     return format_exact(rounded, grouped=True)
 
 
-def format_exact(value: float, grouped: bool = False) -> str:
-    """Write a number as the shortest text that reads back as exactly the same value."""
+def format_exact(value: float, grouped: bool = False, smallest: float = 1e-6) -> str:
+    """Write a number as the shortest text that reads back as exactly the same value.
+
+    Below `smallest`, and from 1e15, it takes an exponent.
+    """
     shortest = Decimal(repr(float(value) + 0.0)).normalize()  # adding 0.0 turns -0.0 into 0.0
-    if value and not 1e-6 <= abs(value) < 1e15:
-        return f"{value:.{len(shortest.as_tuple().digits) - 1}e}"
+    if not math.isfinite(value):
+        return str(value)
+    if value and not smallest <= abs(value) < 1e15:
+        return f"{shortest.scaleb(-shortest.adjusted()):f}e{shortest.adjusted():+03d}"
     return f"{shortest:,f}" if grouped else f"{shortest:f}"
 
 
@@ -37,6 +47,15 @@ def format_percent(fraction: float | None) -> str:
     if fraction is None:
         return NO_VALUE
     return f"{fraction:.0%}" if fraction in (0.0, 1.0) else f"{min(fraction, 0.999):.1%}"
+
+
+def format_score(metric: str, value: float | None) -> str:
+    """Write accuracy as a percentage, an error to three digits, and the rest to three decimals."""
+    if metric == "accuracy":
+        return format_percent(value)
+    if value is None or metric in ("rmse", "mae"):
+        return format_number(value, 3)
+    return f"{value:z.3f}"
 
 
 def format_date(days: float) -> str:
@@ -57,6 +76,15 @@ def digits_to_tell_apart(values: Iterable[float], least: int = 4, most: int = 7)
 def shorten(text: str, width: int = 36) -> str:
     """Cut text to a width in terminal cells, of which a Chinese character takes two."""
     return text if cell_len(text) <= width else set_cell_size(text, width - 3) + "..."
+
+
+def shorten_middle(text: str, width: int) -> str:
+    """Cut out the middle of a label, since names often differ only at their ends."""
+    if cell_len(text) <= width:
+        return text
+    tail = set_cell_size(text[::-1], width // 3).rstrip()[::-1]
+    head = set_cell_size(text, width - 1 - cell_len(tail)).rstrip()
+    return f"{head}…{tail}"
 
 
 def escape_controls(text: str, keep: str = "") -> str:

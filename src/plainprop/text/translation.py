@@ -61,7 +61,7 @@ def _catalog(language: str) -> NullTranslations:
     """Compile a language's catalogue in memory, so that no built file can go stale."""
     if language == "en":
         return NullTranslations()
-    from babel.messages import mofile, pofile
+    from babel.messages import mofile, pofile  # slow to load, and English does without it
 
     catalog = NullTranslations()
     for source in (files(__package__) / "locale").iterdir():

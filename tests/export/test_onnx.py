@@ -2,10 +2,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from plainprop.export.write import export_model
+from plainprop.export import export_model
 
-onnx = pytest.importorskip("onnx")
-onnxruntime = pytest.importorskip("onnxruntime")
+onnx = pytest.importorskip("onnx", reason="needs onnx")
+onnxruntime = pytest.importorskip("onnxruntime", reason="needs onnxruntime")
 
 
 def feed(cells):

@@ -2,10 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from plainprop import PlainpropError
-from plainprop.export import write
-from plainprop.export.description import describe
-from plainprop.export.write import export_model
+from plainprop import PlainpropError, export
+from plainprop.errors import OptionRef
+from plainprop.export import export_model
 
 
 def test_an_unknown_suffix_lists_the_formats(cases, tmp_path):
@@ -16,19 +15,22 @@ def test_an_unknown_suffix_lists_the_formats(cases, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".py", ".c", ".onnx", ".XLSX", ".tex"])
 def test_too_large_a_model_is_refused_and_the_old_file_kept(cases, tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(write, "MOST_WEIGHTS", dict.fromkeys(write.MOST_WEIGHTS, 10))
-    monkeypatch.setattr(write, "MOST_TERMS", 10)
+    monkeypatch.setattr(export, "MOST_WEIGHTS", dict.fromkeys(export.MOST_WEIGHTS, 10))
+    monkeypatch.setattr(export, "MOST_TERMS", 10)
     path = tmp_path / f"model{suffix}"
     path.write_text("earlier")
-    with pytest.raises(PlainpropError, match=r"too large.*--preset compact.*prune"):
+    with pytest.raises(PlainpropError, match=r"too large.*prune") as caught:
         export_model(cases["one number"].model, path)
+    assert caught.value.options == [OptionRef("preset", "compact")]
     assert path.read_text() == "earlier"
 
 
 @pytest.mark.parametrize(("members", "limit"), [(400, "8,192"), (5000, "16,384")])
 def test_a_workbook_that_excel_would_not_open_is_refused(cases, tmp_path, members, limit):
     model = cases["array"].model
-    crowd = replace(model, members=(replace(model.members[0], share=1 / members),) * members)
+    crowd = replace(
+        model, members=(replace(model.members[0], ensemble_weight=1 / members),) * members
+    )
     with pytest.raises(PlainpropError, match=f"the limit is {limit}"):
         export_model(crowd, tmp_path / "model.xlsx")
 
@@ -39,12 +41,6 @@ def test_a_missing_folder_is_a_clear_error(cases, tmp_path):
 
 
 def test_without_onnx_the_message_says_what_to_install(cases, tmp_path, monkeypatch):
-    monkeypatch.setattr(write, "find_spec", lambda name: None)
+    monkeypatch.setattr(export, "find_spec", lambda name: None)
     with pytest.raises(PlainpropError, match=r"plainprop\[onnx\]"):
         export_model(cases["array"].model, tmp_path / "model.onnx")
-
-
-def test_what_cannot_change_the_answer_is_left_out(cases):
-    whole, pruned = (describe(cases[name].model) for name in ("relu, tanh output", "pruned"))
-    assert "int" not in [whole.fields[k].name for k in whole.used_fields]
-    assert pruned.n_weights < whole.n_weights * 0.8

@@ -7,9 +7,11 @@ import subprocess
 import sys
 from datetime import date, datetime, time, timedelta, timezone
 
+import polars as pl
 import pytest
 
-from plainprop.export.write import export_model
+from plainprop import BPRegressor
+from plainprop.export import export_model
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 
@@ -42,8 +44,12 @@ def test_python_needs_only_the_standard_library(cases, tmp_path):
     script = "import json, sys, model; print([[model.predict(r)] for r in json.load(sys.stdin)])"
     done = subprocess.run(
         [sys.executable, "-S", "-E", "-c", script],
-        input=json.dumps(rows), cwd=tmp_path, capture_output=True, text=True, check=True,
-    )  # fmt: skip
+        input=json.dumps(rows),
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     case.check(json.loads(done.stdout))
 
 
@@ -109,3 +115,13 @@ def test_two_c_models_link_into_one_program(cases, tmp_path, program):
     )
     expected = case.model.predict_table([[float("nan"), 0.5]])[0, 1]
     assert float(subprocess.check_output([tmp_path / "main"])) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_line_break_in_a_name_cannot_end_a_comment(tmp_path, program):
+    name = "a\nraise SystemExit\r*/ #error"
+    X = pl.DataFrame({name: [1.0, 2.0, 3.0, 4.0]})
+    model = BPRegressor(hidden=(), members=1).fit(X, X[name]).model_
+    export_model(model, tmp_path / "model.py")
+    assert runpy.run_path(str(tmp_path / "model.py"))["COLUMNS"] == [name]
+    export_model(model, tmp_path / "model.c")
+    subprocess.run([program("gcc"), *STRICT, "-c", "model.c"], cwd=tmp_path, check=True)

@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from plainprop.export.write import export_model
+from plainprop.export import export_model
 
-openpyxl = pytest.importorskip("openpyxl")
+openpyxl = pytest.importorskip("openpyxl", reason="needs openpyxl")
 
 # Rows after the case's own, as changes to its first row.
 MISTAKES = [{"=1+1": "23..5"}, {"when": "soon"}, {"=1+1": 1.8e9}, {"=1+1": " 1700000025 "}]
@@ -29,7 +29,7 @@ def calculated(cases, program, tmp_path_factory):
     """Each case's sheet Predict as LibreOffice works it out, by column. It starts only once."""
     soffice, folder = program("soffice"), tmp_path_factory.mktemp("workbooks")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("plainprop.export.workbook._rows_to_prepare", lambda columns: 25)
+        patch.setattr("plainprop.export.excel._count_rows", lambda columns: 25)
         for name, case in cases.items():
             export_model(case.model, folder / f"{name}.xlsx")
             rows = case.rows.to_dicts()

@@ -1,0 +1,359 @@
+"""A model's computation as a graph of plain nodes, which each format writes in its own way.
+
+    columns -> features -> inputs -> networks -> predictions -> decisions
+
+A node refers to the one before by its position. Whatever cannot change a prediction is left out,
+so a pruned model exports as small as it is.
+"""
+
+import math
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from plainprop.arrays import Array, Floats, Records
+from plainprop.data.schema import Column
+from plainprop.errors import OptionRef, PlainpropError
+from plainprop.kernels.layout import LEVEL, MISSING, SQUASHED
+from plainprop.model import Member, Model
+from plainprop.nn.activations import Activation
+from plainprop.tables.cells import MISSING_WORDS, NO_LEVEL, SPACES
+from plainprop.tables.columns import ColumnFormat
+from plainprop.tables.dates import HOURS
+from plainprop.tables.levels import truth_digits
+from plainprop.text.formatting import escape_controls, format_date, format_exact, round_significant
+
+Label = str | int | float | bool
+
+ODD_SPACES = SPACES.replace(" ", "").replace("\0", "")
+"""The other characters that count as a space in a cell."""
+
+
+@dataclass(frozen=True)
+class ColumnNode:
+    """A cell that the exported model asks for.
+
+    Every format reads a level as `predict` does: it tidies the spaces, looks the text up among
+    `spellings`, and failing that looks it up without regard to letter case.
+    """
+
+    name: str
+    kind: str
+    trained: Column
+    """What the training rows held."""
+    format: ColumnFormat
+    usual: tuple[float, float]
+    """A number or date outside these is far from the training range."""
+
+    @property
+    def unit(self) -> str:
+        """What the numbers are in. Percentages are read as fractions."""
+        return {"%": "1 = 100%", "‰": "1 = 1000‰"}.get(self.format.unit, self.format.unit)
+
+    @property
+    def is_time(self) -> bool:
+        """Whether the cells were times of day or durations, whose values are hours."""
+        return self.format.unit == HOURS
+
+    @cached_property
+    def spellings(self) -> dict[str, int]:
+        """The levels with their positions, and after them other ways to type the same levels."""
+        spellings = {level: k for k, level in enumerate(self.trained.levels)}
+        for digit, level in truth_digits(self.trained.levels).items():
+            spellings.setdefault(digit, spellings[level])
+        for level, position in list(spellings.items()):
+            others = [unicodedata.normalize("NFD", level)]
+            if level.removeprefix("-").isdecimal():
+                others += [f"{level}.0", f"{level}.00"]
+            if len(level) == self.format.digits:  # 007 as Excel saves it
+                others += [level[k:] for k in range(1, len(level)) if not level[:k].strip("0")]
+            for other in others:
+                spellings.setdefault(other, position)
+        return spellings
+
+    @property
+    def folded_spellings(self) -> dict[str, int]:
+        return {spelling.casefold(): position for spelling, position in self.spellings.items()}
+
+    @property
+    def missing_words(self) -> list[str]:
+        """What marks a missing value: as typed among levels, and otherwise in lower case."""
+        declared = self.format.na_values.split("\n")
+        if self.kind == "category":
+            return sorted({"", *NO_LEVEL, *declared})
+        return sorted(MISSING_WORDS | {word.lower() for word in declared if word})
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        """The numbers that the user declared to be missing values, such as -999."""
+        numbers = []
+        for word in self.format.na_values.split("\n"):
+            with suppress(ValueError):
+                numbers.append(float(word.replace(",", ".")))
+        return list(filter(math.isfinite, numbers)) if self.kind == "number" else []
+
+    @property
+    def hint(self) -> str:
+        """What the training rows held, in a few words on one line."""
+        levels, ends = self.trained.levels, (self.trained.low, self.trained.high)
+        if len(levels) > 5:
+            text = f"{', '.join(levels[:4])} and {len(levels) - 4:,} more"
+        elif self.kind == "category":
+            text = ", ".join(levels)
+        elif self.kind == "date":
+            text = " to ".join(map(format_date, ends))
+        else:
+            text = " to ".join(format_exact(round_significant(end, 10)) for end in ends)
+            text = f"{text} ({self.unit})" if self.unit else text
+        return escape_controls(text)
+
+
+@dataclass(frozen=True)
+class FeatureNode:
+    """A number drawn from one column's value x, with z = (x - center) * scale.
+
+    "number" is z, and "squashed" is z / sqrt(1 + z^2 / 9); both take a missing x as z = `fill`.
+    "wave" is sin(z), or `fill` if x is missing. "level" is whether x is the level at `center`, or
+    `fill` if x is missing or unknown. "missing" is whether x is missing.
+    """
+
+    column: int
+    kind: Literal["number", "squashed", "wave", "level", "missing"]
+    center: float = 0.0
+    scale: float = 1.0
+    fill: float = 0.0
+
+
+@dataclass(frozen=True)
+class InputNode:
+    """An input unit: clip(slope * feature + shift, low, high)."""
+
+    feature: int
+    slope: float
+    shift: float
+    low: float
+    high: float
+
+    @property
+    def is_clipped(self) -> bool:
+        return math.isfinite(self.low) or math.isfinite(self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class LayerNode:
+    """activation(weights @ sources + biases). A sigmoid here is the plain 1 / (1 + exp(-x))."""
+
+    weights: Floats
+    """(units, sources)."""
+    biases: Floats
+    activation: str
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkNode:
+    """A network on some of the inputs. The networks' outputs are summed by `ensemble_weight`."""
+
+    inputs: list[int]
+    layers: list[LayerNode]
+    ensemble_weight: float
+
+
+@dataclass(frozen=True)
+class PredictionNode:
+    """A number or a probability: shift + scale * one of the networks' summed outputs."""
+
+    label: Label
+    """The class whose probability it is, or else its target's name."""
+    output: int
+    scale: float
+    shift: float
+
+
+@dataclass(frozen=True)
+class DecisionNode:
+    """How one target's label follows from the predicted probabilities."""
+
+    name: str
+    labels: tuple[Label, ...]
+    """With a `prediction`, the negative label and then the positive one."""
+    prediction: int | None = None
+    """The probability that is set against the threshold. Without one, the largest decides."""
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """All the nodes from a row's cells to its predictions."""
+
+    columns: list[ColumnNode]
+    features: list[FeatureNode]
+    inputs: list[InputNode]
+    networks: list[NetworkNode]
+    predictions: list[PredictionNode]
+    decisions: list[DecisionNode]
+    """One for each target of classes; none for numbers."""
+    threshold: float
+    is_matrix: bool
+    """Whether the model was trained on an array of numbers, without names."""
+
+    @property
+    def sums_to_one(self) -> bool:
+        """Whether the predictions are the probabilities of one target's classes.
+
+        Those are held above LEAST_PROBABILITY and divided by their sum. The probabilities of
+        several targets are held as far below 1 instead.
+        """
+        return len(self.decisions) == 1
+
+    @cached_property
+    def used_columns(self) -> dict[int, ColumnNode]:
+        """The columns that can change a prediction, by position."""
+        return {k: self.columns[k] for k in sorted({feature.column for feature in self.features})}
+
+    @property
+    def layers(self) -> list[LayerNode]:
+        return [layer for network in self.networks for layer in network.layers]
+
+    @property
+    def n_weights(self) -> int:
+        return sum(layer.weights.size + layer.biases.size for layer in self.layers)
+
+
+def build_graph(model: Model) -> Graph:
+    """Return the graph that computes what `model` predicts."""
+    encoder, schema, target = model.encoder, model.schema, model.target
+    formats = {column_format.name: column_format for column_format in schema.formats}
+    usual = encoder.features[["least", "most"]].tolist()
+    columns = [
+        ColumnNode(column.name, column.kind, column, formats[column.name], usual[k])
+        for k, column in enumerate(schema.columns)
+    ]
+    networks = [_build_network(model, m) for m in model.members if m.ensemble_weight > 0]
+    units = sorted({unit for network in networks for unit in network.inputs})
+    networks = [replace(n, inputs=np.searchsorted(units, n.inputs).tolist()) for n in networks]
+    features: dict[FeatureNode, int] = {}
+    inputs = []
+    for unit in encoder.input_units[units]:
+        feature = features.setdefault(_build_feature(encoder.features, unit), len(features))
+        line = (_widen(unit[part]) for part in ("slope", "shift", "low", "high"))
+        inputs.append(InputNode(feature, *line))
+    labels = map(_to_label, target.classes[0] if len(target.classes) == 1 else target.names)
+    readout = model.coding.readout(target)[["output", "scale", "shift"]].tolist()
+    return Graph(
+        columns,
+        list(features),
+        inputs,
+        networks,
+        [PredictionNode(label, *line) for label, line in zip(labels, readout, strict=True)],
+        [_build_decision(model, k) for k in range(len(target.classes))],
+        target.threshold,
+        is_matrix=not schema.named and all(f.kind == "number" for f in schema.formats),
+    )
+
+
+def _widen(single: Array) -> float:
+    """Return the shortest decimal that is the same float32."""
+    return float(str(single))
+
+
+def _build_feature(features: Records, unit: Records) -> FeatureNode:
+    feature = features[unit["feature"]]
+    column = int(feature["column"])
+    fill = _widen(unit["fill"])
+    center, scale, period = (float(feature[part]) for part in ("center", "scale", "period"))
+    if unit["kind"] == MISSING:
+        return FeatureNode(column, "missing")
+    if unit["kind"] == LEVEL:
+        return FeatureNode(column, "level", int(unit["level"]), fill=fill)
+    if period:
+        return FeatureNode(column, "wave", center, 2 * math.pi * scale / period, fill)
+    is_squashed = unit["kind"] == SQUASHED
+    return FeatureNode(column, "squashed" if is_squashed else "number", center, scale, fill)
+
+
+def _build_network(model: Model, member: Member) -> NetworkNode:
+    """Move a member's sigmoid width and amplitude into its weights, and drop its idle units."""
+    activations = member.network.activations
+    if model.target.classes:
+        activations[-1] = activations[-1].smoothed()
+    layers = []
+    amplitude = 1.0
+    for (weights, biases), activation in zip(member.network.layers, activations, strict=True):
+        is_sigmoid = activation.name == "sigmoid"
+        width = activation.width if is_sigmoid else 1.0
+        layers.append(LayerNode(weights.T * amplitude / width, biases / width, activation.name))
+        amplitude = activation.amplitude if is_sigmoid else 1.0
+    inputs, layers = _drop_dead_units(_fold_constants(model, layers))
+    return NetworkNode(inputs, layers, member.ensemble_weight * amplitude)
+
+
+def _fold_constants(model: Model, layers: list[LayerNode]) -> list[LayerNode]:
+    """Move what never varies into the biases: constant columns, and units that nothing feeds."""
+    encoder, units = model.encoder, model.encoder.input_units
+    is_ignored = (encoder.features["scale"][units["feature"]] == 0) & (units["kind"] != MISSING)
+    is_constant = is_ignored | (units["slope"] == 0)
+    sources = encoder.inputs(np.zeros((1, len(model.schema.columns))))[0]
+    folded = []
+    for layer in layers:
+        biases = layer.biases + layer.weights[:, is_constant] @ sources[is_constant]
+        folded.append(LayerNode(layer.weights * ~is_constant, biases, layer.activation))
+        is_constant = ~np.any(folded[-1].weights, axis=1)
+        sources = Activation(layer.activation).output(biases)
+    return folded
+
+
+def _drop_dead_units(layers: list[LayerNode]) -> tuple[list[int], list[LayerNode]]:
+    """Return the inputs that reach an output, and the layers cut down to the units that do."""
+    kept = list(range(len(layers[-1].biases)))
+    trimmed: list[LayerNode] = []
+    for layer in reversed(layers):
+        weights, biases = layer.weights[kept], layer.biases[kept]
+        kept = np.flatnonzero(weights.any(axis=0)).tolist() or [0]  # C has no empty arrays
+        trimmed.insert(0, LayerNode(weights[:, kept], biases, layer.activation))
+    return kept, trimmed
+
+
+def _build_decision(model: Model, k: int) -> DecisionNode:
+    target = model.target
+    labels = tuple(map(_to_label, target.classes[k]))
+    if not target.positives:
+        return DecisionNode(target.names[k], labels)
+    positive = target.positives[k]
+    prediction = k if target.is_multilabel else positive
+    return DecisionNode(target.names[k], (labels[1 - positive], labels[positive]), prediction)
+
+
+def _to_label(label: Any) -> Label:
+    """Return a label that any language can spell. Dates and the like become their text."""
+    if isinstance(label, np.bool_ | np.number | np.str_):
+        label = label.item()
+    return label if type(label) in (str, int, float, bool) else str(label)
+
+
+def list_case_folds(columns: Iterable[ColumnNode]) -> dict[str, str]:
+    """Return as much of `str.casefold` as these columns' levels need, for formats that lack it."""
+    letters = {letter for column in columns for text in column.folded_spellings for letter in text}
+    if not letters:
+        return {}
+    return {letter: folded for letter, folded in _list_all_folds() if letters.issuperset(folded)}
+
+
+@cache
+def _list_all_folds() -> list[tuple[str, str]]:
+    letters = map(chr, range(0x20000))  # no later plane of Unicode has letter case
+    return [(letter, letter.casefold()) for letter in letters if letter.casefold() != letter]
+
+
+def check_export_size(size: int, most: int, what: str, suffix: str) -> None:
+    """Refuse a model that is past one of a format's limits."""
+    if size > most:
+        raise PlainpropError(
+            f"This model is too large for {suffix}: it takes {size:,} {what}, and the limit is "
+            f"{most:,}. Train a small one with ",
+            OptionRef("preset", "compact"),
+            ", or make this one smaller with prune.",
+        )

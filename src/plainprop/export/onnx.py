@@ -1,0 +1,222 @@
+"""A graph as an ONNX model. Cells are scaled in float64, and the networks run in float32."""
+
+import re
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import TensorProto, helper, numpy_helper
+
+from plainprop.data.schema import UNKNOWN
+from plainprop.export.graph import ODD_SPACES, ColumnNode, Graph, LayerNode, list_case_folds
+from plainprop.kernels.layout import LARGEST_FEATURE, LEAST_PROBABILITY
+
+_SPACE = f"[ {ODD_SPACES}]"
+
+
+class _OnnxBuilder:
+    """The parts of an ONNX graph. A tensor is known by its name, which each method returns."""
+
+    def __init__(self, inputs: list[onnx.ValueInfoProto]) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.outputs: list[onnx.ValueInfoProto] = []
+        self._names = {tensor.name for tensor in inputs}
+
+    def add(self, operator: str, *operands: ArrayLike, **attributes: str | int) -> str:
+        """Add a node. An operand that is not a tensor's name becomes a constant."""
+        names = [x if isinstance(x, str) else self._add_constant(x) for x in operands]
+        result = self._reserve(f"{operator}_{len(self.nodes)}")
+        self.nodes.append(helper.make_node(operator, names, [result], **attributes))  # type: ignore[arg-type]
+        return result
+
+    def to_float32(self, tensor: str) -> str:
+        return self.add("Cast", tensor, to=TensorProto.FLOAT)
+
+    def clip(self, tensor: str, low: ArrayLike, high: ArrayLike) -> str:
+        return self.add("Min", self.add("Max", tensor, low), high)
+
+    def take(self, matrix: str, columns: int | list[int]) -> str:
+        return self.add("Gather", matrix, np.array(columns, dtype=np.int64), axis=1)
+
+    def add_output(self, tensor: str, name: str, dtype: DTypeLike, *width: int) -> None:
+        """Make a tensor of shape (rows, *width) an output of the model."""
+        name = self._reserve(name)
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self.nodes.append(helper.make_node("Identity", [tensor], [name]))
+        self.outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *width]))
+
+    def _add_constant(self, array: ArrayLike) -> str:
+        name = self._reserve(f"constant_{len(self.constants)}")
+        self.constants.append(numpy_helper.from_array(np.asarray(array), name))
+        return name
+
+    def _reserve(self, name: str) -> str:
+        while name in self._names:  # a user's column may have any name
+            name += "_"
+        self._names.add(name)
+        return name
+
+
+def render_onnx(graph: Graph) -> bytes:
+    """Return the content of an .onnx file."""
+    inputs = _declare_inputs(graph)
+    builder = _OnnxBuilder(inputs)
+    _add_outputs(builder, graph, _add_predictions(builder, graph, _add_features(builder, graph)))
+    # A graph of numbers alone keeps to an old, plain set of operators that any runtime has.
+    has_text = any(node.op_type == "RegexFullMatch" for node in builder.nodes)
+    model = helper.make_model_gen_version(
+        helper.make_graph(builder.nodes, "model", inputs, builder.outputs, builder.constants),
+        opset_imports=[helper.make_opsetid("", 20 if has_text else 13)],
+        producer_name="plainprop",
+    )
+    if graph.decisions:
+        names = {f"probability_{k}": str(node.label) for k, node in enumerate(graph.predictions)}
+        helper.set_model_props(model, names)
+    return model.SerializeToString()
+
+
+def _declare_inputs(graph: Graph) -> list[onnx.ValueInfoProto]:
+    declare = helper.make_tensor_value_info
+    if graph.is_matrix:
+        return [declare("X", TensorProto.DOUBLE, ["rows", len(graph.columns)])]
+    kinds = {"category": TensorProto.STRING}
+    return [declare(c.name, kinds.get(c.kind, TensorProto.DOUBLE), ["rows"]) for c in graph.columns]
+
+
+def _add_values(builder: _OnnxBuilder, graph: Graph) -> str:
+    """Add the value that each feature is drawn from: (rows, features)."""
+    wanted = [node.column for node in graph.features]
+    if graph.is_matrix:
+        return _add_numbers(builder, builder.take("X", wanted), graph.columns[0])
+    used = graph.used_columns
+    columns = []
+    for column in used.values():
+        if column.kind == "category":
+            values = _add_level_positions(builder, column)
+        else:
+            values = _add_numbers(builder, column.name, column)
+        columns.append(builder.add("Unsqueeze", values, [1]))
+    positions = np.searchsorted(list(used), wanted).tolist()
+    return builder.take(builder.add("Concat", *columns, axis=1), positions)
+
+
+def _add_numbers(builder: _OnnxBuilder, cells: str, column: ColumnNode) -> str:
+    """Turn the numbers that were declared to be missing values into NaN."""
+    for missing in column.missing_numbers:
+        cells = builder.add("Where", builder.add("Equal", cells, missing), np.nan, cells)
+    return cells
+
+
+def _add_level_positions(builder: _OnnxBuilder, column: ColumnNode) -> str:
+    """Look levels up by patterns, since ONNX can neither trim nor fold text without a locale."""
+    folds = list_case_folds([column])
+    patterns = [
+        (_make_pattern(text, folds), float(k)) for text, k in column.folded_spellings.items()
+    ]
+    if len(patterns) < len(column.spellings):  # some levels differ only in letter case
+        patterns += [(_make_pattern(text, {}), float(k)) for text, k in column.spellings.items()]
+    patterns.append(("|".join(_make_pattern(word, {}) for word in column.missing_words), np.nan))
+    positions: ArrayLike = UNKNOWN
+    for pattern, position in patterns:  # a later match overrides an earlier one
+        padded = f"{_SPACE}*(?:{pattern}){_SPACE}*"
+        matches = builder.add("RegexFullMatch", column.name, pattern=padded)
+        positions = builder.add("Where", matches, position, positions)
+    return str(positions)
+
+
+def _make_pattern(text: str, folds: dict[str, str]) -> str:
+    """Match whatever becomes `text` once its spaces are tidied and `folds` are applied."""
+    # One letter may fold into several, as ß does into ss, so those are taken as one piece.
+    pieces = sorted({folded for folded in folds.values() if len(folded) > 1}, key=len, reverse=True)
+    parts = []
+    for piece in re.findall("|".join([*map(re.escape, pieces), "."]), text, re.DOTALL):
+        capitals = [re.escape(letter) for letter, folded in folds.items() if folded == piece]
+        if len(piece) > 1:
+            spelled = "".join(_make_pattern(letter, folds) for letter in piece)
+        else:
+            spelled = f"{_SPACE}+" if piece == " " else f"\\x{{{ord(piece):x}}}"
+        parts.append(f"(?:{'|'.join([spelled, *capitals])})" if capitals else spelled)
+    return "".join(parts)
+
+
+def _add_features(builder: _OnnxBuilder, graph: Graph) -> str:
+    """Add (rows, features). Each kind is computed for all, and kept for the features that are."""
+    add = builder.add
+    x = _add_values(builder, graph)
+    center, scale = np.array([(node.center, node.scale) for node in graph.features], np.float64).T
+    fill = np.array([node.fill for node in graph.features], np.float32)
+    kinds = np.array([node.kind for node in graph.features])
+    is_missing = add("IsNaN", builder.to_float32(x))
+    z = add("Mul", add("Sub", x, center), scale)
+    if "wave" in kinds:
+        z = add("Where", kinds == "wave", add("Sin", z), z)
+    z = builder.to_float32(builder.clip(z, -LARGEST_FEATURE, LARGEST_FEATURE))
+    features = add("Where", is_missing, fill, z)
+    if "squashed" in kinds:
+        ninth = add("Div", add("Mul", features, features), np.float32(9))
+        squashed = add("Div", features, add("Sqrt", add("Add", ninth, np.float32(1))))
+        features = add("Where", kinds == "squashed", squashed, features)
+    if "level" in kinds:
+        is_level = builder.to_float32(add("Equal", x, center))
+        levels = add("Where", add("GreaterOrEqual", x, 0.0), is_level, fill)
+        features = add("Where", kinds == "level", levels, features)
+    if "missing" in kinds:
+        features = add("Where", kinds == "missing", builder.to_float32(is_missing), features)
+    return features
+
+
+def _add_layer(builder: _OnnxBuilder, layer: LayerNode, sources: str) -> str:
+    weights, biases = layer.weights.astype(np.float32), layer.biases.astype(np.float32)
+    net_input = builder.add("Gemm", sources, weights, biases, transB=1)
+    match layer.activation:
+        case "linear":
+            return net_input
+        case "silu":
+            return builder.add("Mul", net_input, builder.add("Sigmoid", net_input))
+        case "step":
+            return builder.to_float32(builder.add("GreaterOrEqual", net_input, np.float32(0)))
+    return builder.add(layer.activation.capitalize(), net_input)
+
+
+def _add_predictions(builder: _OnnxBuilder, graph: Graph, features: str) -> str:
+    """Add the input units, the networks and their sum, up to (rows, predictions)."""
+    add = builder.add
+    lines = [(node.slope, node.shift, node.low, node.high) for node in graph.inputs]
+    slope, shift, low, high = np.array(lines, np.float32).T
+    chosen = builder.take(features, [node.feature for node in graph.inputs])
+    inputs = builder.clip(add("Add", add("Mul", chosen, slope), shift), low, high)
+    outputs = ""
+    for network in graph.networks:
+        units = builder.take(inputs, network.inputs)
+        for layer in network.layers:
+            units = _add_layer(builder, layer, units)
+        part = add("Mul", add("Cast", units, to=TensorProto.DOUBLE), float(network.ensemble_weight))
+        outputs = add("Add", outputs, part) if outputs else part
+    scale, shift = np.array([(node.scale, node.shift) for node in graph.predictions]).T
+    chosen = builder.take(outputs, [node.output for node in graph.predictions])
+    y_pred = add("Add", add("Mul", chosen, scale), shift)
+    if graph.sums_to_one:
+        y_pred = add("Max", y_pred, LEAST_PROBABILITY)
+        return add("Div", y_pred, add("ReduceSum", y_pred, [1]))
+    if graph.decisions:
+        return builder.clip(y_pred, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    return y_pred
+
+
+def _add_outputs(builder: _OnnxBuilder, graph: Graph, y_pred: str) -> None:
+    if not graph.decisions:
+        for k, node in enumerate(graph.predictions):
+            builder.add_output(builder.take(y_pred, k), f"predicted_{node.label}", np.float64)
+        return
+    for decision in graph.decisions:
+        if decision.prediction is None:
+            position = builder.add("ArgMax", y_pred, axis=1, keepdims=0)
+        else:
+            probability = builder.take(y_pred, decision.prediction)
+            is_positive = builder.add("GreaterOrEqual", probability, graph.threshold)
+            position = builder.add("Cast", is_positive, to=TensorProto.INT64)
+        labels = np.array(decision.labels, object if isinstance(decision.labels[0], str) else None)
+        label = builder.add("Gather", labels, position)
+        builder.add_output(label, f"predicted_{decision.name}", labels.dtype)
+    builder.add_output(y_pred, "probabilities", np.float64, len(graph.predictions))
