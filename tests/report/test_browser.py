@@ -74,6 +74,7 @@ def test_a_figure_is_saved_as_an_svg_file(tab, page_of):
     drawing = ElementTree.parse(saving.value.path()).getroot()
     assert drawing.tag == "{http://www.w3.org/2000/svg}svg"
     assert "剂量" in "".join(drawing.itertext())
+    assert "font-family: Arial" in drawing.find(".//{*}text").get("style")
 
 
 def test_print_drops_the_controls_and_fits_the_paper(tab, page_of):

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import matplotlib
 import numpy as np
@@ -6,8 +7,11 @@ import polars as pl
 import pytest
 
 from plainprop import BPClassifier, BPRegressor, PlainpropError
+from plainprop.data.dataset import make_dataset_like
+from plainprop.data.roles import Roles
 from plainprop.metadata import CandidateResult, SearchSummary
-from plainprop.report.page import write_report
+from plainprop.report.page import render_page, write_report
+from plainprop.report.summary import summarize_model
 
 
 def figures(path):
@@ -111,3 +115,44 @@ def test_mistakes_are_named_and_leave_the_old_page(tmp_path, table, quick):
         with pytest.raises(PlainpropError, match=words):
             write_report(model, *arguments)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_long_lists_are_cut_and_the_page_says_so(tmp_path, text_of):
+    random = np.random.default_rng(0)
+    codes = np.arange(120) % 12
+    X = pl.DataFrame(random.normal(size=(120, 61)))
+    X = X.insert_column(0, pl.Series("site", [f"site {code}" for code in codes]))
+    y = pl.DataFrame({name: codes + random.normal(size=120) for name in "abcd"})
+    model = BPRegressor(hidden=(), members=1, bins=0).fit(X, y).model_
+    roles = Roles(ignore=("id",), weight="w", group="batch")
+    model = model.with_metadata(roles=roles, notices=("<b> was left out.",))
+    write_report(model, tmp_path / "r.html", X, y)
+    text = text_of(tmp_path / "r.html")
+    for words in (
+        "Target by target",
+        'Rows with the same "batch" were kept together in every split. Rows were weighted by "w".',
+        'Left out on request: "id".',
+        "The first 60 columns; there are 2 more",
+        "<b> was left out.",
+        "The first 3 of the 4 targets are shown.",
+        "The top 15 of 62 are shown.",
+        "The 10 most extreme of 12 levels are shown.",
+    ):
+        assert words in text
+
+
+def test_the_page_says_where_its_scores_come_from(table, quick):
+    X, y = table()
+    model = BPRegressor(**quick).fit(X, y).model_
+    summary = summarize_model(model, make_dataset_like(model.schema, model.target, X, y), None)
+    scores = replace(summary.scores, fraction_seen=0.4, stored=summary.scores.evaluation)
+    summary = replace(summary, targets=[])
+    for source, words in {
+        "training": "come from 5-fold cross-validation at training time",
+        "new_rows": "whose 150 rows the model had not learned from",
+        "unchecked": "taken on trust",
+        "mixed": "learned from about 40% of this table",
+    }.items():
+        page = render_page(replace(summary, scores=replace(scores, source=source)))
+        assert words in page
+        assert "At training time, by 5-fold cross-validation" in page

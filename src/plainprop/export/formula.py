@@ -122,6 +122,7 @@ class _FormulaBuilder:
         self._counts: Counter[str] = Counter()
 
     def add_feature(self, node: FeatureNode) -> LinearSum:
+        """Return a feature in terms of its column's variable, in the user's units."""
         if node.kind in ("wave", "level", "missing"):
             if_missing = 1.0 if node.kind == "missing" else round(node.fill, 6)
             return LinearSum({self._add_variable(node, node, 0.0, if_missing): 1.0})
@@ -141,10 +142,12 @@ class _FormulaBuilder:
         return self._define("s", "squash", z) if node.kind == "squashed" else z
 
     def add_input(self, node: InputNode, feature: LinearSum) -> LinearSum:
+        """Return an input unit in terms of its feature."""
         line = _combine([node.slope], [feature], node.shift)
         return self._define("u", "clip", line, (node.low, node.high)) if node.is_clipped else line
 
     def add_network(self, node: NetworkNode, inputs: list[LinearSum]) -> list[LinearSum]:
+        """Define a network's units, and return its outputs."""
         units = [inputs[k] for k in node.inputs]
         for layer in node.layers:
             pairs = zip(layer.weights.tolist(), layer.biases.tolist(), strict=True)

@@ -73,7 +73,7 @@ def format_label(text: object, width: int) -> str:
 
 
 def measure_width(labels: Iterable[str], size: float = LABEL_SIZE) -> float:
-    """Return the width of the widest label in DejaVu Sans, the widest font that the page names."""
+    """Return the widest label's width in DejaVu Sans, which is as wide as browsers' fonts get."""
     font = FontProperties(family="DejaVu Sans", size=size)
     widths = [0.0]
     for label in labels:

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import polars as pl
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
@@ -150,7 +149,8 @@ def plot_confusion(data: PlotData) -> Axes:
         axes.text(column, row, text, size=count_size, c=color, ha="center", va="center_baseline")
     axes.set_xticks(range(n), labels, size=label_size)
     if is_rotated:  # an anchored label is aligned by the browser, which knows its true width
-        setp(axes.get_xticklabels(), rotation=90, rotation_mode="anchor", ha="right", va="center")
+        for label in axes.get_xticklabels():
+            label.set(rotation=90, rotation_mode="anchor", ha="right", va="center")
     axes.set_yticks(range(n), labels, size=label_size)
     axes.set(xlim=(-0.5, n - 0.5), ylim=(n - 0.5, -0.5))
     axes.set(xlabel=gettext("Predicted"), ylabel=gettext("Actual"))

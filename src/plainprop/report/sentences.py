@@ -251,7 +251,7 @@ def describe_layout(layout: Layout) -> str:
     return _join_clauses(clauses)
 
 
-def describe_networks(model: Model) -> str:
+def describe_architecture(model: Model) -> str:
     """Say in a sentence how many networks, units and links the model has."""
     links = ngettext("{n} link", "{n} links", model.n_links)
     counts = Counter(map(_format_shape, model.members)).most_common()
