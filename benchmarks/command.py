@@ -18,7 +18,7 @@ REPEATS = 3
 
 WARM_UP = """
 import pandas, sklearn.compose, sklearn.impute, sklearn.neural_network
-import numba, plainprop.cli.app, plainprop.cli.training_sheet
+import numba, plainprop.cli.app, plainprop.workflows.training
 numba.njit(lambda: 0)()
 """
 

@@ -41,7 +41,7 @@ def cli(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture
-def sheet(cli):
+def make_csv(cli):
     """Write 120 rows of a, b and y = 3a - b with a little noise, and any further columns."""
 
     def write(name="data.csv", rows=120, seed=0, **columns):

@@ -7,11 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from rich.cells import cell_len
 
-from plainprop.cli import terminal
-from plainprop.cli.app import main
+from plainprop.cli.app import main, make_app
 from plainprop.errors import notify
 from plainprop.model_file import load_model
 from plainprop.monitor import Monitor
@@ -49,35 +48,71 @@ def test_a_mistake_exits_2_with_a_message(cli, line, words):
     assert words in outcome.err
 
 
-def test_a_notice_is_shown_once_and_stays_text(capsys):
-    with terminal.notices_shown():
+def test_a_notice_is_shown_once_and_stays_text(cli, monkeypatch):
+    def notify_twice(*_, **__):
         for _ in range(2):
             notify("[bold]a[/bold] :smile: \x1b[2J")
-    assert capsys.readouterr() == ("", "Note: [bold]a[/bold] :smile: \\x1b[2J\n")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("plainprop.workflows.inspection.read_file", notify_twice)
+    outcome = cli("inspect data.csv")
+    assert outcome.out == ""
+    assert outcome.err == "Note: [bold]a[/bold] :smile: \\x1b[2J\nInterrupted.\n"
 
 
-def test_chinese_columns_line_up(capsys):
-    terminal.show_table(["名称", "n"], [["抗压强度", 1], ["x", 22]])
-    assert len({cell_len(line) for line in capsys.readouterr().out.splitlines()}) == 1
+@pytest.mark.parametrize("has_classes", [False, True], ids=["numbers", "classes"])
+def test_no_command_gives_a_notice_on_a_clean_table(cli, make_csv, has_classes):
+    columns = {"y": lambda cells: np.where(cells["y"] > 0, "yes", "no")} if has_classes else {}
+    make_csv(**columns)
+    make_csv("new.csv", seed=1, **columns)
+    lines = [
+        "train data.csv --target y --preset textbook --hidden 3 --max-epochs 200 -o m.bpn",
+        "train data.csv --target y --test new.csv",
+        "search data.csv --target y --candidates 2 --max-epochs 20",
+        "inspect data.csv",
+        "inspect m.bpn",
+        "optimize m.bpn",
+        "export m.bpn -o m.py",
+        "report m.bpn new.csv -o r.html",
+        "prune m.bpn new.csv --tolerance 0.1",
+        *(f"{name} m.bpn new.csv" for name in ("predict", "evaluate", "update")),
+        *(f"{name} m.bpn new.csv" for name in ("rules", "sensitivity", "trace")),
+    ]
+    assert {line.split()[0] for line in lines} == {n for n in make_app() if not n.startswith("-")}
+    for line in lines:
+        outcome = cli(line)
+        assert (outcome.code, "Note:" in outcome.err) == (0, False), (line, outcome.err)
 
 
-def test_a_long_list_is_counted_within_80_columns(capsys):
-    terminal.show_list("numbers", [f"吸光度{k}" for k in range(400)])
-    lines = capsys.readouterr().out.splitlines()
-    assert max(map(cell_len, lines)) <= 80
-    assert lines[-1].endswith(f"and {400 - ''.join(lines).count('吸')} more")
+@pytest.mark.parametrize(
+    ("line", "unwanted"),
+    [
+        ("inspect data.csv", {"numba", "sklearn"}),
+        ("trace", {"numba", "sklearn"}),
+        ("train data.csv --target y", {"matplotlib", "sklearn"}),
+    ],
+)
+def test_a_command_loads_no_library_that_it_does_not_need(make_csv, program, line, unwanted):
+    make_csv()
+    script = (
+        "import sys; from plainprop.cli.app import main; assert not main(); print(*sys.modules)"
+    )
+    done = subprocess.run(
+        [program[0], "-c", script, *line.split()], capture_output=True, check=True
+    )
+    assert not unwanted & set(done.stdout.decode().splitlines()[-1].split())
 
 
-def test_a_console_without_chinese_is_survived(sheet, monkeypatch):
-    sheet(温度=lambda cells: cells["a"])
+def test_a_console_without_chinese_is_survived(make_csv, monkeypatch):
+    make_csv(温度=lambda cells: cells["a"])
     console = io.TextIOWrapper(io.BytesIO(), encoding="cp1252")
     monkeypatch.setattr(sys, "stdout", console)
     assert main(["inspect", "data.csv"]) == 0
     assert b"\\u6e29" in console.buffer.getvalue()
 
 
-def test_a_closed_pipe_is_quiet(sheet, program):
-    sheet()
+def test_a_closed_pipe_is_quiet(make_csv, program):
+    make_csv()
     reader, writer = os.pipe()
     os.close(reader)
     done = subprocess.run([*program, "inspect", "data.csv"], stdout=writer, stderr=subprocess.PIPE)
@@ -85,8 +120,8 @@ def test_a_closed_pipe_is_quiet(sheet, program):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
-def test_ctrl_c_keeps_the_best_model_and_an_earlier_file(cli, sheet, monkeypatch):
-    frame = sheet()
+def test_ctrl_c_keeps_the_best_model_and_an_earlier_file(cli, make_csv, monkeypatch):
+    frame = make_csv()
     assert cli("train data.csv --target y -o m.bpn QUICK").code == 0
     earlier, advance, calls = Path("m.bpn").read_bytes(), Monitor.advance, itertools.count()
 
@@ -106,8 +141,8 @@ def test_ctrl_c_keeps_the_best_model_and_an_earlier_file(cli, sheet, monkeypatch
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send Ctrl-C to just one process")
-def test_a_first_run_says_that_it_compiles_and_can_be_stopped(sheet, program, monkeypatch):
-    sheet()
+def test_a_first_run_says_that_it_compiles_and_can_be_stopped(make_csv, program, monkeypatch):
+    make_csv()
     monkeypatch.setenv("NUMBA_CACHE_DIR", "cache")
     line = [*program, "train", "data.csv", "--target", "y"]
     with subprocess.Popen(line, stderr=subprocess.PIPE, preexec_fn=hear_ctrl_c) as process:

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 from plainprop.cli.app import make_app
-from plainprop.cli.flags import flag_of, in_flag_words, to_options
+from plainprop.cli.flags import to_options
 from plainprop.errors import PlainpropError
 from plainprop.options import Options
 from plainprop.tables.columns import ReadOptions
+from plainprop.workflows.record import changed_fields, command_words, flag_name
 
 
 def parsed(line):
@@ -43,7 +44,11 @@ def parsed(line):
     ],
 )
 def test_text_forms(line, name, value):
-    assert getattr(to_options(parsed(line)["flags"]), name) == value
+    options = to_options(parsed(line)["flags"])
+    assert getattr(options, name) == value
+    if value is not None and (changed := changed_fields(options)):
+        written_back = shlex.join(command_words(**changed)[1:])
+        assert vars(to_options(parsed(written_back)["flags"])) == vars(options)
 
 
 @pytest.mark.parametrize(
@@ -63,16 +68,9 @@ def test_init_takes_a_network_file(cli):
 def test_names_that_look_like_something_else_stay_names():
     found = parsed("--target '[\"a\"]' --target none --group null --gap -999 --gap -")
     assert (found["roles"].target, found["roles"].group) == (('["a"]', "none"), "null")
-    assert found["reading"].gap == ("-999", "-")
+    assert found["read_options"].gap == ("-999", "-")
 
 
 def test_every_option_is_a_flag(cli):
     text = cli("train --help").out
-    assert all(flag_of(f.name) in text for f in (*fields(Options), *fields(ReadOptions)))
-
-
-def test_messages_name_flags_but_leave_columns_alone():
-    message = 'dropout=0.2 cannot apply to "max_epochs": lower learning_rate, or the loss grows.'
-    assert in_flag_words(message) == (
-        '--dropout 0.2 cannot apply to "max_epochs": lower --learning-rate, or the loss grows.'
-    )
+    assert all(flag_name(f.name) in text for f in (*fields(Options), *fields(ReadOptions)))

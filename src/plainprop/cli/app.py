@@ -1,7 +1,7 @@
 """The `plainprop` command: finding the subcommand, and turning its outcome into an exit code.
 
-A subcommand's module is imported only when it is asked for, and imports its work inside its
-function, so that `--help` loads no heavy library.
+A subcommand parses its flags, calls a workflow and shows the result. It imports the workflow
+inside its function, so that `--help` loads no heavy library.
 """
 
 import atexit
@@ -9,44 +9,29 @@ import errno
 import gc
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from plainprop.cli import terminal, waiting
-from plainprop.cli.flags import in_flag_words, spell_as_flag
+from plainprop.cli.console import INTERRUPTED, print_status, tolerate_encodings
+from plainprop.cli.explaining import rules, sensitivity, trace
+from plainprop.cli.fitting import prune, search, train, update
+from plainprop.cli.using import evaluate, export, inspect, optimize, predict, report
 from plainprop.errors import PlainpropError
+from plainprop.workflows.record import capture_notices, in_flag_words, spell_as_flag
 
-MISTAKE, PIPE_CLOSED = 2, 141
+MISTAKE = 2
+PIPE_CLOSED = 141
 
-_COMMANDS = {
-    "Train and use": {
-        "train": "Train on a table, print an honest score and save the model.",
-        "predict": "Add a model's predictions to a table.",
-        "evaluate": "Score a model on rows whose answers are known.",
-        "inspect": "Show how a table is read, or what a model holds.",
-        "update": "Teach a model further rows.",
-        "search": "Compare network shapes and settings, and save the best.",
-        "optimize": "Find the inputs that give the highest, lowest or a wanted output.",
-    },
-    "Understand": {
-        "rules": "Describe a model in IF-THEN rules.",
-        "sensitivity": "Show which columns matter, and how.",
-        "trace": "Print each number of a back-propagation step.",
-        "prune": "Remove the links that a model can do without.",
-    },
-    "Share": {
-        "report": "Write one HTML page about a model.",
-        "export": "Write a model as Python, C, a workbook, ONNX or LaTeX.",
-    },
+_COMMANDS: dict[str, list[Callable[..., int | None]]] = {
+    "Train and use": [train, predict, evaluate, inspect, update, search, optimize],
+    "Understand": [rules, sensitivity, trace, prune],
+    "Share": [report, export],
 }
-
-_MAY_NEED_NO_KERNEL = ("inspect", "trace")
-"""These do not pay for loading Numba; they use `waiting.compiling_announced` where they must."""
 
 
 def make_app() -> App:
+    """Return the parser. A command's docstring is its line in `--help`."""
     app = App(
         name="plainprop",
         help="Back-propagation networks for tables that people can read.\n\n"
@@ -60,8 +45,8 @@ def make_app() -> App:
     )
     for place, (title, commands) in enumerate(_COMMANDS.items()):
         group = Group(title, sort_key=place)
-        for rank, (name, text) in enumerate(commands.items()):
-            app.command(f"plainprop.cli.{name}:{name}", help=text, group=group, sort_key=rank)
+        for rank, command in enumerate(commands):
+            app.command(command, group=group, sort_key=rank)
     app["--help"].group = app["--version"].group = Group("Help", sort_key=len(_COMMANDS))
     return app
 
@@ -69,48 +54,37 @@ def make_app() -> App:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command line, by default this process's own, and return its exit code."""
     if arguments is None:
-        _spare_the_collector()
-    waiting.start_clock()
-    terminal.survive_encodings()
+        arguments = sys.argv[1:]
+        # Collecting garbage while the libraries load, and at exit, is a sixth of a short run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
+    tolerate_encodings()
     try:
-        with terminal.notices_shown():
-            code = _run(sys.argv[1:] if arguments is None else list(arguments))
+        with capture_notices(lambda text: print_status(f"Note: {text}")):
+            command, bound, _ = make_app().parse_args(list(arguments))
+            code = command(*bound.args, **bound.kwargs) or 0
         sys.stdout.flush()
     except (PlainpropError, CycloptsError) as error:
         text = error.render(spell_as_flag) if isinstance(error, PlainpropError) else str(error)
-        terminal.aside(f"Error: {in_flag_words(text)}")
+        print_status(f"Error: {in_flag_words(text)}")
         return MISTAKE
     except KeyboardInterrupt:
-        terminal.aside("Interrupted.")
-        return waiting.INTERRUPTED
+        print_status("Interrupted.")
+        return INTERRUPTED
     except MemoryError:
-        terminal.aside("Error: There is not enough memory. Use fewer rows or a smaller network.")
+        print_status("Error: There is not enough memory. Use fewer rows or a smaller network.")
         return MISTAKE
     except OSError as error:
-        return _after_lost_output(error)
+        return _report_lost_output(error)
     return code
 
 
-def _after_lost_output(error: OSError) -> int:
+def _report_lost_output(error: OSError) -> int:
     try:
         sys.stdout.flush()
     except OSError:  # Python would try again at exit, and complain
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if isinstance(error, BrokenPipeError) or (os.name == "nt" and error.errno == errno.EINVAL):
         return PIPE_CLOSED  # the reader, such as `head`, has all it wants
-    terminal.aside(f"Error: {error}")
+    print_status(f"Error: {error}")
     return MISTAKE
-
-
-def _spare_the_collector() -> None:
-    """Sweeping the libraries' objects, while they load and at exit, is a sixth of a short run."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-
-
-def _run(arguments: list[str]) -> int:
-    command, bound, _ = make_app().parse_args(arguments)
-    is_ours = command.__module__.startswith("plainprop.")
-    runs_kernels = is_ours and command.__name__ not in _MAY_NEED_NO_KERNEL
-    with waiting.compiling_announced() if runs_kernels else nullcontext():
-        return command(*bound.args, **bound.kwargs) or 0

@@ -1,1 +1,8 @@
-"""Whole jobs on files, as functions that return typed results and print nothing."""
+"""The jobs that a user asks for, such as training on a file, as functions with typed results.
+
+A workflow takes paths and options, prints nothing and never exits. A mistake is a
+`PlainpropError`, and notices are warnings, which `record.capture_notices` collects.
+"""
+
+MODEL_SUFFIX = ".bpn"
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".arff")

@@ -1,0 +1,390 @@
+"""The commands that explain a model: rules, sensitivity and trace."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from plainprop.cli.console import (
+    announce_compiling,
+    print_json,
+    print_status,
+    print_table,
+    print_text,
+    print_verbatim,
+)
+from plainprop.cli.flags import (
+    READ_DEFAULTS,
+    Data,
+    Json,
+    ModelFile,
+    ReadFlags,
+    out_flag,
+    read_network,
+    result_flag,
+)
+from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.text.formatting import counted, format_number, shorten
+
+if TYPE_CHECKING:
+    from plainprop.explain.rules.result import Rules
+    from plainprop.nn.network import Network
+    from plainprop.nn.trace import Trace
+    from plainprop.workflows.explanation import EncodedRows, FileSensitivity, UnitEncoding
+
+_MOST_LINES = 25
+_MOST_POINTS = 11
+_BAR_WIDTH = 20
+_MOST_TRACED_ROWS = 6
+_MOST_TRACED_UNITS = 80
+
+_RANKING_HEADINGS = {
+    "permutation": "Importance: the R2 against {against} that is lost when a column is shuffled.",
+    "derivative": "Mean size of the slope of {output}, per unit of each column (for a category, "
+    "per change of level). Only columns in the same unit can be compared.",
+    "sobol": "Sobol indices: each column's share of the variance of the answers, in total and "
+    "alone. The difference comes from interactions.",
+    "miv": "Mean impact value: the change in {output} as a column goes from 90% to 110%.",
+    "garson": "Garson's importance for {output}, from the sizes of the weights alone.",
+    "olden": "Olden's importance for {output}, from the products of the weights alone.",
+}
+_CURVE_HEADINGS = {
+    "sweep": 'Mean of {output} with "{column}" at each value; 8 rows in 10 lie from low to high.',
+    "ale": 'Accumulated local effect of "{column}" on {output}, within two standard errors.',
+    "derivative": 'Slope of {output} per unit of "{column}"; 8 rows in 10 lie from low to high.',
+}
+
+SensitivityMethod = Literal[
+    "permutation", "derivative", "sobol", "miv", "garson", "olden", "sweep", "ale", "shapley"
+]
+
+
+@announce_compiling()
+def rules(
+    model: ModelFile,
+    data: Data,
+    /,
+    *,
+    max_conditions: Annotated[
+        int, Parameter(help="The most conditions, over all rules together.", metavar="N")
+    ] = 20,
+    max_rules: Annotated[
+        int | None, Parameter(help="The most rules, the default included.", metavar="N")
+    ] = None,
+    method: Annotated[
+        Literal["list", "neurorule"],
+        Parameter(help="list is the most faithful; neurorule shows the hidden units' part."),
+    ] = "list",
+    output: Annotated[
+        str | None,
+        Parameter(help="One of several targets, or one class against the rest.", metavar="NAME"),
+    ] = None,
+    language: Annotated[Literal["en", "zh"], Parameter(help="The language of the text.")] = "en",
+    sql: Annotated[bool, result_flag("Print the rules as one SQL CASE expression.")] = False,
+    out: Annotated[str | None, out_flag("Write each row, with the rule that decided it.")] = None,
+    read_options: ReadFlags = READ_DEFAULTS,
+    json: Json = False,
+) -> None:
+    """Describe a model in IF-THEN rules."""
+    from plainprop.explain.rules.text import cautions, fidelity_text, rules_text
+    from plainprop.workflows.explanation import rules_on_file
+
+    result = rules_on_file(
+        model, data, read_options, max_conditions, max_rules, method, output, table_file=out
+    )
+    if json:
+        print_json(_rules_json(result.rules, language) | {"task": result.task, "file": out})
+    elif sql:
+        print_verbatim(result.rules.to_sql())
+        print_status(fidelity_text(result.rules, language))
+        for caution in cautions(result.rules, language):
+            notify(caution)
+    else:
+        print_verbatim(rules_text(result.rules, language))
+    if out is not None:
+        print_status(f'Wrote {counted(result.n_rows, "row")} to "{out}".')
+
+
+def _rules_json(rules: "Rules", language: str) -> dict[str, Any]:
+    from plainprop.explain.rules.text import cautions
+    from plainprop.explain.rules.wording import condition_text
+
+    measured, on_targets = rules.measured, rules.truth
+    return {
+        "target": rules.target_name,
+        "method": rules.method,
+        "rows": sum(score.rows for score in rules.scores),
+        "n_conditions": rules.n_conditions,
+        "fidelity": rules.fidelity,
+        "baseline": measured.baseline,
+        "fidelity_rows": measured.rows,
+        "fidelity_rows_are_synthetic": measured.is_synthetic,
+        "classes": {
+            rules.labels[c.position]: {
+                "rows": c.rows,
+                "fidelity": c.fidelity,
+                "baseline": c.baseline,
+            }
+            for c in measured.classes
+        },
+        "truth": on_targets and vars(on_targets),
+        "rules": [
+            {
+                "rule": k + 1,
+                "conditions": [condition_text(c, rules.schema, language) for c in rule.conditions],
+                "outcome": rules.outcomes[k],
+                **vars(rules.scores[k]),
+            }
+            for k, rule in enumerate(rules.rules)
+        ],
+        "cautions": cautions(rules, language),
+        "sections": {section.title: section.lines for section in rules.sections},
+        "sql": rules.to_sql(),
+    }
+
+
+@announce_compiling()
+def sensitivity(
+    model: ModelFile,
+    data: Data,
+    /,
+    *,
+    method: Annotated[
+        SensitivityMethod | None,
+        Parameter(help="How to measure: permutation unless set, or with --column, sweep."),
+    ] = None,
+    column: Annotated[
+        str | None, Parameter(help="Show the answer as this column varies.", metavar="COLUMN")
+    ] = None,
+    row: Annotated[
+        int | None,
+        Parameter(help="Split the answer for this row of the file among the columns.", metavar="N"),
+    ] = None,
+    output: Annotated[
+        str | None, Parameter(help="The class or target to explain.", metavar="NAME")
+    ] = None,
+    out: Annotated[str | None, out_flag("Also write the table: .csv, .xlsx or .parquet.")] = None,
+    read_options: ReadFlags = READ_DEFAULTS,
+    json: Json = False,
+) -> None:
+    """Show which columns matter, and how."""
+    from plainprop.workflows.explanation import sensitivity_on_file
+
+    result = sensitivity_on_file(
+        model, data, read_options, method, column, row, output, table_file=out, every_row=json
+    )
+    if json:
+        key = (
+            "shapley" if result.method == "shapley" else "curve" if result.curves else "importance"
+        )
+        facts = {"task": result.task, "rows": result.n_rows, "method": result.method}
+        print_json(facts | {key: result.table.to_dicts(), "effects": result.effects})
+        return
+    if result.prediction is not None:
+        _print_row_shapley(result, row, result.prediction)
+    elif result.method == "shapley":
+        _print_mean_shapley(result)
+    elif result.curves:
+        _print_curves(result)
+    else:
+        _print_ranking(result)
+    if result.effects:
+        print_text("\nMain effects, with the other columns held:")
+    for sentence in result.effects:
+        print_text(f"  {sentence}")
+
+
+def _print_bar_chart(header: list[str], lines: list[list[Any]], values: Sequence[float]) -> None:
+    """Print the first lines of a table, each with a bar for its value."""
+    largest = max(map(abs, values)) or 1.0
+    with_bars = [
+        [*line, ("#" if value > 0 else "-") * round(_BAR_WIDTH * abs(value) / largest)]
+        for line, value in zip(lines[:_MOST_LINES], values, strict=False)
+    ]
+    print_table([*header, ""], with_bars, align="<" + ">" * (len(header) - 1) + "<")
+
+
+def _print_ranking(result: "FileSensitivity") -> None:
+    table = result.table
+    against = "the truth" if result.is_against_targets else "the model's own answers"
+    heading = _RANKING_HEADINGS[result.method].format(output=result.output_name, against=against)
+    if len(table) > _MOST_LINES:
+        heading += f" These are the first {_MOST_LINES} of {len(table):,}; -o writes all."
+    print_text(heading)
+    is_fraction = result.method in ("permutation", "sobol", "garson")
+    lines = [
+        [shorten(name), *(f"{x:z.3f}" if is_fraction else format_number(x, 3) for x in numbers)]
+        for name, *numbers in table.iter_rows()
+    ]
+    _print_bar_chart(table.columns, lines, table["importance"].to_list())
+
+
+def _print_curves(result: "FileSensitivity") -> None:
+    for k, curve in enumerate(result.curves):
+        if k:
+            print_text()
+        heading = _CURVE_HEADINGS[result.method]
+        print_text(heading.format(output=result.output_name, column=curve.column))
+        points = curve.points.rows()
+        most = _MOST_LINES if curve.is_category else _MOST_POINTS
+        picks = sorted({round(i * (len(points) - 1) / (most - 1)) for i in range(most)})
+        print_table(curve.points.columns, [[shorten(points[i][0]), *points[i][1:]] for i in picks])
+
+
+def _print_mean_shapley(result: "FileSensitivity") -> None:
+    rows = counted(len(result.table), "row")
+    print_text(f"Mean size of the Shapley values for {result.output_name}, over {rows}.")
+    sizes = {values.name: abs(values.to_numpy()).mean() for values in result.table}
+    names = sorted(sizes, key=lambda name: -sizes[name])
+    lines = [[shorten(name), sizes[name]] for name in names]
+    _print_bar_chart(["column", "size"], lines, [sizes[name] for name in names])
+
+
+def _print_row_shapley(result: "FileSensitivity", row: int | None, prediction: float) -> None:
+    values = result.table["shapley"].to_list()
+    print_text(
+        f"For row {row}, {result.output_name} is {format_number(prediction)}, and its mean is "
+        f"{format_number(prediction - sum(values))}. The columns' Shapley values make up the "
+        "difference."
+    )
+    lines = [[shorten(name), shorten(cell), f"{x:+.3g}"] for name, cell, x in result.table.rows()]
+    _print_bar_chart(result.table.columns, lines, values)
+
+
+def _number_flag(text: str, metavar: str = "X") -> Parameter:
+    return Parameter(help=text, metavar=metavar, allow_leading_hyphen=True)
+
+
+def trace(
+    model: Annotated[
+        str | None, Parameter(help="A model file or NETWORK.json; a book's example unless given.")
+    ] = None,
+    data: Annotated[
+        str | None, Parameter(help="For a model, a table; its first row unless --rows is given.")
+    ] = None,
+    /,
+    *,
+    input: Annotated[
+        tuple[str, ...], _number_flag("A row's inputs. Repeat for more rows.", "1,0,1")
+    ] = (),
+    target: Annotated[tuple[str, ...], _number_flag("That row's wanted outputs.", "1")] = (),
+    learning_rate: Annotated[float | None, _number_flag("Rate for the weights.")] = None,
+    bias_learning_rate: Annotated[
+        float | None, _number_flag("Rate for the biases, if other.")
+    ] = None,
+    momentum: Annotated[float, _number_flag("Share of the last increment to keep.")] = 0.0,
+    batch_size: Annotated[
+        Literal["1", "all"], Parameter(help="1 updates after each row; all, the default, once.")
+    ] = "all",
+    digits: Annotated[int, _number_flag("Decimals to show; 4 unless set.", "N")] = 4,
+    full: Annotated[bool, Parameter(help="Do not cut long sums and tables.")] = False,
+    read_options: ReadFlags = READ_DEFAULTS,
+    json: Json = False,
+) -> None:
+    """Print each number of a back-propagation step."""
+    from plainprop.workflows.inspection import EXAMPLE, trace_updates
+
+    if not 1 <= digits <= 16:
+        raise PlainpropError(OptionRef("digits"), f" must be from 1 to 16, but it is {digits}.")
+    if model is None or Path(model).suffix.lower() == ".json":
+        if data is not None:
+            advice = (OptionRef("input"), " and ", OptionRef("target"))
+            raise PlainpropError("A network takes ", *advice, ". A table needs a model file.")
+        network = EXAMPLE.network if model is None else read_network(model)
+        if model is None:
+            input = input or (str(EXAMPLE.inputs),)
+            target = target or (str(EXAMPLE.targets),)
+        inputs, targets = _parse_rows(network, input, target)
+        settings: dict[str, Any] = {}
+        if model is None and not json:
+            print_text(f"The network of {EXAMPLE.source}.\n")
+    else:
+        from plainprop.workflows.explanation import encode_file_rows
+
+        if data is None or input or target:
+            raise PlainpropError("A model's rows come from a table: plainprop trace MODEL DATA.")
+        with announce_compiling():
+            rows = encode_file_rows(model, data, read_options)
+        network, inputs, targets = rows.network, rows.inputs.tolist(), rows.targets.tolist()
+        settings = dict(rows.settings)
+        if not json:
+            _print_encoding(rows)
+    if learning_rate is not None:
+        settings |= {"learning_rate": learning_rate, "bias_learning_rate": None}
+    if bias_learning_rate is not None:
+        settings["bias_learning_rate"] = bias_learning_rate
+
+    steps = trace_updates(
+        network, inputs, targets, batch_size == "1", momentum=momentum, **settings
+    )
+    if json:
+        print_json({"steps": [_step_json(step) for step in steps]})
+        return
+    texts = [step.text(digits, full) for step in steps]
+    if len(steps) > 1:
+        texts = [f"Update {k} of {len(steps)}. {text}" for k, text in enumerate(texts, start=1)]
+    print_verbatim("\n\n".join(texts))
+
+
+def _parse_rows(
+    network: "Network", inputs: Sequence[str], targets: Sequence[str]
+) -> tuple[list[list[float]], list[list[float]]]:
+    if not inputs or len(inputs) != len(targets):
+        both = (OptionRef("input"), " and ", OptionRef("target"))
+        example = (OptionRef("input", "1,0,1"), " ", OptionRef("target", 1))
+        raise PlainpropError("Give each row's ", *both, ", such as ", *example, ".")
+    return (
+        [_parse_numbers("input", text, network.sizes[0]) for text in inputs],
+        [_parse_numbers("target", text, network.sizes[-1]) for text in targets],
+    )
+
+
+def _parse_numbers(option: str, text: str, count: int) -> list[float]:
+    try:
+        numbers = [float(word) for word in re.split(r"[,，\s]+", text.strip("()[] "))]
+    except ValueError:
+        numbers = []
+    if len(numbers) != count:
+        wanted = f"{count} numbers, parted by commas" if count > 1 else "one number"
+        raise PlainpropError(
+            "For this network ", OptionRef(option), f' takes {wanted}, not "{text}".'
+        )
+    return numbers
+
+
+def _print_encoding(rows: "EncodedRows") -> None:
+    shown = range(min(len(rows.inputs), _MOST_TRACED_ROWS))
+
+    def line(unit: "UnitEncoding") -> list[Any]:
+        cells = [_describe_encoding(unit.cells[row], float(unit.values[row])) for row in shown]
+        return [unit.number, shorten(unit.column), unit.rule, *cells]
+
+    lines = [line(unit) for unit in rows.input_units[:_MOST_TRACED_UNITS]]
+    if n_more := len(rows.input_units) - len(lines):
+        lines.append(["...", f"{n_more:,} more", "", *("" for _ in shown)])
+    lines += [line(unit) for unit in rows.output_units]
+    print_text("How the rows are encoded (cell -> unit)")
+    print_table(["Unit", "Column", "Rule", *(f"Row {row + 1}" for row in shown)], lines, "><<")
+    print_text()
+
+
+def _describe_encoding(cell: Any, value: float) -> str:
+    if isinstance(cell, float):
+        cell = format_number(cell, 7)
+    return f"{'blank' if cell is None else shorten(str(cell), 20)} -> {format_number(value)}"
+
+
+def _step_json(step: "Trace") -> dict[str, Any]:
+    return {
+        **vars(step.rule),
+        "loss_function": step.rule.loss,
+        "inputs": step.inputs,
+        "targets": step.targets,
+        "net_inputs": step.net_inputs,
+        "outputs": step.outputs,
+        "errors": step.errors,
+        "loss": step.loss,
+        "network": vars(step.network),
+    }

@@ -1,0 +1,403 @@
+"""The commands that save a model: train, search, update and prune."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+from plainprop.cli import views
+from plainprop.cli.console import (
+    INTERRUPTED,
+    print_json,
+    print_list,
+    print_table,
+    print_text,
+    show_progress,
+)
+from plainprop.cli.flags import (
+    NO_ROLES,
+    READ_DEFAULTS,
+    Data,
+    Json,
+    ModelFile,
+    ModelOutput,
+    OptionFlags,
+    ReadFlags,
+    RoleFlags,
+    UpdateFlags,
+    out_flag,
+    parse_options,
+    result_flag,
+    to_options,
+)
+from plainprop.errors import OptionRef, PlainpropError
+from plainprop.text.formatting import counted, format_number, format_percent, quoted, shorten
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from plainprop.data.targets import Target
+    from plainprop.explain.pruning import Pruning, Size
+    from plainprop.workflows.training import TrainOutcome, UpdateOutcome
+
+_MOST_PREDICTIONS = 20
+_MOST_TARGETS = 4
+_MOST_CANDIDATES = 10
+_INPUT_LABELS = {"number": "numbers", "category": "categories", "date": "dates"}
+_SEARCH_ERRORS = {"brier": "the Brier score", "relative_rmse": "RMSE over the target's deviation"}
+_PRUNING_BASES = {
+    "stand-ins": (
+        "The model was trained on this table. The scores are therefore those of stand-ins, "
+        "trained and pruned in the same way, on {rows} held out from them."
+    ),
+    "new rows": "The scores are on {rows} new to the model, each held out from the retraining.",
+    "seen rows": (
+        "The scores are on {rows} that the model may have been trained on, so they do not say "
+        "how it does on new rows. The whole training table, or one of new rows, gives a fair test."
+    ),
+}
+
+_SEARCHING = Group("Searching", sort_key=1.5)
+ReportFile = Annotated[str | None, result_flag("Also write an HTML page about the model.")]
+_LANGUAGE = result_flag("The report's language.", metavar="CODE")
+
+
+def train(
+    data: Data,
+    /,
+    *,
+    roles: RoleFlags = NO_ROLES,
+    out: ModelOutput = None,
+    report: ReportFile = None,
+    language: Annotated[Literal["en", "zh"] | None, _LANGUAGE] = None,
+    history: Annotated[str | None, result_flag("Also write the loss of each epoch.")] = None,
+    read_options: ReadFlags = READ_DEFAULTS,
+    flags: OptionFlags = None,
+    json: Json = False,
+) -> int:
+    """Train on a table, print an honest score and save the model."""
+    options = to_options(flags)
+    if language is not None and report is None:
+        advice = (" is the report's. Add ", OptionRef("report", "FILE.html"), ", or leave it out.")
+        raise PlainpropError(OptionRef("language"), *advice)
+    with show_progress("Training", options.max_seconds, options.verbose) as monitor:
+        from plainprop.workflows.training import TrainRequest, train_on_file
+
+        request = TrainRequest(
+            data,
+            roles,
+            options,
+            read_options,
+            out,
+            history,
+            report,
+            language or "en",
+            flags and flags.init,
+        )
+        outcome = train_on_file(request, monitor)
+    files = {"model": outcome.model_file, "history": history, "report": outcome.report_file}
+    if json:
+        predictions = [] if outcome.predictions is None else outcome.predictions.to_dicts()
+        print_json(_training_json(outcome) | files | {"predictions": predictions})
+    else:
+        _print_training(data, outcome)
+        _print_saved(files)
+    return INTERRUPTED if monitor.interrupted else 0
+
+
+def search(
+    data: Data,
+    /,
+    *,
+    roles: RoleFlags = NO_ROLES,
+    candidates: Annotated[
+        str | None,
+        Parameter(
+            help="How many to compare, or a JSON file that lists their options. Unless set, "
+            "30, or as many as fit into --max-seconds, which is for the whole search.",
+            group=_SEARCHING,
+            metavar="N|FILE",
+        ),
+    ] = None,
+    cluster: Annotated[
+        str | None,
+        Parameter(
+            help="Train on this Dask scheduler's workers.", group=_SEARCHING, metavar="ADDRESS"
+        ),
+    ] = None,
+    out: ModelOutput = None,
+    table: Annotated[str | None, result_flag("Also write the table of all candidates.")] = None,
+    report: ReportFile = None,
+    language: Annotated[Literal["en", "zh"], _LANGUAGE] = "en",
+    read_options: ReadFlags = READ_DEFAULTS,
+    flags: OptionFlags = None,
+    json: Json = False,
+) -> int:
+    """Compare network shapes and settings, and save the best."""
+    options = to_options(flags)
+    count = int(candidates) if candidates and candidates.removeprefix("-").isdecimal() else None
+    with show_progress("Searching", options.max_seconds, options.verbose) as monitor:
+        from plainprop.workflows.training import TrainRequest, search_on_file
+
+        request = TrainRequest(
+            data, roles, options, read_options, out, table, report, language, flags and flags.init
+        )
+        outcome = search_on_file(request, monitor, candidates if count is None else count, cluster)
+    files = {"model": outcome.model_file, "table": table, "report": outcome.report_file}
+    if json:
+        summary = outcome.model.metadata.search
+        print_json(_training_json(outcome) | {"search": summary and asdict(summary)} | files)
+    else:
+        _print_columns(data, outcome)
+        _print_search(outcome, has_table_file=table is not None)
+        _print_saved(files)
+    return INTERRUPTED if monitor.interrupted else 0
+
+
+def update(
+    model: ModelFile,
+    data: Data,
+    /,
+    *,
+    out: Annotated[str | None, out_flag("The model file to write, which may be MODEL.")] = None,
+    read_options: ReadFlags = READ_DEFAULTS,
+    flags: UpdateFlags = None,
+    json: Json = False,
+) -> int:
+    """Teach a model further rows."""
+    from plainprop.workflows.training import update_on_file
+
+    with show_progress("Learning") as monitor:
+        outcome = update_on_file(model, data, read_options, out, parse_options(flags), monitor)
+    if json:
+        task = outcome.model.target.task
+        facts = {"task": task, "rows": outcome.n_rows, "epochs": outcome.n_epochs}
+        before = outcome.scores_before and outcome.scores_before.to_json(task)
+        print_json(facts | {"model": outcome.model_file, "scores_before": before})
+    else:
+        _print_update(outcome)
+    return INTERRUPTED if monitor.interrupted else 0
+
+
+def prune(
+    model: ModelFile,
+    data: Data,
+    /,
+    *,
+    out: ModelOutput = None,
+    tolerance: Annotated[
+        float, Parameter(help="The accuracy or R2 that may be lost.", metavar="X")
+    ] = 0.01,
+    read_options: ReadFlags = READ_DEFAULTS,
+    json: Json = False,
+) -> int:
+    """Remove the links that a model can do without."""
+    from plainprop.workflows.training import prune_on_file
+
+    with show_progress("Pruning") as monitor:
+        outcome = prune_on_file(model, data, read_options, out, tolerance, monitor)
+    pruning = outcome.pruning
+    if json:
+        facts = {
+            "task": pruning.model.target.task,
+            "rows": outcome.n_rows,
+            "tolerance": tolerance,
+            "before": asdict(pruning.before),
+            "after": asdict(pruning.after),
+            "check": pruning.check and asdict(pruning.check),
+            "model": outcome.model_file,
+            "notices": outcome.notices,
+        }
+        print_json(facts)
+    else:
+        _print_pruning(pruning)
+        print_text(f'\nSaved "{outcome.model_file}".')
+    return INTERRUPTED if pruning.is_interrupted else 0
+
+
+def _training_json(outcome: "TrainOutcome") -> dict[str, Any]:
+    model, prepared = outcome.model, outcome.prepared
+    evaluation = outcome.evaluation.to_json()
+    uses = outcome.column_uses
+    return {
+        "task": model.target.task,
+        "targets": model.target.names,
+        "rows": len(prepared.dataset),
+        "blank_targets": len(prepared.unanswered),
+        **(asdict(model.metadata.chunked) if model.metadata.chunked else {}),
+        "columns": [
+            {"name": column.name, "kind": column.kind, "use": uses[column.name]}
+            for column in prepared.table.formats
+        ],
+        "scored_rows": outcome.evaluation.rows,
+        **{key: evaluation[key] for key in ("scheme", "method")},
+        **{key: evaluation[key] for key in ("scores", "spread", "baselines", "verdict")},
+        "epochs": model.n_epochs,
+        "stop_reason": model.stop_reason,
+        "notices": model.metadata.notices,
+    }
+
+
+def _print_training(data: str, outcome: "TrainOutcome") -> None:
+    model = outcome.model
+    learned = f"all {counted(len(outcome.prepared.dataset), 'row')}"
+    if counts := model.metadata.chunked:
+        print_text(
+            f"The file has {counted(counts.rows, 'row')} with a target and "
+            f"{counts.blank_targets:,} without, so it was read in chunks.\n"
+            "Its columns were settled on this sample:"
+        )
+        learned = f"{counts.learned:,} of the {counts.rows:,} rows"
+    _print_columns(data, outcome)
+    print_text(f"\nTrained {views.describe_networks(model)} on {learned}.")
+    print_text(f"{views.describe_stop(model)}\n")
+    views.print_evaluation(outcome.evaluation)
+    if outcome.training_scores:
+        print_text("Fit to the training rows, which says little about new ones:")
+        views.print_scores(model.target.task, outcome.training_scores)
+    if outcome.predictions is not None:
+        _print_predictions(outcome.predictions, model.target)
+
+
+def _print_columns(data: str, outcome: "TrainOutcome") -> None:
+    """Print how each column was read and used."""
+    table = outcome.prepared.table
+    views.print_layout(table, data)
+    uses = outcome.column_uses
+    labels = (*_INPUT_LABELS.values(), "weight", "group", "left out")
+    lists: dict[str, list[str]] = {label: [] for label in labels}
+    for column, cells in zip(table.formats, table.frame, strict=True):
+        label = uses[column.name]
+        details = views.describe_format(column)
+        if label == "target":
+            continue
+        if label == "input":
+            label = _INPUT_LABELS[column.kind]
+            if column.kind == "category":
+                details.append(counted(cells.drop_nulls().n_unique(), "level"))
+        elif label == "left out" and column.name in outcome.prepared.roles.ignore:
+            details = ["ignored"]
+        elif label == "left out":
+            is_unusable = column.kind in ("identifier", "empty")
+            details = [column.kind if is_unusable else "blank in the rows to predict"]
+        lists[label].append(_with_details(shorten(column.name), details))
+    for label, items in lists.items():
+        if items:
+            print_list(label, items)
+    _print_target(outcome)
+
+
+def _with_details(text: str, details: list[str]) -> str:
+    return f"{text} ({', '.join(details)})" if details else text
+
+
+def _print_target(outcome: "TrainOutcome") -> None:
+    prepared = outcome.prepared
+    target, y_true = prepared.dataset.target, prepared.dataset.y_true
+    names = quoted(target.names)
+    if len(target.names) > 1:
+        kind = "two classes each" if target.classes else "numbers"
+        print_text(f"The targets {names} are taken as {kind}.")
+    elif target.classes:
+        sizes = [f"{shorten(name)} ({count:,})" for name, count in outcome.class_counts.items()]
+        print_text(f"The target {names} is taken as {len(sizes):,} classes.")
+        print_list("classes", sizes, max_lines=2)
+        if prepared.options.threshold is not None:
+            views.print_positive_class(target)
+    else:
+        span = f"{format_number(y_true.min(), 6)} to {format_number(y_true.max(), 6)}"
+        span = _with_details(span, views.describe_format(outcome.model.metadata.target_formats[0]))
+        print_text(f"The target {names} is taken as numbers, from {span}.")
+    if prepared.is_task_open and target.classes:
+        print_text("  For numbers, pass --task regression.")
+    elif prepared.is_task_open:
+        print_text("  For classes, pass --task classification.")
+    if n_blank := len(prepared.unanswered):
+        print_text(f"  Left out of training: {counted(n_blank, 'row')} with a blank target.")
+
+
+def _print_predictions(predictions: "pl.DataFrame", target: "Target") -> None:
+    print_text("\nPredictions for the rows with a blank target:")
+    names = target.names[:_MOST_TARGETS]
+    has_probability = len(target.classes) == 1
+    header = ["row", *(shorten(name, 16) for name in names)]
+    if has_probability:
+        header.append("probability")
+    lines = []
+    for row in predictions.head(_MOST_PREDICTIONS).to_dicts():
+        line = [row["row"], *(row[f"predicted_{name}"] for name in names)]
+        if has_probability:
+            line.append(format(row[f"probability_{line[1]}"], ".1%"))
+        lines.append([*line, row["warning"]])
+    print_table([*header, ""], lines, align=">" * len(header) + "<", cut_last=True)
+    if predictions.height > len(lines) or len(names) < len(target.names):
+        print_text("  `plainprop predict` writes them all.")
+
+
+def _print_search(outcome: "TrainOutcome", has_table_file: bool) -> None:
+    model = outcome.model
+    summary = model.metadata.search
+    assert summary is not None
+    trained = [candidate for candidate in summary.candidates if candidate.round]
+    print_text(
+        f"\nCompared {counted(len(trained), 'candidate')} in {counted(summary.rounds, 'round')} "
+        f"and {summary.seconds:.1f} s. The error is {_SEARCH_ERRORS[summary.measure]}."
+    )
+    lines = [
+        [f"{c.share:.0%}" if c.share else "", c.hidden, c.weights, c.round, c.error, c.settings]
+        for c in trained[:_MOST_CANDIDATES]
+    ]
+    header = ["share", "hidden", "weights", "round", "error", "settings"]
+    print_table(header, lines, align="><>>><", cut_last=True)
+    if len(trained) > len(lines) and not has_table_file:
+        print_text("  --table FILE writes them all.")
+    rows = counted(model.fingerprints[0].rows, "row")
+    print_text(f"\nKept {views.describe_networks(model)}, trained on {rows}.\n")
+    views.print_evaluation(outcome.evaluation)
+
+
+def _print_saved(files: dict[str, str | None]) -> None:
+    print_text()
+    for kind, path in files.items():
+        if path is not None:
+            print_text(f'Saved the {kind} as "{path}".')
+
+
+def _print_update(outcome: "UpdateOutcome") -> None:
+    if scores := outcome.scores_before:
+        values = {"rmse": scores.rmse, "r2": scores.r2}
+        if outcome.model.target.classes:
+            values = {"accuracy": scores.accuracy, "log loss": scores.log_loss}
+        listed = ", ".join(f"{name} {format_number(value, 3)}" for name, value in values.items())
+        print_text(f"On these rows, before learning them: {listed}.")
+    else:
+        print_text("The model had learned from these rows, or some of them, before.")
+    epochs = counted(outcome.n_epochs, "epoch")
+    print_text(f"Learned from {counted(outcome.n_rows, 'row')} in {epochs}.")
+    print_text(f'Saved to "{outcome.model_file}". For its new scores, evaluate it on further rows.')
+
+
+def _print_pruning(pruning: "Pruning") -> None:
+    before, after, check = pruning.before, pruning.after, pruning.check
+    if check is None:
+        print_text(f"The model keeps its {counted(before.links, 'link')}.")
+        return
+    shape = "-".join(map(str, pruning.model.networks[0].sizes))
+    removed = format_percent(1 - after.links / before.links)
+    print_text(f"Removed {removed} of the links, leaving one {shape} network.\n")
+
+    def column(size: "Size", score: float) -> list[str]:
+        counts = (size.networks, size.links, size.hidden_units, size.input_units, len(size.columns))
+        return [*(f"{n:,}" for n in counts), f"{score:.3f}" if is_r2 else f"{score:.1%}"]
+
+    is_r2 = check.metric == "r2"
+    names = ["networks", "links", "hidden units", "input units", "columns"]
+    names.append("R2" if is_r2 else "accuracy")
+    lines = zip(names, column(before, check.before), column(after, check.after), strict=True)
+    print_table(["", "before", "after"], lines)
+    basis = _PRUNING_BASES[check.basis].format(rows=counted(check.rows, "row"))
+    chosen = f"These rows also chose the size, for a tolerance of {pruning.tolerance:g}."
+    print_text(f"\n{basis} {chosen}\n")
+    print_list("Uses", after.columns)
+    if dropped := [name for name in before.columns if name not in after.columns]:
+        print_list("Dropped", dropped)

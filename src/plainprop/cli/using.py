@@ -1,0 +1,417 @@
+"""The commands that use a saved model: predict, evaluate, inspect, optimize, report and export."""
+
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from plainprop.cli import views
+from plainprop.cli.console import (
+    announce_compiling,
+    print_json,
+    print_list,
+    print_status,
+    print_table,
+    print_text,
+    print_verbatim,
+)
+from plainprop.cli.flags import (
+    READ_DEFAULTS,
+    CategoricalFlag,
+    Data,
+    Json,
+    ModelFile,
+    ReadFlags,
+    out_flag,
+    result_flag,
+)
+from plainprop.errors import OptionRef, PlainpropError
+from plainprop.text.formatting import counted, format_date, format_number, quoted, shorten
+from plainprop.workflows.record import changed_fields
+
+if TYPE_CHECKING:
+    from plainprop.data.schema import Column, Schema
+    from plainprop.explain.optimum import Optimum
+    from plainprop.metrics import PlotData
+    from plainprop.model import Model
+    from plainprop.workflows.inspection import ColumnSummary, TableSummary
+    from plainprop.workflows.prediction import FileEvaluation
+
+_MOST_CONFUSED_CLASSES = 7
+_MOST_LEVELS = 12
+
+
+@announce_compiling()
+def predict(
+    model: ModelFile,
+    data: Data,
+    /,
+    *,
+    out: Annotated[str | None, out_flag("A .csv, .tsv, .xlsx or .parquet file to write.")] = None,
+    coverage: Annotated[
+        float | None,
+        result_flag("Add bounds that hold this share of true numbers, such as 0.9.", metavar="X"),
+    ] = None,
+    read_options: ReadFlags = READ_DEFAULTS,
+    json: Json = False,
+) -> None:
+    """Add a model's predictions to a table."""
+    from plainprop.tables.write import writing_chunks
+    from plainprop.workflows.prediction import predict_file
+
+    if out is None and not json:
+        with writing_chunks(None) as print_csv:
+            predict_file(model, data, read_options, print_csv, coverage)
+        return
+    result = predict_file(model, data, read_options, out, coverage)
+    if json:
+        rows = {} if result.columns is None else {"predictions": result.columns.to_dicts()}
+        print_json({"task": result.task, "rows": result.n_rows, "file": out} | rows)
+    else:
+        print_status(f'Wrote {counted(result.n_rows, "row")} to "{out}".')
+
+
+@announce_compiling()
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    /,
+    *,
+    target: Annotated[
+        tuple[str, ...],
+        Parameter(help="The column of answers, if training called it otherwise.", metavar="COLUMN"),
+    ] = (),
+    read_options: ReadFlags = READ_DEFAULTS,
+    json: Json = False,
+) -> None:
+    """Score a model on rows whose answers are known."""
+    from plainprop.workflows.prediction import evaluate_file
+
+    result = evaluate_file(model, data, read_options, target)
+    plots = result.evaluation.plot_data
+    counts = plots[0] if len(plots) == 1 and plots[0].confusion else None
+    if json:
+        print_json(_evaluation_json(result, counts))
+    else:
+        _print_file_evaluation(result, counts)
+
+
+def _evaluation_json(result: "FileEvaluation", counts: "PlotData | None") -> dict[str, Any]:
+    evaluation = result.evaluation.to_json()
+    stored = result.model.metadata.evaluation
+    return {
+        **{key: evaluation[key] for key in ("task", "rows", "scores", "baselines")},
+        "unseen": result.overlap.kind == "new",
+        "share_seen": result.overlap.fraction,
+        "honest_scores": stored and stored.scores.to_json(stored.task),
+        "classes": counts and counts.classes,
+        "confusion": counts and counts.confusion,
+    }
+
+
+def _print_file_evaluation(result: "FileEvaluation", counts: "PlotData | None") -> None:
+    evaluation, overlap = result.evaluation, result.overlap
+    seen = f"about {overlap.fraction:.0%} of them training rows"
+    headings = {
+        "new": f"Score on {counted(evaluation.rows, 'unseen row')}:",
+        "mixed": f"Fit to {counted(evaluation.rows, 'row')}, {seen}:",
+        "training": f"Fit to {counted(evaluation.rows, 'training row')}:",
+    }
+    print_text(headings[overlap.kind])
+    views.print_scores(evaluation.task, evaluation.scores, baselines=evaluation.baselines)
+    if overlap.kind == "new" and evaluation.verdict.outcome != "best":
+        print_text(evaluation.verdict.words)
+    if counts and len(counts.classes) <= _MOST_CONFUSED_CLASSES:
+        print_text()
+        _print_confusion(counts)
+    if overlap.kind == "new":
+        return
+    if stored := result.model.metadata.evaluation:
+        print_text("\nThe honest score is the one from training.")
+        views.print_evaluation(stored)
+    else:
+        changes = views.describe_later_changes(result.model)
+        print_text("\n".join(["", *changes, "For an honest score, evaluate on other rows."]))
+
+
+def _print_confusion(counts: "PlotData") -> None:
+    corner = "actual \\ predicted"
+    width = 58 // len(counts.classes) - 2  # 58 of a line's 80 cells are left beside the corner
+    lines = [
+        [shorten(name, len(corner)), *(f"{count:,}" for count in row)]
+        for name, row in zip(counts.classes, counts.confusion, strict=True)
+    ]
+    print_table([corner, *(shorten(name, width) for name in counts.classes)], lines)
+
+
+def inspect(
+    file: Annotated[str, Parameter(help="A table, or a model file.")],
+    /,
+    *,
+    read_options: ReadFlags = READ_DEFAULTS,
+    flags: CategoricalFlag = None,
+    json: Json = False,
+) -> None:
+    """Show how a table is read, or what a model holds."""
+    from plainprop.workflows.inspection import TableSummary, inspect_file
+
+    content = inspect_file(file, read_options, flags.categorical if flags else ())
+    if json:
+        print_json(
+            _table_json(content) if isinstance(content, TableSummary) else _model_json(content)
+        )
+    elif isinstance(content, TableSummary):
+        _print_table_summary(content, file)
+    else:
+        _print_model(content, file)
+
+
+def _table_json(summary: "TableSummary") -> dict[str, Any]:
+    table = summary.table
+    columns = []
+    for column in summary.columns:
+        kind = column.format.kind
+        facts: dict[str, Any] = {
+            "name": column.format.name,
+            "kind": kind,
+            "missing": column.n_missing,
+        }
+        if kind in ("number", "date"):
+            facts |= {"low": column.low, "high": column.high}
+        if kind == "category":
+            facts |= {"levels": column.n_levels, "commonest": column.commonest}
+        details = {key: getattr(column.format, key) for key in ("unit", "decimal", "date_order")}
+        columns.append(facts | {key: value for key, value in details.items() if value})
+    ragged = [table.row_numbers[row] for row in table.ragged]
+    return asdict(table.layout) | {
+        "rows": table.frame.height,
+        "ragged_rows": ragged,
+        "columns": columns,
+    }
+
+
+def _print_table_summary(summary: "TableSummary", path: str) -> None:
+    views.print_layout(summary.table, path)
+    print_text()
+    lines = [
+        [k, shorten(c.format.name, 26), c.format.kind, f"{c.n_missing:,}", _describe_values(c)]
+        for k, c in enumerate(summary.columns, start=1)
+    ]
+    print_table(["", "column", "kind", "blank", "values"], lines, "><<><", indent=0, cut_last=True)
+
+
+def _describe_values(column: "ColumnSummary") -> str:
+    if column.format.kind == "category":
+        more = ", ..." if column.n_levels > len(column.commonest) else ""
+        return f"{counted(column.n_levels, 'level')}: {', '.join(column.commonest)}{more}"
+    if column.low is None:
+        return "left out of training"
+    if column.format.kind == "number":
+        ends = [format_number(float(end), 6) for end in (column.low, column.high)]
+    else:
+        ends = [str(end).removesuffix(" 00:00:00") for end in (column.low, column.high)]
+    return ", ".join([*views.describe_format(column.format), " to ".join(ends)])
+
+
+def _model_json(model: "Model") -> dict[str, Any]:
+    evaluation = model.metadata.evaluation
+    return {
+        "task": model.target.task,
+        "targets": model.target.names,
+        "classes": model.target.classes[0] if len(model.target.classes) == 1 else None,
+        "rows": sum(table.rows for table in model.fingerprints),
+        "columns": [
+            {"has_gaps" if key == "has_missing" else key: value for key, value in vars(c).items()}
+            for c in model.schema.columns
+        ],
+        "networks": [
+            {
+                "shape": shape,
+                "activation": member.network.activation,
+                "output": member.network.output,
+                "share": member.ensemble_weight,
+            }
+            for shape, member in zip(views.network_shapes(model), model.members, strict=True)
+        ],
+        "links": model.n_links,
+        "epochs": model.n_epochs,
+        "stop_reason": model.stop_reason,
+        "options": changed_fields(model.options),
+        "scores": evaluation and evaluation.scores.to_json(evaluation.task),
+        "method": evaluation and evaluation.method,
+        "command": model.metadata.command,
+        "notices": model.metadata.notices,
+    }
+
+
+def _print_model(model: "Model", path: str) -> None:
+    target = model.target
+    rows = counted(sum(table.rows for table in model.fingerprints), "training row")
+    print_text(f"{path}: predicts {quoted(target.names)}, from {rows}")
+    if len(target.classes) == 1:
+        print_list("classes", [shorten(label) for label in target.output_names])
+    if len(target.positives) == 1:
+        views.print_positive_class(target)
+    print_list("preset", [model.options.preset])
+    print_list("made of", [views.describe_networks(model), counted(model.n_links, "link")])
+    if model.rehearsal is not None:
+        print_list("holds", [f"{counted(len(model.rehearsal), 'training row')} for rehearsal"])
+    changes = views.describe_later_changes(model)
+    print_text("\n".join([views.describe_stop(model), *changes, ""]))
+    lines = [[shorten(c.name, 26), c.kind, _describe_range(c)] for c in model.schema.columns]
+    print_table(["input", "kind", "in training"], lines, align="<<<", cut_last=True)
+    if evaluation := model.metadata.evaluation:
+        print_text()
+        views.print_evaluation(evaluation)
+    if command := model.metadata.command:
+        print_verbatim(f"\n{'First trained' if changes else 'Trained'} by: {shlex.join(command)}")
+
+
+def _describe_range(column: "Column") -> str:
+    if column.kind == "category":
+        return f"{counted(len(column.levels), 'level')}: {', '.join(column.levels[:_MOST_LEVELS])}"
+    if column.kind == "date":
+        return f"{format_date(math.floor(column.low))} to {format_date(math.floor(column.high))}"
+    return f"{format_number(column.low, 6)} to {format_number(column.high, 6)}"
+
+
+@announce_compiling()
+def optimize(
+    model: ModelFile,
+    /,
+    *,
+    goal: Annotated[
+        str, Parameter(help="max, min or a wanted number.", metavar="max|min|NUMBER")
+    ] = "max",
+    fix: Annotated[
+        tuple[str, ...], Parameter(help="Hold an input at a value.", metavar="COLUMN=VALUE")
+    ] = (),
+    bound: Annotated[
+        tuple[str, ...],
+        Parameter(
+            help="Keep an input within a range; either end may be left out. For a category, "
+            "repeat it with each level that is allowed.",
+            metavar="COLUMN=LOW..HIGH",
+        ),
+    ] = (),
+    output: Annotated[
+        str, Parameter(help="The target or class, where there are several.", metavar="NAME")
+    ] = "",
+    json: Json = False,
+) -> None:
+    """Find the inputs that give the highest, lowest or a wanted output."""
+    from plainprop.explain.optimum import optimize as find_optimum
+    from plainprop.model_file import load_model
+
+    loaded = load_model(model)
+    fixed = _parse_fixed(loaded.schema, fix)
+    bounds = _parse_bounds(loaded.schema, bound)
+    best = find_optimum(loaded, _parse_goal(goal), fixed, bounds, output=output or None)
+    if json:
+        print_json({"task": loaded.target.task} | _optimum_json(best))
+    else:
+        print_verbatim(str(best))
+
+
+def _parse_goal(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text.strip().lower()
+
+
+def _parse_setting(schema: "Schema", text: str, option: str) -> tuple[str, str]:
+    """Split COLUMN=VALUE. A column's name may itself hold =, so the longest that fits is taken."""
+    from plainprop.tables.names import find_column
+
+    if "=" not in text:
+        raise PlainpropError(
+            OptionRef(option), f' takes a column, =, and what to set, not "{text}".'
+        )
+    exact = [name for name in schema.names if text.startswith(f"{name}=")]
+    typed = max(exact, key=len) if exact else text.partition("=")[0]
+    return find_column(schema.names, typed), text[len(typed) + 1 :]
+
+
+def _parse_fixed(schema: "Schema", texts: Sequence[str]) -> dict[str, str]:
+    fixed: dict[str, str] = {}
+    for text in texts:
+        name, value = _parse_setting(schema, text, "fix")
+        if fixed.setdefault(name, value) != value:
+            raise PlainpropError(OptionRef("fix"), f' gives "{name}" two values. Keep one.')
+    return fixed
+
+
+def _parse_bounds(schema: "Schema", texts: Sequence[str]) -> dict[str, Any]:
+    """Return each category's allowed levels, and each other column's [low, high]."""
+    bounds: dict[str, Any] = {}
+    for text in texts:
+        name, value = _parse_setting(schema, text, "bound")
+        if schema.columns[schema.position(name)].kind == "category":
+            bounds.setdefault(name, []).append(value)
+            continue
+        ends = value.split(".." if ".." in value else ":")
+        if len(ends) != 2 or name in bounds:
+            raise PlainpropError(
+                OptionRef("bound"), f' takes one range for "{name}", such as 10..20 or ..20.'
+            )
+        bounds[name] = [end.strip() or None for end in ends]
+    return bounds
+
+
+def _optimum_json(best: "Optimum") -> dict[str, Any]:
+    nearby = best.nearby and _optimum_json(best.nearby)
+    return vars(best) | {"disagreement": best.disagreement, "nearby": nearby}
+
+
+@announce_compiling()
+def report(
+    model: ModelFile,
+    data: Data,
+    /,
+    *,
+    out: Annotated[str, out_flag("The .html file to write.")],
+    language: Annotated[
+        Literal["en", "zh"], result_flag("English or Chinese.", metavar="CODE")
+    ] = "en",
+    read_options: ReadFlags = READ_DEFAULTS,
+    json: Json = False,
+) -> None:
+    """Write one HTML page about a model."""
+    from plainprop.model_file import load_model
+    from plainprop.report.page import SUFFIXES, report_dataset
+    from plainprop.workflows.files import check_output, read_rows
+
+    check_output(out, model, data, suffixes=SUFFIXES)
+    loaded = load_model(model)
+    dataset = read_rows(loaded, data, read_options).scoring_dataset()
+    report_dataset(loaded, out, dataset, language)
+    if json:
+        print_json({"task": loaded.target.task, "rows": len(dataset), "file": out})
+    else:
+        print_status(f'Wrote the report to "{out}".')
+
+
+@announce_compiling()
+def export(
+    model: ModelFile,
+    /,
+    *,
+    out: Annotated[str, out_flag("A .py, .c, .xlsx, .onnx or .tex file to write.")],
+    json: Json = False,
+) -> None:
+    """Write a model as Python, C, a workbook, ONNX or LaTeX."""
+    from plainprop.export.write import SUFFIXES, export_model
+    from plainprop.model_file import load_model
+    from plainprop.workflows.files import check_output
+
+    check_output(out, model, suffixes=SUFFIXES)
+    loaded = load_model(model)
+    export_model(loaded, out)
+    if json:
+        print_json({"task": loaded.target.task, "file": out, "columns": loaded.schema.names})
+    else:
+        print_status(f'Wrote "{out}".')

@@ -1,1 +1,0 @@
-"""Training on files too large for memory."""

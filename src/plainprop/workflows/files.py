@@ -1,0 +1,268 @@
+"""The files that a workflow names: reading a model's rows, and choosing where to write."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from plainprop.arrays import Floats, Indices
+from plainprop.data.dataset import Dataset, make_dataset_like
+from plainprop.data.prepare import row_list, row_roles, sub_table
+from plainprop.data.roles import Roles
+from plainprop.data.schema import Schema
+from plainprop.data.targets import Target
+from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.model import Model
+from plainprop.model_file import save_model
+from plainprop.out_of_core import split_labeled, target_columns
+from plainprop.tables.columns import ColumnFormat, ReadOptions
+from plainprop.tables.read import read_file
+from plainprop.tables.table import Table
+from plainprop.tables.write import check_suffix
+from plainprop.text.formatting import counted, quoted
+from plainprop.workflows import MODEL_SUFFIX, TABLE_SUFFIXES
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """The columns that a model takes from a file, and how they were read in training."""
+
+    schema: Schema
+    target: Target
+    target_formats: tuple[ColumnFormat, ...]
+    roles: Roles
+
+    @classmethod
+    def from_model(cls, model: Model) -> "InputSpec":
+        """Return a model's spec. One that was trained in Python has no record of a file."""
+        target = model.target
+        kinds = [
+            "number" if labels.dtype.kind in "iuf" else "category" for labels in target.classes
+        ]
+        pairs = itertools.zip_longest(target.names, kinds, fillvalue="number")
+        formats = model.metadata.target_formats or tuple(itertools.starmap(ColumnFormat, pairs))
+        return cls(model.schema, target, formats, model.metadata.roles or Roles())
+
+    def with_target_names(self, names: Sequence[str]) -> "InputSpec":
+        """Return the spec for a file that has other names for the targets."""
+        if len(names) != len(self.target.names):
+            raise PlainpropError(
+                "Give ", OptionRef("target"), f" once for each of {quoted(self.target.names)}."
+            )
+        pairs = zip(self.target_formats, names, strict=True)
+        formats = tuple(replace(column, name=name) for column, name in pairs)
+        target = replace(self.target, names=tuple(names))
+        return replace(self, target=target, target_formats=formats)
+
+    def formats(self, with_targets: bool) -> tuple[ColumnFormat, ...]:
+        """Return the formats of the columns that must be read as in training."""
+        return self.schema.formats + (self.target_formats if with_targets else ())
+
+    def has_targets(self, table: Table) -> bool:
+        """Tell whether a table has some value for every target."""
+        return all(name in table.frame and table.frame[name].count() for name in self.target.names)
+
+
+@dataclass(frozen=True, eq=False)
+class FileRows:
+    """Some rows of a file, or of one chunk of it, in the forms that a model takes."""
+
+    spec: InputSpec
+    table: Table
+    used: Indices
+    """The positions in `table` of the rows that the properties describe."""
+    is_labeled: bool
+    """Whether every used row has its targets. Only then is there a `y`."""
+    n_blank_targets: int = 0
+    """How many rows were left out for lack of a target."""
+
+    @cached_property
+    def X(self) -> Table:
+        """The model's input columns."""
+        return sub_table(self.table, self.spec.schema.names, self.used)
+
+    @cached_property
+    def y(self) -> pl.DataFrame:
+        """The target columns."""
+        return target_columns(self.table, self.spec.target, self.used)
+
+    @cached_property
+    def values(self) -> Floats:
+        """The inputs as numbers: (rows, columns)."""
+        return self.spec.schema.values(self.X)
+
+    @cached_property
+    def y_true(self) -> Floats:
+        """The targets as numbers, with -1 for a class that the model lacks: (rows, targets)."""
+        return self.spec.target.encode(self.y)
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        """The rows' weights, if the file has the column that training took them from."""
+        roles = Roles(weight=self.spec.roles.weight)
+        return row_roles(self.table, roles, self.used).get("sample_weight")
+
+    def training_dataset(self) -> Dataset:
+        """Return the rows to learn from. A class that the model lacks is an error."""
+        extras = row_roles(self.table, self.spec.roles, self.used)
+        return make_dataset_like(self.spec.schema, self.spec.target, self.X, self.y, **extras)
+
+    def scoring_dataset(self) -> Dataset:
+        """Return the rows to score on. A class that the model lacks only counts as a mistake."""
+        spec, weights = self.spec, self.weights
+        if spec.target.classes and (is_unknown := (self.y_true < 0).any(axis=1)).any():
+            places = row_list(self.table, self.used[is_unknown])
+            notify(f"A class that training never saw counts as a mistake: {places}.")
+        groups = row_roles(self.table, Roles(group=spec.roles.group), self.used).get("groups")
+        dataset = Dataset(
+            spec.schema, self.values, spec.target, self.y_true, weights, groups, spec.roles.ordered
+        )
+        return dataset if weights is None else dataset.take(np.flatnonzero(weights))
+
+
+def select_rows(spec: InputSpec, table: Table, with_targets: bool) -> FileRows:
+    """Return the rows that are not ragged, and `with_targets` only those that have them."""
+    _require_columns(table, spec.schema.names, "The model needs")
+    if not with_targets:
+        return FileRows(spec, table, np.delete(np.arange(table.frame.height), table.ragged), False)
+    advice = (" Give the column of answers that name, or use evaluate's ", OptionRef("target"), ".")
+    need = "Scoring or learning needs the true answers in"
+    _require_columns(table, spec.target.names, need, *advice)
+    labeled, blank = split_labeled(table, spec.target.names)
+    return FileRows(spec, table, labeled, True, len(blank))
+
+
+def _require_columns(
+    table: Table, names: Sequence[str], need: str, *advice: str | OptionRef
+) -> None:
+    if missing := [name for name in names if name not in table.frame]:
+        raise PlainpropError(
+            f"{need} {quoted(missing)}, which the table lacks. Its columns are "
+            f"{quoted(table.frame.columns, 12)}.",
+            *advice,
+        )
+
+
+def check_labeled(spec: InputSpec, n_labeled: int, n_blank: int) -> None:
+    """Refuse a file in which no row has its targets, and count the rows that lack them."""
+    if not n_labeled:
+        raise PlainpropError(
+            f"No row has a value for {quoted(spec.target.names)}. Check ", OptionRef("target"), "."
+        )
+    if n_blank:
+        notify(f"Left out {counted(n_blank, 'row')} with a blank target.")
+
+
+def read_rows(
+    model: Model,
+    data: str,
+    read_options: ReadOptions,
+    targets: Literal["required", "optional", "unused"] = "required",
+) -> FileRows:
+    """Read a whole file as the model's training file was read."""
+    spec = InputSpec.from_model(model)
+    table = read_file(data, read_options, known=spec.formats(targets != "unused"))
+    with_targets = targets == "required" or (targets == "optional" and spec.has_targets(table))
+    rows = select_rows(spec, table, with_targets)
+    if with_targets:
+        check_labeled(spec, len(rows.used), rows.n_blank_targets)
+    return rows
+
+
+def check_output(path: str | None, *others: str | None, suffixes: Sequence[str] = ()) -> None:
+    """Refuse a path that cannot be written, or that is one of the job's `others` files."""
+    if path is None:
+        return
+    place = Path(path)
+    if any(_is_same_file(place, Path(other)) for other in others if other):
+        raise PlainpropError(
+            f'Writing to "{path}" would replace a file that this command also uses. '
+            "Choose another name."
+        )
+    if suffixes and place.suffix.lower() not in suffixes:
+        raise PlainpropError(f'"{path}" must end in one of {", ".join(suffixes)}.')
+    try:
+        if path.endswith(("/", os.sep)) or (place.exists() and not place.is_file()):
+            raise PlainpropError(f'Cannot write "{path}": it is a folder or a device, not a file.')
+        if place.exists():
+            place.open("rb+").close()  # it may be read-only, or open in Excel
+        tempfile.TemporaryFile(dir=place.resolve().parent).close()
+    except FileNotFoundError:
+        raise PlainpropError(f'Cannot write "{path}": its folder does not exist.') from None
+    except OSError as error:
+        raise PlainpropError(f'Cannot write "{path}": {error.strerror}.') from error
+
+
+def check_table_output(path: str | None, *others: str | None) -> None:
+    """Check a path for a table, whose suffix must name a format."""
+    if path is not None:
+        check_output(path, *others)
+        check_suffix(path)
+
+
+def check_model_output(path: str | None, data: str, *others: str | None) -> None:
+    """Check a path for a model, or without one the current folder."""
+    check_output(path or next(_free_names(_model_stem(data))), data, *others)
+    if path and Path(path).suffix.lower() in TABLE_SUFFIXES:
+        raise PlainpropError(
+            f'"{path}" is a name for a table, but ',
+            OptionRef("out"),
+            f" saves the model. End it in {MODEL_SUFFIX}.",
+        )
+
+
+def write_model(model: Model, path: str | None, data: str) -> str:
+    """Save a model at `path`, or else under an unused name after `data`. Return the name."""
+    stem = _model_stem(data)
+    if path and model.stop_reason == "interrupted" and os.path.lexists(path):
+        # Whoever pressed Ctrl-C may have done so to save that very file.
+        stem = f"{Path(path).with_suffix('')}-interrupted"
+    elif path:
+        save_model(model, path)
+        return path
+    name = _claim_name(stem)
+    try:
+        save_model(model, name)
+    except BaseException:
+        Path(name).unlink(missing_ok=True)
+        raise
+    return name
+
+
+def _model_stem(data: str) -> str:
+    return "model" if data == "-" else Path(data).stem
+
+
+def _free_names(stem: str) -> Iterator[str]:
+    """Yield those of stem.bpn, stem-2.bpn and so on that no file has."""
+    for number in itertools.count(1):
+        name = f"{stem}{MODEL_SUFFIX}" if number == 1 else f"{stem}-{number}{MODEL_SUFFIX}"
+        if not os.path.lexists(name):
+            yield name
+
+
+def _claim_name(stem: str) -> str:
+    """Create an empty file under a free name, so that two runs at once cannot choose the same."""
+    while True:
+        name = next(_free_names(stem))
+        try:
+            Path(name).touch(exist_ok=False)
+            return name
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise PlainpropError(f'Cannot write "{name}": {error.strerror}.') from error
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:  # one of them is yet to be written
+        return os.path.realpath(one) == os.path.realpath(other)

@@ -1,0 +1,406 @@
+"""Predicting and evaluating on a file, a chunk at a time. A small file is one chunk."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from plainprop.arrays import Floats, sample_rows
+from plainprop.data.dataset import Dataset
+from plainprop.data.fingerprint import Overlap
+from plainprop.data.oddities import InputWarnings, check_inputs
+from plainprop.data.targets import Target
+from plainprop.ensemble.intervals import half_widths
+from plainprop.errors import notify
+from plainprop.evaluation.saved_model import TableEvaluation, evaluate_model
+from plainprop.metrics import Evaluation, Scores, auc, each_target, of_several, score
+from plainprop.model import Model
+from plainprop.model_file import load_model
+from plainprop.monitor import Monitor
+from plainprop.out_of_core import SAMPLE_CELLS, is_large
+from plainprop.tables.chunks import Chunks, read_chunks
+from plainprop.tables.columns import ColumnFormat, ReadOptions
+from plainprop.tables.read import read_file
+from plainprop.tables.table import Table
+from plainprop.tables.write import write_table, writing_chunks
+from plainprop.text.formatting import counted, quoted
+from plainprop.workflows.files import (
+    FileRows,
+    InputSpec,
+    check_labeled,
+    check_table_output,
+    select_rows,
+)
+
+WARNING_COLUMN = "warning"
+
+_DIGITS = 7
+"""Networks work in float32, so further digits would be noise."""
+
+_AUC_EDGES = 1 / (1 + np.exp(-np.linspace(-17.0, 17.0, 4096, endpoint=False)))
+"""Probabilities at even steps of log-odds, over about the range that float32 can tell apart."""
+
+FrameWriter = Callable[[pl.DataFrame], None]
+
+
+@dataclass(frozen=True, eq=False)
+class FilePredictions:
+    """The outcome of `predict_file`."""
+
+    task: str
+    n_rows: int
+    columns: pl.DataFrame | None
+    """The added columns, if there was no output to write them to."""
+
+
+@dataclass(frozen=True, eq=False)
+class FileEvaluation:
+    """The outcome of `evaluate_file`."""
+
+    model: Model
+    evaluation: Evaluation
+    overlap: Overlap
+    """How far the scored rows were seen in training."""
+
+
+def predict_file(
+    model_file: str,
+    data: str,
+    read_options: ReadOptions,
+    output: str | FrameWriter | None = None,
+    coverage: float | None = None,
+    monitor: Monitor | None = None,
+) -> FilePredictions:
+    """Add predictions to every row of a file, and with `coverage` their intervals.
+
+    `output` is a path, or a function that takes the rows a chunk at a time. Without one the file
+    is read whole, and the result holds the added columns.
+    """
+    path = output if isinstance(output, str) else None
+    check_table_output(path, model_file, data)
+    model = load_model(model_file)
+    margins = None if coverage is None else half_widths(model, coverage)
+    spec = InputSpec.from_model(model)
+    is_chunked = output is not None and is_large(data, read_options)
+    chunks = _open_chunks(data, read_options, spec.formats(with_targets=False), is_chunked)
+    counts = _WarningCounts()
+    n_rows = n_warned = 0
+    with _open_output(output, is_chunked) as write:
+        for chunk in _with_progress(chunks, monitor):
+            rows = select_rows(spec, chunk, with_targets=False)
+            input_warnings = check_inputs(model.encoder, rows.values)
+            counts.add(input_warnings)
+            added = prediction_columns(model, rows.values, input_warnings, margins)
+            added = align_with_file(added, rows)
+            ragged = list(chunk.ragged)
+            warnings = added[WARNING_COLUMN].scatter(ragged, "too few or too many cells")
+            added = added.with_columns(warnings)
+            n_rows += added.height
+            n_warned += warnings.count()
+            if not is_chunked and not n_warned:  # of several chunks, a later one may need it
+                added = added.drop(WARNING_COLUMN)
+            if write is not None:
+                write(append_columns(_own_columns(chunk, path), added))
+    if text := counts.notice():
+        notify(f'{text} See the column "{WARNING_COLUMN}".' if n_warned else text)
+    return FilePredictions(model.target.task, n_rows, added if output is None else None)
+
+
+def evaluate_file(
+    model_file: str,
+    data: str,
+    read_options: ReadOptions,
+    target_names: tuple[str, ...] = (),
+    monitor: Monitor | None = None,
+) -> FileEvaluation:
+    """Score a model on a file, without the rows that it is known to have been trained on.
+
+    `target_names` are the file's names for the targets, where those differ from the model's.
+    """
+    model = load_model(model_file)
+    spec = InputSpec.from_model(model)
+    if target_names:
+        spec = spec.with_target_names(target_names)
+    formats = spec.formats(with_targets=True)
+    chunks = _open_chunks(data, read_options, formats, is_large(data, read_options))
+    datasets = _scoring_datasets(model, spec, _with_progress(chunks, monitor))
+    if isinstance(chunks, Chunks):
+        result = _evaluate_chunks(model, datasets, chunks.rows)
+    else:
+        (dataset,) = datasets
+        result = evaluate_model(model, dataset)
+    overlap = result.overlap
+    if result.fresh:
+        repeats = counted(result.found.rows - result.fresh.rows, "row")
+        notify(f"Left out of the score: {repeats} that the model was trained on.")
+        return FileEvaluation(model, result.fresh, replace(overlap, fraction=0.0))
+    if overlap.kind != "new":
+        which = "These" if overlap.kind == "training" else f"About {overlap.fraction:.0%} of these"
+        notify(f"{which} are rows that the model was trained on, so their score flatters it.")
+    return FileEvaluation(model, result.found, overlap)
+
+
+def _open_chunks(
+    data: str, read_options: ReadOptions, formats: tuple[ColumnFormat, ...], is_chunked: bool
+) -> Chunks | list[Table]:
+    if is_chunked:
+        return read_chunks(data, read_options, known=formats)
+    return [read_file(data, read_options, known=formats)]
+
+
+def _with_progress(chunks: Chunks | list[Table], monitor: Monitor | None) -> Iterator[Table]:
+    """Yield the chunks that have rows, and report each as done."""
+    for done, chunk in enumerate(chunks, start=1):
+        if chunk.frame.height:
+            yield chunk
+        if monitor is not None:
+            monitor.advance_to(done / len(chunks))
+
+
+def _open_output(
+    output: str | FrameWriter | None, is_chunked: bool
+) -> AbstractContextManager[FrameWriter | None]:
+    if not isinstance(output, str):
+        return nullcontext(output)
+    # A table that is written whole gets a byte-order mark only if it needs one.
+    return writing_chunks(output) if is_chunked else nullcontext(partial(write_table, path=output))
+
+
+def prediction_columns(
+    model: Model, values: Floats, input_warnings: InputWarnings, margins: Floats | None = None
+) -> pl.DataFrame:
+    """Return predicted_<target>, then probability_<class> or low_ and high_<target>, and warning.
+
+    `values` is (rows, columns), and `margins` has half the width of each target's interval.
+    """
+    target = model.target
+    y_pred = model.predict_raw(values)
+    columns = []
+    if target.classes:
+        decisions = target.decide(y_pred)
+        for k, (name, classes) in enumerate(zip(target.names, target.classes, strict=True)):
+            labels = pl.Series(f"predicted_{name}", classes.tolist(), strict=False)
+            columns.append(labels.gather(decisions[:, k]))
+        for name, probabilities in zip(target.output_names, y_pred.T, strict=True):
+            columns.append(pl.Series(f"probability_{name}", probabilities).round_sig_figs(_DIGITS))
+    else:
+        for k, name in enumerate(target.names):
+            decimals = _DIGITS - math.floor(math.log10(abs(model.coding.scale[k]) or 1.0))
+            shifts = {"predicted": 0.0}
+            if margins is not None:
+                shifts |= {"low": -margins[k], "high": margins[k]}
+            for prefix, shift in shifts.items():
+                numbers = np.round(y_pred[:, k] + shift, max(decimals, 0))
+                columns.append(pl.Series(f"{prefix}_{name}", numbers))
+    return pl.DataFrame([*columns, _warning_column(input_warnings)])
+
+
+def _warning_column(input_warnings: InputWarnings) -> pl.Series:
+    """Say for each row why its prediction deserves less trust, or null."""
+    masks = {
+        "blank": input_warnings.unexpected_missing,
+        "unknown level": input_warnings.unknown_levels,
+        "far outside the training range": input_warnings.out_of_range,
+    }
+    column = pl.Series(WARNING_COLUMN, dtype=pl.String).clear(len(input_warnings.missing))
+    warned = np.flatnonzero(np.any([mask.any(axis=1) for mask in masks.values()], axis=0))
+    if not len(warned):
+        return column
+    names = np.array(input_warnings.names)
+
+    def describe_row(row: int) -> str:
+        columns = {reason: names[mask[row]] for reason, mask in masks.items() if mask[row].any()}
+        return "; ".join(f"{reason}: {', '.join(which)}" for reason, which in columns.items())
+
+    # A million rows show few patterns, so each pattern is put into words only once.
+    bits = np.packbits(np.hstack([mask[warned] for mask in masks.values()]), axis=1)
+    patterns = np.ascontiguousarray(bits).view(f"V{bits.shape[1]}").ravel()
+    _, first_rows, pattern_of_row = np.unique(patterns, return_index=True, return_inverse=True)
+    texts = pl.Series([describe_row(row) for row in warned[first_rows]])
+    return column.scatter(warned, texts.gather(pattern_of_row))
+
+
+def align_with_file(frame: pl.DataFrame, rows: FileRows) -> pl.DataFrame:
+    """Spread a frame of the used rows over all the file's rows, with null for the others."""
+    if frame.height == rows.table.frame.height:
+        return frame
+    sources = pl.Series(dtype=pl.Int64).clear(rows.table.frame.height)
+    sources.scatter(rows.used, np.arange(frame.height))
+    return pl.DataFrame([column.gather(sources) for column in frame])
+
+
+def _own_columns(table: Table, path: str | None) -> pl.DataFrame:
+    """Return the user's columns as they were typed, or for Parquet in their types."""
+    own = table.as_typed()
+    if path is not None and Path(path).suffix.lower() == ".parquet":
+        return table.frame.rename(dict(zip(table.frame.columns, own.columns, strict=True)))
+    return own
+
+
+def append_columns(own: pl.DataFrame, added: pl.DataFrame) -> pl.DataFrame:
+    """Put `added` after the user's columns. Where names clash, the earlier column is renamed."""
+    renames = {}
+    for name in own.columns:
+        if name in added.columns:
+            renames[name] = f"{name}_earlier"
+            while renames[name] in own.columns + added.columns:
+                renames[name] += "_earlier"
+    if renames:
+        notify(f"The table already has {quoted(renames)}, now with _earlier added to the name.")
+    return pl.DataFrame(
+        [*(cells.alias(renames.get(cells.name, cells.name)) for cells in own), *added]
+    )
+
+
+class _WarningCounts:
+    """The input warnings of all chunks, for a single notice."""
+
+    def __init__(self) -> None:
+        self._n_rows: Counter[str] = Counter()
+        self._columns: defaultdict[str, np.ndarray] = defaultdict(lambda: np.array(False))
+
+    def add(self, input_warnings: InputWarnings) -> None:
+        self._latest = input_warnings
+        for kind in ("missing", "unknown_levels", "out_of_range"):
+            mask = getattr(input_warnings, kind)
+            self._n_rows[kind] += int(mask.any(axis=1).sum())
+            self._columns[kind] = self._columns[kind] | mask.any(axis=0)
+
+    def notice(self) -> str:
+        """Return the text that the whole file's `InputWarnings` would give."""
+        # A notice only counts rows and names columns, so one row can be repeated, at no memory.
+        masks = {
+            kind: np.broadcast_to(columns, (self._n_rows[kind], len(columns)))
+            for kind, columns in self._columns.items()
+        }
+        return replace(self._latest, **masks).notice()  # type: ignore[arg-type]
+
+
+def _scoring_datasets(model: Model, spec: InputSpec, chunks: Iterable[Table]) -> Iterator[Dataset]:
+    """Yield each chunk's rows that have targets, and then give the notices about all of them."""
+    counts = _WarningCounts()
+    n_labeled = n_blank = 0
+    for chunk in chunks:
+        rows = select_rows(spec, chunk, with_targets=True)
+        n_labeled += len(rows.used)
+        n_blank += rows.n_blank_targets
+        if len(rows.used):
+            counts.add(check_inputs(model.encoder, rows.values))
+            yield rows.scoring_dataset()
+    check_labeled(spec, n_labeled, n_blank)
+    if text := counts.notice():
+        notify(text)
+
+
+def _evaluate_chunks(model: Model, datasets: Iterable[Dataset], n_rows: int) -> TableEvaluation:
+    """Take the scores and confusion from all of about `n_rows` rows, and the rest from a sample."""
+    target = model.target
+    # Scoring holds about four arrays of predictions beside the inputs.
+    sample_size = SAMPLE_CELLS // (len(model.schema.columns) + 4 * len(target.output_names))
+    totals: list[_RunningScores] = []
+    samples: list[Dataset] = []
+    n_scored = 0
+    weight_all_right = 0.0
+    for dataset in datasets:
+        y_pred = model.predict_raw(dataset.values)
+        weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights
+        by_target = each_target(target, dataset.y_true, y_pred)
+        totals = totals or [_RunningScores(single) for single, _, _ in by_target]
+        for total, (_, single_true, single_pred) in zip(totals, by_target, strict=True):
+            total.add(single_true, single_pred, weights)
+        if target.is_multilabel:
+            weight_all_right += weights @ (target.decide(y_pred) == dataset.y_true).all(axis=1)
+        n_scored += len(dataset)
+        n_drawn = len(dataset) * sample_size // n_rows + 1
+        samples.append(dataset.take(sample_rows(len(dataset), n_drawn, seed=len(samples))))
+
+    result = evaluate_model(model, _concatenate(samples))
+    scores = [total.scores() for total in totals]
+    overall = scores[0]
+    if len(scores) > 1:
+        overall = of_several(target, scores, weight_all_right / sum(totals[0].weights))
+    plot_data = tuple(
+        replace(plot, confusion=total.confusion.tolist()) if plot.classes else plot
+        for plot, total in zip(result.found.plot_data, totals, strict=False)
+    )
+    whole = replace(result.found, rows=n_scored, scores=overall, plot_data=plot_data, unseen=None)
+    return replace(result, found=whole)
+
+
+def _concatenate(datasets: list[Dataset]) -> Dataset:
+    weights = [dataset.weights for dataset in datasets if dataset.weights is not None]
+    return Dataset(
+        datasets[0].raw_schema,
+        np.concatenate([dataset.values for dataset in datasets]),
+        datasets[0].target,
+        np.concatenate([dataset.y_true for dataset in datasets]),
+        np.concatenate(weights) if weights else None,
+    )
+
+
+class _RunningScores:
+    """One target's scores over many chunks, in memory that does not grow with the rows."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.weights: list[float] = []
+        self.means: list[float] = []
+        self.variances: list[float] = []
+        self.parts: list[Scores] = []
+        """With the three lists above, an entry for each chunk."""
+        n_classes = len(target.output_names)
+        self.confusion = np.zeros((n_classes, n_classes), dtype=np.int64)
+        self.weighted_confusion = np.zeros((n_classes, n_classes))
+        ranked = (target.positives or range(n_classes)) if target.classes else ()
+        self.histograms = {k: np.zeros((2, len(_AUC_EDGES) + 1)) for k in ranked}
+        """For a class's AUC: the weight of [other rows, its rows] by their probability of it."""
+
+    def add(self, y_true: Floats, y_pred: Floats, weights: Floats) -> None:
+        """Count a chunk: `y_true` and `weights` are (rows,), and `y_pred` is (rows, outputs)."""
+        self.parts.append(score(self.target, y_true[:, None], y_pred, weights))
+        self.weights.append(weights.sum())
+        self.means.append(np.average(y_true, weights=weights))
+        self.variances.append(np.average((y_true - self.means[-1]) ** 2, weights=weights))
+        if self.target.classes:
+            is_known = y_true >= 0
+            cells = y_true[is_known].astype(np.int64), self.target.decide(y_pred)[is_known, 0]
+            np.add.at(self.confusion, cells, 1)
+            np.add.at(self.weighted_confusion, cells, weights[is_known])
+        for k, histogram in self.histograms.items():
+            bins = np.searchsorted(_AUC_EDGES, y_pred[:, k])
+            np.add.at(histogram, ((y_true == k).astype(np.int64), bins), weights)
+
+    def scores(self) -> Scores:
+        """Return the scores of all the chunks together."""
+
+        def average(values: Iterable[float | None]) -> float:
+            return float(np.average(np.array(list(values), dtype=float), weights=self.weights))
+
+        if not self.target.classes:
+            mse = average((part.rmse or 0.0) ** 2 for part in self.parts)
+            mean = average(self.means)
+            variance = average(self.variances) + average((m - mean) ** 2 for m in self.means)
+            is_constant = variance <= (1e-15 * mean) ** 2  # no more than rounding leaves
+            r2 = None if is_constant else 1.0 - mse / variance
+            return Scores(rmse=mse**0.5, mae=average(part.mae for part in self.parts), r2=r2)
+        areas = []
+        for histogram in self.histograms.values():
+            sides, bins = np.nonzero(histogram)
+            if (area := auc(sides == 1, bins.astype(float), histogram[sides, bins])) is not None:
+                areas.append(area)
+        rows = zip(self.target.output_names, self.weighted_confusion, strict=True)
+        return Scores(
+            accuracy=average(part.accuracy for part in self.parts),
+            log_loss=average(part.log_loss for part in self.parts),
+            auc=sum(areas) / len(areas) if areas else None,
+            recall={
+                name: float(row[k] / row.sum()) if row.any() else None
+                for k, (name, row) in enumerate(rows)
+            },
+        )

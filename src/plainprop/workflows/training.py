@@ -1,0 +1,423 @@
+"""The workflows that save a model: training, searching, updating and pruning."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from numba.core import event
+
+from plainprop.data.dataset import Dataset
+from plainprop.data.leakage import notify_of_leakage
+from plainprop.data.oddities import check_inputs
+from plainprop.data.prepare import PreparedTable, prepare_table, sub_table
+from plainprop.data.roles import Roles
+from plainprop.ensemble.fit import notify_of_missing
+from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.evaluation.cross_validation import fit_and_evaluate
+from plainprop.explain.pruning import Pruning, prune_on
+from plainprop.kernels.watching import HISTORY_COLUMNS
+from plainprop.metrics import Evaluation, Scores, score
+from plainprop.model import Model
+from plainprop.model_file import load_model
+from plainprop.monitor import Monitor
+from plainprop.nn.network import Network
+from plainprop.online.online import update_model
+from plainprop.options import Options, checked
+from plainprop.out_of_core import fit_in_chunks, sample_file, should_train_in_chunks, take_rows
+from plainprop.tables.chunks import read_chunks
+from plainprop.tables.columns import ColumnFormat, ReadOptions
+from plainprop.tables.levels import level_text
+from plainprop.tables.read import read_file
+from plainprop.tables.table import Table
+from plainprop.tables.write import write_table
+from plainprop.text.formatting import counted, quoted
+from plainprop.training.cluster import connected
+from plainprop.tuning.search import search_model
+from plainprop.workflows.files import (
+    InputSpec,
+    check_labeled,
+    check_model_output,
+    check_output,
+    check_table_output,
+    read_rows,
+    select_rows,
+    write_model,
+)
+from plainprop.workflows.prediction import WARNING_COLUMN, prediction_columns
+from plainprop.workflows.record import capture_notices, changed_fields, command_words
+
+
+@dataclass(frozen=True)
+class TrainRequest:
+    """What to train or search on, how, and which files to write."""
+
+    data: str
+    roles: Roles
+    options: Options
+    read_options: ReadOptions = ReadOptions()  # noqa: RUF009 (it is frozen)
+    output: str | None = None
+    """The model file. Without one it is named after `data`."""
+    table: str | None = None
+    """Where to write the loss of each epoch or, for a search, its candidates."""
+    report: str | None = None
+    language: str = "en"
+    init_file: str | None = None
+    """The file that `options.init` was read from, if it is a network."""
+
+
+@dataclass(frozen=True, eq=False)
+class TrainOutcome:
+    """The outcome of `train_on_file` or `search_on_file`."""
+
+    model: Model
+    """Its metadata has the notices, and the command that repeats the run."""
+    evaluation: Evaluation
+    prepared: PreparedTable
+    """The table as it was read; of a large file, a sample."""
+    table: pl.DataFrame
+    """The loss of each epoch, or a search's candidates."""
+    model_file: str = ""
+    report_file: str | None = None
+    """None also if Ctrl-C came first."""
+    predictions: pl.DataFrame | None = None
+    """After training, for any rows with a blank target: `row`, and the columns of `predict`."""
+    training_scores: Scores | None = None
+    """The fit to the training rows, only where no rows could be held out."""
+
+    @property
+    def column_uses(self) -> dict[str, str]:
+        """Each column's use: "input", "target", "weight", "group" or "left out"."""
+        roles = self.prepared.roles
+        uses = {roles.weight: "weight", roles.group: "group"}
+        uses |= dict.fromkeys(self.prepared.dataset.raw_schema.names, "input")
+        uses |= dict.fromkeys(roles.target, "target")
+        return {name: uses.get(name, "left out") for name in self.prepared.table.frame.columns}
+
+    @property
+    def class_counts(self) -> dict[str, int]:
+        """For one target of classes, the training rows of each."""
+        dataset = self.prepared.dataset
+        names = dataset.target.output_names
+        counts = np.bincount(dataset.y_true[:, 0].astype(np.int64), minlength=len(names))
+        return dict(zip(names, counts.tolist(), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class UpdateOutcome:
+    """The outcome of `update_on_file`."""
+
+    model: Model
+    model_file: str
+    n_rows: int
+    n_epochs: int
+    scores_before: Scores | None
+    """The old model's scores on the rows, unless it had been trained on some of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class PruneOutcome:
+    """The outcome of `prune_on_file`."""
+
+    pruning: Pruning
+    model_file: str
+    n_rows: int
+    notices: tuple[str, ...]
+
+
+def train_on_file(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
+    """Train on a file, score on held-out rows, and save. Ctrl-C keeps the best model so far."""
+    outcome = _fit_and_save("train", _train, request, monitor)
+    model, dataset = outcome.model, outcome.prepared.dataset
+    if outcome.evaluation.scheme == "none" and model.stop_reason != "interrupted":
+        y_pred = model.predict_raw(dataset.values)
+        scores = score(model.target, dataset.y_true, y_pred, dataset.weights)
+        outcome = replace(outcome, training_scores=scores)
+    return replace(outcome, predictions=_predict_blank_targets(model, outcome.prepared))
+
+
+def search_on_file(
+    request: TrainRequest,
+    monitor: Monitor,
+    candidates: int | str | None = None,
+    cluster: str | None = None,
+) -> TrainOutcome:
+    """Compare candidates on a file, and save the best.
+
+    `candidates` is a count, or a JSON file that lists their options. `cluster` is the address of
+    a Dask scheduler.
+    """
+    listed = _read_candidates(candidates) if isinstance(candidates, str) else candidates
+    fit = partial(_search, candidates=listed, cluster=cluster)
+    return _fit_and_save("search", fit, request, monitor, candidates)
+
+
+def _fit_and_save(
+    command: Literal["train", "search"],
+    fit: Callable[[TrainRequest, Monitor], TrainOutcome],
+    request: TrainRequest,
+    monitor: Monitor,
+    candidates: int | str | None = None,
+) -> TrainOutcome:
+    """Check the outputs, fit within the time limit, and write the model, table and report."""
+    request = replace(request, options=checked(request.options))
+    candidates_file = candidates if isinstance(candidates, str) else None
+    inputs = (request.data, request.roles.test, request.init_file, candidates_file)
+    check_model_output(request.output, *inputs)
+    check_table_output(request.table, request.output, *inputs)
+    check_output(request.report, request.output, request.table, *inputs, suffixes=(".html", ".htm"))
+
+    monitor.limit(request.options.max_seconds or math.inf)
+    timer = _CompileTimer(monitor)
+    with capture_notices() as notices, event.install_listener("numba:compile", timer):
+        outcome = fit(request, monitor)
+    prepared = outcome.prepared
+    model = outcome.model.with_metadata(
+        layout=prepared.table.layout,
+        roles=replace(prepared.roles, test=None),
+        target_formats=_target_formats(prepared),
+        command=_repeating_command(command, request, outcome.model, candidates),
+        notices=tuple(notices),
+    )
+
+    model_file = write_model(model, request.output, request.data)
+    report = None if monitor.interrupted else request.report
+    try:
+        if request.table is not None:
+            write_table(outcome.table, request.table)
+        if report is not None:
+            from plainprop.report.page import report_dataset  # matplotlib is slow to load
+
+            report_dataset(model, report, prepared.dataset, request.language, outcome.evaluation)
+    except (PlainpropError, KeyboardInterrupt):
+        notify(f'Saved the model as "{model_file}".')
+        raise
+    return replace(outcome, model=model, model_file=model_file, report_file=report)
+
+
+class _CompileTimer(event.Listener):
+    """Postpones a deadline by the time spent compiling, which could use up a short limit."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self._depth = 0  # compilations nest, but never overlap
+        self._since = 0.0
+
+    def on_start(self, _: event.Event) -> None:
+        self._change_depth(+1)
+
+    def on_end(self, _: event.Event) -> None:
+        self._change_depth(-1)
+
+    def _change_depth(self, step: int) -> None:
+        now = time.monotonic()
+        if self._depth:
+            self._monitor.postpone(now - self._since)
+        self._depth += step
+        self._since = now
+
+
+def _repeating_command(
+    command: str, request: TrainRequest, model: Model, candidates: int | str | None
+) -> tuple[str, ...]:
+    """Return the command that makes this model again. Folders are private, and are left out."""
+    flags = changed_fields(request.roles) | changed_fields(request.read_options)
+    flags |= changed_fields(request.options) | {"candidates": candidates}
+    if "random_state" in flags:
+        flags["random_state"] = model.options.random_state
+    if isinstance(request.options.init, Network):
+        flags["init"] = request.init_file or "NETWORK.json"
+    for name in ("test", "init", "candidates"):
+        if isinstance(flags.get(name), str):
+            flags[name] = Path(flags[name]).name
+    return command_words(command, Path(request.data).name, **flags)
+
+
+def _train(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
+    if should_train_in_chunks(request.data, request.read_options, request.roles, request.options):
+        chunks = read_chunks(request.data, request.read_options, **_column_hints(request))
+        sample = sample_file(chunks, request.roles, request.options, monitor)
+        if blank := [c.name for c in sample.prepared.dataset.schema.columns if c.has_missing]:
+            notify(
+                f"Some input cells are blank ({quoted(blank)}). Those rows are used, and the "
+                "networks are told which cells are blank."
+            )
+        notify_of_leakage(sample.prepared)
+        prepared = _with_test_file(sample.prepared, request)
+        model, evaluation = fit_in_chunks(replace(sample, prepared=prepared), monitor)
+    else:
+        prepared = _read_training_table(request)
+        model, evaluation = fit_and_evaluate(
+            prepared.dataset, prepared.options, monitor, test=prepared.test
+        )
+    if monitor.interrupted:
+        is_finished = model.stop_reason != "interrupted"
+        notify(
+            f"Interrupted: the {'finished model' if is_finished else 'best model so far'} was kept."
+        )
+    history = pl.DataFrame(dict(zip(HISTORY_COLUMNS, model.history.T, strict=True)))
+    history = history.fill_nan(None).cast({"updates": pl.Int64})
+    return TrainOutcome(model, evaluation, prepared, history)
+
+
+def _search(
+    request: TrainRequest, monitor: Monitor, candidates: Any, cluster: str | None
+) -> TrainOutcome:
+    with connected(cluster):
+        prepared = _read_training_table(request)
+        options = replace(prepared.options, max_seconds=None)  # the monitor has the limit
+        best = search_model(
+            prepared.dataset, options, candidates, None, monitor, test=prepared.test
+        )
+    if monitor.interrupted:
+        notify("The search was interrupted, and the best model so far was kept.")
+    return TrainOutcome(best.model, best.evaluation, prepared, best.table)
+
+
+def _read_candidates(path: str) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise PlainpropError(
+            OptionRef("candidates"),
+            ' takes a count, or a JSON file such as [{"hidden": [8]}, ...]. '
+            f'Reading "{path}" failed: {getattr(error, "strerror", error)}.',
+        ) from error
+
+
+def _column_hints(request: TrainRequest) -> dict[str, Any]:
+    """Return what the reader of a training file must know about its columns."""
+    roles = request.roles
+    return {
+        "categorical": [str(column) for column in request.options.categorical or ()],
+        "unused": [column for column in (*roles.ignore, roles.group) if column],
+        "keep": [column for column in (*roles.keep, *roles.target, roles.weight) if column],
+    }
+
+
+def _read_training_table(request: TrainRequest) -> PreparedTable:
+    table = read_file(request.data, request.read_options, **_column_hints(request))
+    prepared = prepare_table(table, request.roles, request.options)
+    notify_of_missing(prepared.dataset)
+    notify_of_leakage(prepared)
+    return _with_test_file(prepared, request)
+
+
+def _target_formats(prepared: PreparedTable) -> tuple[ColumnFormat, ...]:
+    formats = {column.name: column for column in prepared.table.formats}
+    return tuple(formats[name] for name in prepared.roles.target)
+
+
+def _with_test_file(prepared: PreparedTable, request: TrainRequest) -> PreparedTable:
+    path = request.roles.test
+    if path is None:
+        return prepared
+    read_options = replace(request.read_options, rows=None)
+    if Path(path).suffix.lower() != Path(request.data).suffix.lower():
+        # The training file's layout says little about a file of another kind.
+        layout = dict.fromkeys(("sheet", "header_row", "separator", "encoding"))
+        read_options = replace(read_options, **layout)  # type: ignore[arg-type]
+    try:
+        return replace(prepared, test=_read_test_rows(prepared, path, read_options))
+    except PlainpropError as error:
+        place = ("In the ", OptionRef("test"), f' file "{path}": ')
+        raise PlainpropError(*place, *error.args) from error
+
+
+def _read_test_rows(prepared: PreparedTable, path: str, read_options: ReadOptions) -> Dataset:
+    dataset = prepared.dataset
+    spec = InputSpec(dataset.schema, dataset.target, _target_formats(prepared), prepared.roles)
+    table = read_file(path, read_options, known=spec.formats(with_targets=True))
+    rows = select_rows(spec, _drop_trained_groups(table, prepared), with_targets=True)
+    check_labeled(spec, len(rows.used), rows.n_blank_targets)
+    return rows.scoring_dataset()
+
+
+def _drop_trained_groups(test: Table, prepared: PreparedTable) -> Table:
+    group = prepared.roles.group
+    if group is None or group not in test.frame or prepared.roles.ordered:
+        return test
+    trained = level_text(prepared.table.frame[group].gather(prepared.rows)).unique().implode()
+    is_trained = level_text(test.frame[group]).is_in(trained).fill_null(False).to_numpy()
+    if is_trained.all():
+        raise PlainpropError(f'Every "{group}" in it is trained on. Test on other groups.')
+    if not is_trained.any():
+        return test
+    dropped = counted(int(is_trained.sum()), "test row")
+    notify(f'Left out of the score: {dropped} whose "{group}" is trained on.')
+    return take_rows(test, np.setdiff1d(np.flatnonzero(~is_trained), test.ragged))
+
+
+def _predict_blank_targets(model: Model, prepared: PreparedTable) -> pl.DataFrame | None:
+    if not len(prepared.unanswered):
+        return None
+    inputs = sub_table(prepared.table, model.schema.names, prepared.unanswered)
+    values = model.schema.values(inputs)
+    input_warnings = check_inputs(model.encoder, values)
+    columns = prediction_columns(model, values, input_warnings)
+    if columns[WARNING_COLUMN].count():
+        notify(f"Among the rows with a blank target, {input_warnings.notice()}")
+    return columns.insert_column(0, pl.Series("row", inputs.row_numbers))
+
+
+def update_on_file(
+    model_file: str,
+    data: str,
+    read_options: ReadOptions,
+    output: str | None,
+    changes: Mapping[str, Any],
+    monitor: Monitor,
+) -> UpdateOutcome:
+    """Teach a saved model a file's rows, and save it at `output`, which may be `model_file`.
+
+    `changes` replace some of the model's options, but `max_epochs` only counts these passes.
+    """
+    check_model_output(output, data)
+    original = load_model(model_file)
+    options = checked(replace(original.options, **changes))
+    options.max_epochs = original.options.max_epochs
+    max_epochs = changes.get("max_epochs", 1)
+    if max_epochs == 0:
+        raise PlainpropError(
+            "With ", OptionRef("max_epochs", 0), " there is nothing to do. Give 1 or more."
+        )
+    rows = read_rows(original, data, read_options)
+    model = original
+    n_epochs = 0
+    # Training plans the networks of its first epoch by itself.
+    monitor.plan((max_epochs - 1) * len(model.members))
+    while n_epochs < max_epochs and not monitor.interrupted:
+        task = model.target.task
+        model = update_model(model, rows.X, rows.y, task, options, None, rows.weights, monitor)
+        n_epochs += 1
+    saved = write_model(model, output, data)
+    scores = None
+    if original.overlap(rows.values, rows.y_true).kind == "new":
+        scores = score(
+            original.target, rows.y_true, original.predict_raw(rows.values), rows.weights
+        )
+    return UpdateOutcome(model, saved, len(rows.used), n_epochs, scores)
+
+
+def prune_on_file(
+    model_file: str,
+    data: str,
+    read_options: ReadOptions,
+    output: str | None,
+    tolerance: float,
+    monitor: Monitor,
+) -> PruneOutcome:
+    """Save a smaller model that loses at most `tolerance` of its accuracy or R2."""
+    check_model_output(output, data, model_file)
+    with capture_notices() as notices:
+        model = load_model(model_file)
+        dataset = read_rows(model, data, read_options).training_dataset()
+        pruning = prune_on(model, dataset, tolerance, monitor.advance_to)
+    saved = write_model(pruning.model, output, data)
+    return PruneOutcome(pruning, saved, len(dataset), tuple(notices))

@@ -1,0 +1,28 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from plainprop.kernels.layout import LANES
+from plainprop.out_of_core import ShuffleBuffer
+from plainprop.training.samples import Samples
+
+
+def numbered(first, count):
+    """Rows of one feature, their number, with a target of 0 and a weight of 1."""
+    rows = np.column_stack([np.arange(first, first + count), np.zeros(count), np.ones(count)])
+    return Samples(np.append(rows, np.zeros(LANES)).astype(np.float32), 1, 1, False, 1.0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_epoch_has_every_row_once_in_fair_blocks(seed):
+    random = np.random.default_rng(seed)
+    lengths, blocks = [1, *random.integers(1, 3_000, 12)], int(random.integers(2, 20))
+    with closing(ShuffleBuffer(numbered(0, 1), seed)) as buffer:
+        for length in lengths:
+            buffer.add(numbered(len(buffer), length))
+        first, second = ([block.table[:, 0] for block in buffer.epoch(blocks)] for _ in range(2))
+    for epoch in (first, second):
+        np.testing.assert_array_equal(np.sort(np.concatenate(epoch)), np.arange(sum(lengths)))
+        assert all(block.mean() == pytest.approx(sum(lengths) / 2, rel=0.03) for block in epoch)
+    assert set(first[0]) != set(second[0])

@@ -1,0 +1,74 @@
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from plainprop.data.roles import Roles
+from plainprop.errors import OptionRef, PlainpropError
+from plainprop.model_file import load_model
+from plainprop.monitor import Monitor
+from plainprop.options import Options
+from plainprop.tables.columns import ReadOptions
+from plainprop.workflows.training import (
+    prune_on_file,
+    search_on_file,
+    train_on_file,
+    update_on_file,
+)
+
+
+def test_training_saves_the_model_with_its_notices_and_command(train_request, tables, notices):
+    tables[0].with_row_index("id", offset=1).write_csv("data.csv")
+    progress = []
+    outcome = train_on_file(train_request, Monitor(on_progress=progress.append))
+    assert outcome.evaluation.scores.r2 > 0.95
+    assert outcome.column_uses == {"id": "left out", "a": "input", "b": "input", "y": "target"}
+    assert progress[-1] == pytest.approx(1)
+    metadata = load_model(outcome.model_file).metadata
+    assert metadata.notices == tuple(notices)
+    assert 'Left out "id"' in notices[0]
+    assert shlex.join(metadata.command) == (
+        "plainprop train data.csv --target y --hidden 8 --members 1 --max-epochs 40"
+    )
+
+
+def test_the_options_time_limit_holds_under_any_monitor(train_request):
+    options = replace(train_request.options, max_epochs=10**9, max_seconds=0.3)
+    outcome = train_on_file(replace(train_request, options=options), Monitor())
+    assert outcome.model.stop_reason == "max_seconds"
+
+
+def test_a_stop_keeps_a_model_and_skips_the_report(train_request):
+    monitor = Monitor(on_progress=lambda _: monitor.interrupt())
+    outcome = train_on_file(replace(train_request, report="r.html"), monitor)
+    assert Path(outcome.model_file).exists()
+    assert (outcome.report_file, Path("r.html").exists()) == (None, False)
+
+
+def test_an_error_carries_its_options(train_request, tables):
+    tables[1].drop("y").write_csv("new.csv")
+    with pytest.raises(PlainpropError) as caught:
+        train_on_file(replace(train_request, roles=Roles(("y",), test="new.csv")), Monitor())
+    assert caught.value.options == [OptionRef("test"), OptionRef("target")]
+
+
+def test_a_search_writes_its_table(train_request):
+    request = replace(train_request, options=Options(max_epochs=10), table="all.csv")
+    outcome = search_on_file(request, Monitor(), candidates=3)
+    assert pl.read_csv("all.csv").height == outcome.table.height == 3
+    assert outcome.model.metadata.command[-2:] == ("--candidates", "3")
+
+
+def test_an_update_scores_the_new_rows_before_learning_them(model, tables):
+    outcome = update_on_file("m.bpn", "new.csv", ReadOptions(), None, {"max_epochs": 2}, Monitor())
+    errors = model.predict(tables[1]) - tables[1]["y"].to_numpy()
+    assert outcome.scores_before.mae == pytest.approx(np.abs(errors).mean())
+    assert (outcome.model_file, outcome.n_rows, outcome.n_epochs) == ("new.bpn", 120, 2)
+
+
+def test_pruning_saves_a_smaller_model(model):
+    outcome = prune_on_file("m.bpn", "new.csv", ReadOptions(), "small.bpn", 0.05, Monitor())
+    assert load_model("small.bpn").n_links == outcome.pruning.after.links < model.n_links
