@@ -379,6 +379,7 @@ def _scale_config(sample: Dataset, n_rows: int) -> TrainConfig:
 
 
 def _chunk_dataset(prepared: PreparedTable, chunk: Table, rows: Indices) -> Dataset:
+    """Return some rows of a chunk with the sample's columns and classes."""
     schema, target = prepared.dataset.schema, prepared.dataset.target
     X = sub_table(chunk, schema.names, rows)
     y = target_columns(chunk, target, rows)
@@ -501,6 +502,7 @@ def _config_at(config: TrainConfig, done: float, epoch: int) -> TrainConfig:
 
 
 def _continue_job(run: Run, config: TrainConfig, block: Samples) -> Job:
+    """Return a job that goes on from a run, on another block."""
     n_rows = len(block.table)
     even_batch_size = math.ceil(n_rows / max(round(n_rows / config.batch_size), 1))
     return replace(

@@ -54,7 +54,7 @@ def test_a_notice_is_shown_once_and_stays_text(cli, monkeypatch):
             notify("[bold]a[/bold] :smile: \x1b[2J")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("plainprop.workflows.inspection.read_file", notify_twice)
+    monkeypatch.setattr("plainprop.tables.read.read_file", notify_twice)
     outcome = cli("inspect data.csv")
     assert outcome.out == ""
     assert outcome.err == "Note: [bold]a[/bold] :smile: \\x1b[2J\nInterrupted.\n"
@@ -88,7 +88,7 @@ def test_no_command_gives_a_notice_on_a_clean_table(cli, make_csv, has_classes):
     ("line", "unwanted"),
     [
         ("inspect data.csv", {"numba", "sklearn"}),
-        ("trace", {"numba", "sklearn"}),
+        ("trace", {"polars", "numba", "sklearn"}),
         ("train data.csv --target y", {"matplotlib", "sklearn"}),
     ],
 )

@@ -48,6 +48,12 @@ def test_a_stop_keeps_a_model_and_skips_the_report(train_request):
     assert (outcome.report_file, Path("r.html").exists()) == (None, False)
 
 
+def test_the_model_is_named_when_a_later_file_fails(train_request, notices):
+    with pytest.raises(PlainpropError):
+        train_on_file(replace(train_request, report="r.html", language="xx"), Monitor())
+    assert notices == ['Saved the model as "m.bpn".']
+
+
 def test_an_error_carries_its_options(train_request, tables):
     tables[1].drop("y").write_csv("new.csv")
     with pytest.raises(PlainpropError) as caught:

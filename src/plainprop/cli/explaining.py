@@ -176,9 +176,9 @@ def sensitivity(
         model, data, read_options, method, column, row, output, table_file=out, every_row=json
     )
     if json:
-        key = (
-            "shapley" if result.method == "shapley" else "curve" if result.curves else "importance"
-        )
+        key = "curve" if result.curves else "importance"
+        if result.method == "shapley":
+            key = "shapley"
         facts = {"task": result.task, "rows": result.n_rows, "method": result.method}
         print_json(facts | {key: result.table.to_dicts(), "effects": result.effects})
         return

@@ -20,7 +20,14 @@ if TYPE_CHECKING:
 
 _OPTIONS = {option.name: option for option in fields(Options)}
 _UPDATE_OPTIONS = (
-    "learning_rate bias_learning_rate momentum batch_size shuffle rehearsal max_epochs n_jobs"
+    "learning_rate",
+    "bias_learning_rate",
+    "momentum",
+    "batch_size",
+    "shuffle",
+    "rehearsal",
+    "max_epochs",
+    "n_jobs",
 )
 _EXAMPLES = {
     "hidden": "Such as 64,32 or none or sqrt+3 or log2.",
@@ -102,7 +109,7 @@ if TYPE_CHECKING:
     RoleFlags = Roles
 else:
     OptionFlags = option_flags(*_OPTIONS)
-    UpdateFlags = option_flags(*_UPDATE_OPTIONS.split())
+    UpdateFlags = option_flags(*_UPDATE_OPTIONS)
     CategoricalFlag = option_flags("categorical")
     ReadFlags = _dataclass_flags(ReadOptions, Group("Reading the file", sort_key=2))
     RoleFlags = _dataclass_flags(Roles, Group("Columns and rows", sort_key=1))

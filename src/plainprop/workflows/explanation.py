@@ -177,15 +177,14 @@ def sensitivity_on_file(
     method = _choose_method(method, column, row)
     check_table_output(table_file, model_file, data)
     model = load_model(model_file)
-    targets: Any = "optional" if method == "permutation" else "unused"
-    rows = read_rows(model, data, read_options, targets)
+    rows = read_rows(model, data, read_options, "optional" if method == "permutation" else "unused")
     column = column and find_column(rows.table.frame.columns, column)
     is_curve = column is not None or method in ("sweep", "ale")
     if is_curve or method == "shapley":
         announce_output(model.target, output)
     position = pick_output(model.target, output)
 
-    described: list[str] = []
+    effect_columns: list[str] = []
     curves: tuple[ColumnCurve, ...] = ()
     prediction = None
     if row is not None:
@@ -197,34 +196,29 @@ def sensitivity_on_file(
         values = shapley_values(model, explained, rows.values, position)
         table = pl.DataFrame(values, schema=model.schema.names, orient="row")
     elif is_curve:
-        described = model.schema.names if column is None else [column]
+        effect_columns = model.schema.names if column is None else [column]
         tables = {
-            name: sensitivity(model, rows.X, name, method, output=output) for name in described
+            name: sensitivity(model, rows.X, name, method, output=output) for name in effect_columns
         }
         curves = tuple(_label_curve(model, name, points) for name, points in tables.items())
         table = _stack_curves(tables) if column is None else tables[column]
     else:
         table = _importances(model, rows, method, output)
-        described = table["column"].to_list()
+        effect_columns = table["column"].to_list()
     if table_file is not None:
         write_table(table, table_file)
 
     # These methods pool all outputs, so each sentence is about the one that its column moves most.
     is_pooled = output is None and method in ("permutation", "sobol")
-    words = Words()
-    effects = []
-    for name in described[:_MOST_EFFECTS]:
-        k = model.schema.position(name)
-        response = respond(model, rows.values, k, None if is_pooled else position)
-        effects.append(effect_sentence(model, response.effect, response.outputs[0], words))
+    effects = _describe_effects(model, rows, effect_columns, None if is_pooled else position)
     return FileSensitivity(
         task=model.target.task,
         n_rows=len(rows.used),
         method=method,
-        output_name=output_name(model, position, words),
+        output_name=output_name(model, position, Words()),
         is_against_targets=rows.is_labeled,
         table=table,
-        effects=tuple(effects),
+        effects=effects,
         curves=curves,
         prediction=prediction,
     )
@@ -242,6 +236,16 @@ def _choose_method(method: str | None, column: str | None, row: int | None) -> s
     if row is not None and method != "shapley":
         raise PlainpropError(OptionRef("row"), f" takes the method shapley, not {method}.")
     return method
+
+
+def _describe_effects(
+    model: Model, rows: FileRows, columns: list[str], output: int | None
+) -> tuple[str, ...]:
+    sentences = []
+    for name in columns[:_MOST_EFFECTS]:
+        response = respond(model, rows.values, model.schema.position(name), output)
+        sentences.append(effect_sentence(model, response.effect, response.outputs[0], Words()))
+    return tuple(sentences)
 
 
 def _importances(model: Model, rows: FileRows, method: str, output: str | None) -> pl.DataFrame:
@@ -266,6 +270,7 @@ def _label_curve(model: Model, name: str, points: pl.DataFrame) -> ColumnCurve:
 
 
 def _stack_curves(tables: dict[str, pl.DataFrame]) -> pl.DataFrame:
+    """Join the columns' curves into one table, in which numbers and levels alike are text."""
     return pl.concat(
         points.select(pl.lit(name).alias("column"), pl.all()).cast({"value": pl.String})
         for name, points in tables.items()
@@ -352,6 +357,7 @@ def _scaling_formula(center: float, spread: float) -> str:
 
 
 def _input_rule(model: Model, unit: np.void) -> str:
+    """Say in words how an input unit is computed from its cell, x."""
     feature = model.encoder.features[unit["feature"]]
     if unit["kind"] == MISSING:
         return "is blank"
@@ -371,6 +377,7 @@ def _input_rule(model: Model, unit: np.void) -> str:
 
 
 def _target_rule(model: Model, k: int) -> str:
+    """Say in words how output unit k's target is computed from its cell, x."""
     target, coding = model.target, model.coding
     if not target.classes:
         return f"target: {_scaling_formula(coding.shift[k], coding.scale[k] or 1.0)}"

@@ -1,21 +1,23 @@
-"""Looking into a table, a model file or an update. Only a model file loads Numba."""
+"""Looking into a table, a model file or an update.
+
+These take less time than Polars or Numba takes to load, so each is imported only where needed.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import polars as pl
-
 from plainprop.nn.network import Network
 from plainprop.nn.trace import Trace
 from plainprop.tables.columns import ColumnFormat, ReadOptions
-from plainprop.tables.read import read_file
-from plainprop.tables.table import Table
 from plainprop.workflows import MODEL_SUFFIX
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from plainprop.model import Model
+    from plainprop.tables.table import Table
 
 _COMMONEST_LEVELS = 8
 
@@ -55,7 +57,7 @@ class ColumnSummary:
 class TableSummary:
     """A table as it was read, and a summary of each column."""
 
-    table: Table
+    table: "Table"
     columns: tuple[ColumnSummary, ...]
 
 
@@ -64,9 +66,11 @@ def inspect_file(
 ) -> "TableSummary | Model":
     """Load a model file, under any name, or else read and summarize a table."""
     if _is_model_file(Path(path)):
-        from plainprop.model_file import load_model  # Numba is slow to load
+        from plainprop.model_file import load_model
 
         return load_model(path)
+    from plainprop.tables.read import read_file
+
     table = read_file(path, read_options, categorical=categorical)
     columns = zip(table.formats, table.frame, strict=True)
     return TableSummary(table, tuple(_summarize(*column, table) for column in columns))
@@ -84,12 +88,12 @@ def _is_model_file(path: Path) -> bool:
         return False
 
 
-def _summarize(column: ColumnFormat, cells: pl.Series, table: Table) -> ColumnSummary:
+def _summarize(column: ColumnFormat, cells: "pl.Series", table: "Table") -> ColumnSummary:
     summary = ColumnSummary(column, cells.null_count() - len(table.ragged))
     if column.kind in ("number", "date"):
         return replace(summary, low=cells.min(), high=cells.max())
     if column.kind == "category":
-        counts = cells.drop_nulls().cast(pl.String).alias("level").value_counts()
+        counts = cells.drop_nulls().cast(str).alias("level").value_counts()
         levels = counts.sort(["count", "level"], descending=[True, False])["level"]
         return replace(summary, n_levels=len(levels), commonest=tuple(levels[:_COMMONEST_LEVELS]))
     return summary

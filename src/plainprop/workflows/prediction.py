@@ -262,10 +262,11 @@ class _WarningCounts:
     """The input warnings of all chunks, for a single notice."""
 
     def __init__(self) -> None:
-        self._n_rows: Counter[str] = Counter()
+        self._n_rows: Counter[str] = Counter()  # both by the name of the mask
         self._columns: defaultdict[str, np.ndarray] = defaultdict(lambda: np.array(False))
 
     def add(self, input_warnings: InputWarnings) -> None:
+        """Count a chunk's rows, and note its columns."""
         self._latest = input_warnings
         for kind in ("missing", "unknown_levels", "out_of_range"):
             mask = getattr(input_warnings, kind)

@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -61,7 +61,7 @@ class TrainRequest:
     data: str
     roles: Roles
     options: Options
-    read_options: ReadOptions = ReadOptions()  # noqa: RUF009 (it is frozen)
+    read_options: ReadOptions = field(default_factory=ReadOptions)
     output: str | None = None
     """The model file. Without one it is named after `data`."""
     table: str | None = None
@@ -84,6 +84,7 @@ class TrainOutcome:
     table: pl.DataFrame
     """The loss of each epoch, or a search's candidates."""
     model_file: str = ""
+    """The name that it was saved under."""
     report_file: str | None = None
     """None also if Ctrl-C came first."""
     predictions: pl.DataFrame | None = None
@@ -240,6 +241,7 @@ def _repeating_command(
 
 
 def _train(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
+    """Read, fit and score, in chunks or in memory."""
     if should_train_in_chunks(request.data, request.read_options, request.roles, request.options):
         chunks = read_chunks(request.data, request.read_options, **_column_hints(request))
         sample = sample_file(chunks, request.roles, request.options, monitor)
@@ -257,10 +259,8 @@ def _train(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
             prepared.dataset, prepared.options, monitor, test=prepared.test
         )
     if monitor.interrupted:
-        is_finished = model.stop_reason != "interrupted"
-        notify(
-            f"Interrupted: the {'finished model' if is_finished else 'best model so far'} was kept."
-        )
+        kept = "best model so far" if model.stop_reason == "interrupted" else "finished model"
+        notify(f"Interrupted: the {kept} was kept.")
     history = pl.DataFrame(dict(zip(HISTORY_COLUMNS, model.history.T, strict=True)))
     history = history.fill_nan(None).cast({"updates": pl.Int64})
     return TrainOutcome(model, evaluation, prepared, history)
@@ -315,14 +315,16 @@ def _target_formats(prepared: PreparedTable) -> tuple[ColumnFormat, ...]:
 
 
 def _with_test_file(prepared: PreparedTable, request: TrainRequest) -> PreparedTable:
+    """Add the rows of the test file, if one is named."""
     path = request.roles.test
     if path is None:
         return prepared
     read_options = replace(request.read_options, rows=None)
     if Path(path).suffix.lower() != Path(request.data).suffix.lower():
         # The training file's layout says little about a file of another kind.
-        layout = dict.fromkeys(("sheet", "header_row", "separator", "encoding"))
-        read_options = replace(read_options, **layout)  # type: ignore[arg-type]
+        read_options = replace(
+            read_options, sheet=None, header_row=None, separator=None, encoding=None
+        )
     try:
         return replace(prepared, test=_read_test_rows(prepared, path, read_options))
     except PlainpropError as error:
