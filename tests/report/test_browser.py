@@ -7,9 +7,13 @@ import pytest
 
 KINDS = ("two classes", "26 classes", "two targets", "pruned", "chinese", "awkward names")
 QUIET = [
-    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-    "--disable-component-update", "--disable-sync",
-]  # fmt: skip
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 CLIPPED_TEXT = """() => [...document.querySelectorAll("svg text")].filter(text => {
     const inner = text.getBoundingClientRect(), outer = text.closest("svg").getBoundingClientRect();
@@ -28,10 +32,10 @@ OVERLAPPING_TEXT = """() => [...document.querySelectorAll("figure")].flatMap(fig
 
 
 @pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
+def browser(missing_program):
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed.")
+        missing_program("chromium")
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
         yield browser
@@ -70,6 +74,7 @@ def test_a_figure_is_saved_as_an_svg_file(tab, page_of):
     drawing = ElementTree.parse(saving.value.path()).getroot()
     assert drawing.tag == "{http://www.w3.org/2000/svg}svg"
     assert "剂量" in "".join(drawing.itertext())
+    assert "font-family: Arial" in drawing.find(".//{*}text").get("style")
 
 
 def test_print_drops_the_controls_and_fits_the_paper(tab, page_of):

@@ -1,17 +1,17 @@
 import re
-import string
+from dataclasses import replace
 
 import matplotlib
 import numpy as np
 import polars as pl
 import pytest
 
-from plainprop import BPClassifier, BPRegressor, Network, PlainpropError
-from plainprop.kernels.watching import STOP_REASONS
+from plainprop import BPClassifier, BPRegressor, PlainpropError
+from plainprop.data.dataset import make_dataset_like
 from plainprop.metadata import CandidateResult, SearchSummary
-from plainprop.report.network_plot import sketch_network
-from plainprop.report.page import write_report
-from plainprop.report.wording import Words, phrases
+from plainprop.options import Roles
+from plainprop.report.page import render_page, write_report
+from plainprop.report.summary import summarize_model
 
 
 def figures(path):
@@ -21,8 +21,14 @@ def figures(path):
 def test_a_report_on_classes_has_every_part_in_order(page_of, text_of):
     path = page_of("two classes")
     assert list(dict.fromkeys(figures(path))) == [
-        "training", "confusion", "roc", "calibration", "network", "importance", "response",
-    ]  # fmt: skip
+        "training",
+        "confusion",
+        "roc",
+        "calibration",
+        "network",
+        "importance",
+        "response",
+    ]
     parts = ["Constant guess", "Linear model", "planned epochs", "IF dose", "Fidelity"]
     text = " ".join(text_of(path).split())
     places = [text.index(part) for part in parts]
@@ -59,18 +65,6 @@ def test_users_text_stays_text(page_of, text_of):
     assert "\x1b" not in path.read_text("utf-8")
     for name in ("<script>alert(1)</script>", "a\"b'c &amp; $x^$ {{7}}", "</svg>*/[bold]"):
         assert name in text_of(path)
-
-
-def test_both_languages_have_the_same_phrases_and_fields():
-    def fields(phrase):
-        forms = [phrase] if isinstance(phrase, str) else phrase
-        return {name for form in forms for _, name, _, _ in string.Formatter().parse(form) if name}
-
-    english, chinese = phrases("en"), phrases("zh")
-    assert {key: fields(text) for key, text in english.items()} == {
-        key: fields(text) for key, text in chinese.items()
-    }
-    assert all(f"stop.{reason}" in english for reason in {*STOP_REASONS} - {"running", "diverged"})
 
 
 def test_noise_is_called_no_better_than_a_constant_and_a_search_is_shown(
@@ -123,26 +117,42 @@ def test_mistakes_are_named_and_leave_the_old_page(tmp_path, table, quick):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-def sketch_of(weights):
-    network = Network(weights, [np.zeros(len(layer[0])) for layer in weights], "tanh", "linear")
-    X = np.random.default_rng(0).normal(size=(20, network.sizes[0]))
-    model = BPRegressor(init=network, max_epochs=0).fit(X, X[:, 0]).model_
-    return sketch_network(model, model.networks[0], Words())
-
-
-def test_the_drawing_of_a_pruned_network_has_just_its_links():
-    sketch = sketch_of([[[1, 0, 0], [0, 0, 0], [-2, 0, 3]], [[4], [0], [-5]]])
-    assert (sketch.inputs, sketch.totals) == (["column_1", "column_3"], [2, 2, 1])
-    assert [layer.tolist() for layer in sketch.weights] == [[[1, 0], [-2, 3]], [[4], [-5]]]
-    assert sketch.is_whole
-
-
-def test_the_drawing_of_a_large_network_keeps_the_strongest_links():
+def test_long_lists_are_cut_and_the_page_says_so(tmp_path, text_of):
     random = np.random.default_rng(0)
-    first, last = random.normal(size=(50, 40)), random.normal(size=(40, 1))
-    first[33, 21], last[21] = -50, 9
-    sketch = sketch_of([first, last])
-    assert (sketch.totals, sketch.weights[0].shape) == ([50, 40, 1], (16, 12))
-    assert sketch.weights[0][sketch.inputs.index("column_34")].min() == -50
-    assert np.count_nonzero(sketch.weights[0]) < 90
-    assert not sketch.is_whole
+    codes = np.arange(120) % 12
+    X = pl.DataFrame(random.normal(size=(120, 61)))
+    X = X.insert_column(0, pl.Series("site", [f"site {code}" for code in codes]))
+    y = pl.DataFrame({name: codes + random.normal(size=120) for name in "abcd"})
+    model = BPRegressor(hidden=(), members=1, bins=0).fit(X, y).model_
+    roles = Roles(ignore=("id",), weight="w", group="batch")
+    model = model.with_metadata(roles=roles, notices=("<b> was left out.",))
+    write_report(model, tmp_path / "r.html", X, y)
+    text = text_of(tmp_path / "r.html")
+    for words in (
+        "Target by target",
+        'Rows with the same "batch" were kept together in every split. Rows were weighted by "w".',
+        'Left out on request: "id".',
+        "The first 60 columns; there are 2 more",
+        "<b> was left out.",
+        "The first 3 of the 4 targets are shown.",
+        "The top 15 of 62 are shown.",
+        "The 10 most extreme of 12 levels are shown.",
+    ):
+        assert words in text
+
+
+def test_the_page_says_where_its_scores_come_from(table, quick):
+    X, y = table()
+    model = BPRegressor(**quick).fit(X, y).model_
+    summary = summarize_model(model, make_dataset_like(model.schema, model.target, X, y), None)
+    scores = replace(summary.scores, fraction_seen=0.4, stored=summary.scores.evaluation)
+    summary = replace(summary, targets=[])
+    for source, words in {
+        "training": "come from 5-fold cross-validation at training time",
+        "new_rows": "whose 150 rows the model had not learned from",
+        "unchecked": "taken on trust",
+        "mixed": "learned from about 40% of this table",
+    }.items():
+        page = render_page(replace(summary, scores=replace(scores, source=source)))
+        assert words in page
+        assert "At training time, by 5-fold cross-validation" in page

@@ -61,12 +61,9 @@ def _catalog(language: str) -> NullTranslations:
     """Compile a language's catalogue in memory, so that no built file can go stale."""
     if language == "en":
         return NullTranslations()
-    from babel.messages import mofile, pofile
+    from babel.messages import mofile, pofile  # slow to load, and English does without it
 
-    catalog = NullTranslations()
-    for source in (files(__package__) / "locale").iterdir():
-        if source.name.startswith(language):
-            compiled = io.BytesIO()
-            mofile.write_mo(compiled, pofile.read_po(io.BytesIO(source.read_bytes())))
-            catalog.add_fallback(GNUTranslations(io.BytesIO(compiled.getvalue())))
-    return catalog
+    source = (files(__package__) / "locale" / f"{language}.po").read_bytes()
+    compiled = io.BytesIO()
+    mofile.write_mo(compiled, pofile.read_po(io.BytesIO(source)))
+    return GNUTranslations(io.BytesIO(compiled.getvalue()))

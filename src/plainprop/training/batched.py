@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from plainprop.arrays import Array
-from plainprop.data.encoder import expand
+from plainprop.data.encoder import expand_features
 from plainprop.kernels.adam import AVERAGE_EVERY, COSINE, ONE_OVER_T
 from plainprop.nn import backprop
 from plainprop.nn.activations import Activation
@@ -71,7 +71,11 @@ def _examples(form: Form, table: Array, plan: Plan, rows: Array) -> tuple[Array,
     if form.multiclass:
         off, on = form.activations[-1].ends
         targets = jnp.where(targets == jnp.arange(len(plan.links[-1].biases)), on, off)
-    return expand(block[:, : form.n_features], plan.units), targets, block[:, -1] * (rows >= 0)
+    return (
+        expand_features(block[:, : form.n_features], plan.units),
+        targets,
+        block[:, -1] * (rows >= 0),
+    )
 
 
 def _eased(form: Form, targets: Array, label_smoothing: Array) -> Array:

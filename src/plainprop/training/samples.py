@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plainprop.arrays import Floats, Indices, Records, Singles
-from plainprop.data.encoder import expand
+from plainprop.data.encoder import expand_features
 from plainprop.kernels.columns import blocks, scale_rows
 from plainprop.kernels.layout import LANES
 
@@ -35,7 +35,7 @@ class Samples:
         inputs, step = np.empty((len(rows), len(units))), 65_536 // len(units) + 1
         for start in range(0, len(rows), step):  # in pieces, since `expand` makes several copies
             features = self.table[rows[start : start + step], : self.n_features]
-            inputs[start : start + step] = expand(features.astype(np.float64), units)
+            inputs[start : start + step] = expand_features(features.astype(np.float64), units)
         return inputs
 
     def targets(self, rows: Indices, ends: tuple[float, float]) -> Floats:
