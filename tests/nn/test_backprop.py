@@ -1,4 +1,4 @@
-"""The readable step against finite differences and a worked example."""
+"""Back-propagation in array code against finite differences and a worked example."""
 
 from itertools import pairwise
 
@@ -8,7 +8,7 @@ import pytest
 from plainprop import Network, PlainpropError
 from plainprop.nn import backprop
 from plainprop.nn.activations import Activation
-from plainprop.nn.losses import row_losses
+from plainprop.nn.losses import output_error, row_losses
 
 SMOOTH_ENDINGS = [
     ("linear", "squared"),
@@ -23,7 +23,7 @@ SMOOTH_ENDINGS = [
 
 @pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu", "silu", "linear"])
 @pytest.mark.parametrize(("output", "loss"), SMOOTH_ENDINGS)
-def test_downhill_is_minus_the_finite_difference(activation, output, loss):
+def test_the_gradient_is_minus_the_finite_difference(activation, output, loss):
     random = np.random.default_rng(0)
     sizes = [3, 4, 2, 3]
     weights = [random.normal(size=shape) for shape in pairwise(sizes)]
@@ -31,14 +31,16 @@ def test_downhill_is_minus_the_finite_difference(activation, output, loss):
     low, high = net.activations[-1].ends
     inputs, row_weights = random.normal(size=(5, 3)), random.uniform(size=(5, 1))
     targets = np.where(np.eye(3)[random.integers(3, size=5)], high, low)
-    kept = [random.integers(2, size=(5, n)) * 2.0 for n in sizes[1:-1]]
+    masks = [random.integers(2, size=(5, n)) * 2.0 for n in sizes[1:-1]]
 
     def total_loss():
-        last = backprop.forward(net.layers, net.activations, inputs, kept).net_inputs[-1]
+        last = backprop.forward(net.layers, net.activations, inputs, masks).net_inputs[-1]
         return row_losses(loss, net.activations[-1], last, targets) @ row_weights[:, 0]
 
-    found = backprop.downhill(net.layers, net.activations, loss, inputs, targets, row_weights, kept)
-    for layer, slopes in zip(net.layers, found, strict=True):
+    gradients = backprop.backpropagate(
+        net.layers, net.activations, loss, inputs, targets, row_weights, masks
+    ).gradients
+    for layer, slopes in zip(net.layers, gradients, strict=True):
         for array, slope in zip(layer, slopes, strict=True):
             for at in np.ndindex(array.shape):
                 array[at] += 1e-6
@@ -73,3 +75,12 @@ def test_huge_net_inputs_do_not_overflow(name):
 def test_a_misshapen_network_is_refused(weights, biases, words):
     with pytest.raises(PlainpropError, match=words):
         Network(weights, biases)
+
+
+def test_an_unknown_activation_or_loss_is_an_error():
+    x = np.zeros((1, 1))
+    with pytest.raises(KeyError, match="gelu"):
+        Activation("gelu").output(x)
+    for function in (row_losses, output_error):
+        with pytest.raises(ValueError, match="hinge"):
+            function("hinge", Activation("sigmoid"), x, x)

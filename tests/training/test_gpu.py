@@ -15,8 +15,8 @@ from plainprop.errors import PlainpropError
 from plainprop.model_file import load_model, save_model
 from plainprop.monitor import Monitor
 from plainprop.options import Options
-from plainprop.training import gpu
-from plainprop.training.dispatch import train_many
+from plainprop.training import backends
+from plainprop.training.trainer import train_many
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(150, 3))
@@ -28,7 +28,7 @@ ON_GPU = Options(device="gpu")
 
 @pytest.fixture
 def on_cpu_back_end(monkeypatch):
-    monkeypatch.setattr(gpu, "find_gpu", lambda: jax.devices("cpu")[0])
+    monkeypatch.setattr(backends, "_find_gpu", lambda: jax.devices("cpu")[0])
 
 
 def encoded_for(y, task, **changes):
@@ -69,6 +69,7 @@ def test_one_stack_of_unlike_networks_follows_the_kernels(on_cpu_back_end):
     splits = encoded.splits(len(configs), 0.2)
     jobs = [encoded.job(*pair, k) for k, pair in enumerate(zip(configs, splits, strict=True))]
     jobs.append(replace(jobs[0], held_out=jobs[0].held_out[:0], stop_fraction=0.45))
+    jobs.append(replace(jobs[0], schedule_span=(0.4, 0.9)))
     earlier = train_many(jobs[:1], Options(), Monitor())[0].trained
     links = tuple(RANDOM.random(w.shape) < 0.7 for w in earlier.network.weights)
     jobs.append(
@@ -76,6 +77,8 @@ def test_one_stack_of_unlike_networks_follows_the_kernels(on_cpu_back_end):
             jobs[0], start=earlier.network, optimizer_state=earlier.optimizer_state, links=links
         )
     )
+    resumed = train_many(jobs[2:3], Options(), Monitor())[0].trained  # its 1/t count goes on
+    jobs.append(replace(jobs[2], start=resumed.network, optimizer_state=resumed.optimizer_state))
     reasons = {trained.stop_reason for trained in assert_as_the_kernels(jobs)}
     assert len(reasons) == 3
 
@@ -97,7 +100,7 @@ def test_with_shuffling_and_dropout_it_makes_an_ordinary_model(on_cpu_back_end, 
     options = Options(hidden=(16,), dropout=0.2, members=3, max_epochs=100, validation=0.2)
     model = fit_ensemble(dataset, replace(options, device="gpu"))
     on_kernels = fit_ensemble(dataset, options)
-    losses = [np.mean([m.history[-20:, 2] for m in made.members]) for made in (model, on_kernels)]
+    losses = [np.mean([m.history[-20:, 2] for m in each.members]) for each in (model, on_kernels)]
     assert losses[0] == pytest.approx(losses[1], rel=0.25)
     save_model(model, tmp_path / "m.bpn")
     assert np.std(load_model(tmp_path / "m.bpn").predict(X) - Y) < 0.5 * Y.std()

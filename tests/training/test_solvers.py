@@ -12,7 +12,7 @@ from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.ensemble.textbook import base_config
 from plainprop.monitor import Monitor
 from plainprop.options import Options
-from plainprop.training.train import train
+from plainprop.training.trainer import train_network
 
 SOLVERS = ["adam", "gd", "rprop", "lbfgs", "lm"]
 PRESETS = ["auto", "compact", "textbook"]
@@ -150,7 +150,7 @@ def test_cut_links_stay_cut(solver):
         np.array([[True, False, True, True], [False, True, True, False]]),
         np.arange(4)[:, None] > 0,
     )
-    trained = train(job_for(solver, links=links), Monitor())
+    trained = train_network(job_for(solver, links=links), Monitor())
     for weights, mask in zip(trained.network.weights, links, strict=True):
         np.testing.assert_array_equal(weights != 0, mask)
     assert trained.history[-1, 2] < trained.history[0, 2]
@@ -159,9 +159,9 @@ def test_cut_links_stay_cut(solver):
 @pytest.mark.parametrize("solver", SOLVERS[1:])
 def test_held_out_rows_pick_the_epoch_that_a_shorter_run_repeats(solver):
     job = job_for(solver, rows=np.arange(6), held_out=np.arange(6, 60))
-    best = train(job, Monitor())
+    best = train_network(job, Monitor())
     assert best.score == np.nanmin(best.history[:, 3])
-    again = train(
+    again = train_network(
         replace(job, held_out=np.arange(0), stop_fraction=best.best_fraction - 1e-9), Monitor()
     )
     np.testing.assert_allclose(again.network.weights[0], best.network.weights[0], atol=1e-5)
@@ -171,7 +171,7 @@ def test_held_out_rows_pick_the_epoch_that_a_shorter_run_repeats(solver):
 def test_an_interruption_keeps_the_weights_so_far(solver):
     monitor = Monitor()
     monitor.interrupt()
-    trained = train(job_for(solver), monitor)
+    trained = train_network(job_for(solver), monitor)
     assert (trained.stop_reason, trained.history[-1, 1]) == ("interrupted", 1)
 
 

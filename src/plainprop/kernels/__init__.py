@@ -1,1 +1,1 @@
-"""Compiled loops: the tuned CPU path."""
+"""Compiled loops for training and prediction on the CPU. Start reading at `minibatch.py`."""

@@ -1,49 +1,78 @@
-"""One block of training rows: gather it, judge the outputs, and send the errors back."""
+"""Back-propagation over blocks of rows: a batch's gradient, the output error, the backward pass.
 
-from typing import Any, NamedTuple
+`nn.backprop` is the same mathematics as array code. Gradients are -dE/dw, as there.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from plainprop.arrays import Indices, Records, Singles
-from plainprop.kernels.formulas import activate, exp, log, logistic
-from plainprop.kernels.forward import expand, fire, net_inputs, soften, whole_vectors
-from plainprop.kernels.jit import inlined, part
-from plainprop.kernels.layout import BLOCK, LANES, SOFTMAX, Packed, record_type
-from plainprop.kernels.matmul import MULTIPLY, REPLACE, Matrix, multiply, transpose
+from plainprop.kernels.forward import (
+    SOFTMAX,
+    activate,
+    compute_input_units,
+    forward,
+    read_activation,
+    softmax,
+)
+from plainprop.kernels.jit import jit_helper, jit_inline, kernel
+from plainprop.kernels.layout import BLOCK, LayerRecord, PackedNetwork, Single, pad_to_lanes
+from plainprop.kernels.matmul import ADD, MULTIPLY, REPLACE, Matrix, matmul, transpose
 from plainprop.kernels.simd import (
+    LANES,
     Vector,
     absolute,
-    filled,
+    broadcast,
+    exp,
     load,
+    log,
     maximum,
     prefetch,
+    sigmoid,
     store,
-    total,
+    sum_lanes,
 )
+from plainprop.nn.losses import LOSSES
 
-OBJECTIVE = record_type(whole="width targets multiclass cross_entropy", single="label_smoothing")
-"""A row is `width` floats: features, then from column `targets` the targets, and last its weight.
+SQUARED = LOSSES.index("squared")
+CROSS_ENTROPY = LOSSES.index("cross_entropy")
 
-With `multiclass` there is one target, the number of the output that should be on.
-"""
+_NARROW_LAYER = 4
+"""Up to this many units, a layer's gradient is cheaper as dot products than as a matrix product."""
 
-DROPOUT_POOL = 4096
-_NARROW = 4
-"""Up to this many units, a layer's increments are cheaper as dot products than as tiles."""
+_HUGE = 1e30
 
 
-class Lesson(NamedTuple):
-    """The rows to learn from, and how to read and judge them."""
+@dataclass
+class LossRecord:
+    """The loss, and where a row of the table holds what it needs."""
+
+    code: int
+    row_width: int
+    """A row is its features, its targets, and last its weight."""
+    first_target: int
+    multiclass: bool
+    """Whether there is one target: the number of the output that should be on."""
+    label_smoothing: Single
+
+
+class TrainingData(NamedTuple):
+    """The rows of one job, and how to turn them into inputs and losses."""
 
     table: Singles
-    """Flat, with LANES floats to spare at its end."""
-    units: Records
-    objective: Any
-    kept: Singles
-    """For dropout, DROPOUT_POOL + BLOCK random factors to draw lines from; else empty."""
+    """The rows end to end, and LANES floats to spare."""
+    rows: Indices
+    """The training rows, in this epoch's order."""
+    held_out: Indices
+    input_units: Records
+    loss: LossRecord
+    dropout_pool: Singles
+    """DROPOUT_POOL + BLOCK random factors; empty without dropout."""
 
 
-class Tally(NamedTuple):
+class LossSums(NamedTuple):
     """Sums over rows, each row counted by its weight."""
 
     loss: float
@@ -53,168 +82,202 @@ class Tally(NamedTuple):
     weight: float
 
 
-@inlined
-def plus(a: Tally, b: Tally) -> Tally:
-    return Tally(a.loss + b.loss, a.squared + b.squared, a.wrong + b.wrong, a.weight + b.weight)
+@jit_helper
+def batch_gradient(
+    net: PackedNetwork, data: TrainingData, start: int, end: int, seed: int, gradient: Singles
+) -> LossSums:
+    """Set `gradient` to the sum of Err_j O_i over data.rows[start:end], and return their losses.
+
+    `seed` chooses the dropout masks.
+    """
+    sums = LossSums(0.0, 0.0, 0.0, 0.0)
+    for first in range(start, end, BLOCK):
+        n_rows = BLOCK if first + BLOCK < end else end - first
+        block_seed = (seed + first * 0x9E3779B1) % 0xFFFFFFFF + 1  # a hash, never 0
+        sums = add_sums(sums, _run_block(net, data, data.rows[first : first + n_rows], block_seed))
+        _prefetch_rows(data, data.rows[first + n_rows : first + 2 * n_rows])
+        backward(net, n_rows, gradient, REPLACE if first == start else ADD)
+    return sums
 
 
-@inlined
-def _gather(net: Packed, lesson: Lesson, rows: Indices, start: int, count: int) -> None:
-    """Bring the rows in as lines. Lanes past the last row repeat it, with no weight."""
-    width, lanes = lesson.objective.width, whole_vectors(count)
-    stride, scratch = whole_vectors(width), net.layers[0].scratch
-    for at in range(0, stride, LANES):
-        for lane in range(lanes):
-            origin = rows[np.uint64(start + (lane if lane < count else count - 1))] * width
-            store(net.work, scratch + lane * stride + at, load(lesson.table, origin + at))
-    transpose(Matrix(net.work, 0, BLOCK, 1), Matrix(net.work, scratch, stride, 1), lanes, stride)
-    for lane in range(count, lanes):
-        net.work[(width - 1) * BLOCK + lane] = 0.0
+@jit_helper
+def backward(net: PackedNetwork, n_rows: int, gradient: Singles, mode: int) -> None:
+    """Send a block's output errors back, and by `mode` set or add to each weight's gradient."""
+    work = net.work
+    n_lanes = pad_to_lanes(n_rows)
+    for k in range(len(net.layers) - 1, -1, -1):
+        layer = net.layers[k]
+        errors = Matrix(work, layer.errors_at, BLOCK, 1)
+        # -dE/dw_ij = Err_j O_i, summed over the rows
+        if layer.n_units <= _NARROW_LAYER:
+            _narrow_gradient(work, layer, n_lanes, gradient, mode)
+        else:
+            errors_by_row = Matrix(work, layer.scratch_at, layer.stride, 1)
+            transpose(errors_by_row, errors, layer.n_units, n_lanes)
+            matmul(
+                Matrix(gradient, layer.weights_at, layer.stride, 1),
+                Matrix(work, layer.inputs_at, BLOCK, 1),
+                errors_by_row,
+                (layer.n_inputs + 1, n_rows, pad_to_lanes(layer.n_units)),
+                mode,
+            )
+        # Err_j = f'(I_j) sum_k Err_k w_jk. The forward pass left f'(I_j) in the error lines.
+        if k > 0:
+            matmul(
+                Matrix(work, net.layers[k - 1].errors_at, BLOCK, 1),
+                Matrix(net.weights, layer.weights_at, layer.stride, 1),
+                errors,
+                (layer.n_inputs, layer.n_units, n_lanes),
+                MULTIPLY,
+            )
 
 
-@inlined
-def fetch_ahead(lesson: Lesson, rows: Indices) -> None:
-    """Shuffled rows come from far-off memory, so ask for them a block early."""
-    width = lesson.objective.width
-    for row in rows:
-        for at in range(0, width + LANES - 1, LANES):
-            prefetch(lesson.table, row * width + at)
+@jit_inline
+def unit_loss(
+    loss: LossRecord, layer: LayerRecord, net_input: Vector, target: Vector
+) -> tuple[Vector, Vector, Vector]:
+    """Return one output unit's output, loss and error. For softmax, `net_input` is the output."""
+    output, slope = activate(read_activation(layer), net_input)
+    if loss.code == SQUARED:
+        residual = target - output
+        return output, 0.5 * residual * residual, slope * residual
+    if loss.code == CROSS_ENTROPY:
+        probability = (target - layer.low) / layer.span
+        uniform = 1.0 / layer.n_units if layer.activation == SOFTMAX else 0.5
+        smoothed = probability + loss.label_smoothing * (uniform - probability)
+        if layer.activation == SOFTMAX:
+            return output, 0.0 - probability * log(output), smoothed - output
+        log_odds = layer.gain * net_input
+        entropy = log(1.0 + exp(0.0 - absolute(log_odds)))
+        entropy += maximum(log_odds, 0.0) - probability * log_odds
+        return output, entropy, layer.gain * (smoothed - sigmoid(net_input, layer.gain))
+    raise NotImplementedError("kernels.backward.unit_loss has no branch for this loss.")
 
 
-@inlined
-def _drop(work: Singles, layer: Any, lanes: int, kept: Singles, draw: int) -> None:
-    for unit in range(layer.units):
-        line = (draw + unit * (draw >> 12 | 1)) & (DROPOUT_POOL - 1)
-        for lane in range(0, lanes, LANES):
-            factor, at = load(kept, line + lane), unit * BLOCK + lane
-            store(work, layer.outputs + at, factor * load(work, layer.outputs + at))
-            store(work, layer.errors + at, factor * load(work, layer.errors + at))
-
-
-@inlined
-def _target(work: Singles, objective: Any, layer: Any, unit: int, lane: int) -> Vector:
-    if objective.multiclass:
-        return layer.low + layer.span * (load(work, objective.targets * BLOCK + lane) == unit)
-    return load(work, (objective.targets + unit) * BLOCK + lane)
-
-
-@part
-def _judge(work: Singles, objective: Any, layer: Any, lanes: int) -> Tally:
-    """From the last layer's net inputs to its errors, times the rows' weights."""
-    is_softmax = layer.activation == SOFTMAX
-    if is_softmax:
-        soften(work, layer, lanes)
-    even = 1.0 / layer.units if is_softmax else 0.5
+@jit_helper
+def output_error(work: Singles, loss: LossRecord, layer: LayerRecord, n_lanes: int) -> LossSums:
+    """Turn the last layer's net inputs into its errors times the rows' weights, and sum losses."""
+    if layer.activation == SOFTMAX:
+        softmax(work, layer, n_lanes)
     middle = layer.low + 0.5 * layer.span
-    losses = squares = wrongs = weights = filled(0.0)
-    for lane in range(0, lanes, LANES):
-        weight = load(work, (objective.width - 1) * BLOCK + lane)
-        entropy = squared = astray = mean_miss = filled(0.0)
-        wanted = rival = filled(-1e30)
-        for unit in range(layer.units):
-            net_input = load(work, layer.outputs + unit * BLOCK + lane)
-            target = _target(work, objective, layer, unit, lane)
-            output, slope = activate(layer, net_input)
-            miss = target - output
-            error = slope * miss
-            if objective.cross_entropy:
-                share = (target - layer.low) / layer.span
-                eased = share + objective.label_smoothing * (even - share)
-                if is_softmax:
-                    entropy -= share * log(output)
-                    error = eased - output
-                else:
-                    log_odds = layer.gain * net_input
-                    entropy += log(1.0 + exp(0.0 - absolute(log_odds)))
-                    entropy += maximum(log_odds, 0.0) - share * log_odds
-                    error = layer.gain * (eased - logistic(net_input, layer.gain))
-            store(work, layer.errors + unit * BLOCK + lane, weight * error)
-            squared += 0.5 * miss * miss
-            mean_miss += miss * output
+    losses = squares = wrongs = weights = broadcast(0.0)
+    for lane in range(0, n_lanes, LANES):
+        weight = load(work, (loss.row_width - 1) * BLOCK + lane)
+        row_loss = squared = mean_residual = any_wrong = broadcast(0.0)
+        true_class = best_other = broadcast(-_HUGE)
+        for unit in range(layer.n_units):
+            at = unit * BLOCK + lane
+            target = _load_target(work, loss, layer, unit, lane)
+            output, value, error = unit_loss(loss, layer, load(work, layer.outputs_at + at), target)
+            store(work, layer.errors_at + at, weight * error)
+            residual = target - output
+            row_loss += value
+            squared += 0.5 * residual * residual
+            mean_residual += residual * output
             is_on = target >= middle
-            astray = maximum(astray, absolute(is_on - (output >= middle)))
-            wanted = maximum(wanted, output - 1e30 * (1.0 - is_on))
-            rival = maximum(rival, output - 1e30 * is_on)
-        if is_softmax and not objective.cross_entropy:
-            for unit in range(layer.units):
+            any_wrong = maximum(any_wrong, absolute(is_on - (output >= middle)))
+            true_class = maximum(true_class, output - _HUGE * (1.0 - is_on))
+            best_other = maximum(best_other, output - _HUGE * is_on)
+        if layer.activation == SOFTMAX and loss.code != CROSS_ENTROPY:
+            for unit in range(layer.n_units):  # each net input moves all of softmax's outputs
                 at = unit * BLOCK + lane
-                centred = load(work, layer.errors + at) - weight * mean_miss
-                store(work, layer.errors + at, load(work, layer.outputs + at) * centred)
-        losses += weight * (entropy if objective.cross_entropy else squared)
+                centered = load(work, layer.errors_at + at) - weight * mean_residual
+                store(work, layer.errors_at + at, load(work, layer.outputs_at + at) * centered)
+        losses += weight * row_loss
         squares += weight * squared
-        wrongs += weight * (rival >= wanted if objective.multiclass else astray)
+        wrongs += weight * (best_other >= true_class if loss.multiclass else any_wrong)
         weights += weight
-    return Tally(
-        total(losses) + 0.0, total(squares) + 0.0, total(wrongs) + 0.0, total(weights) + 0.0
+    return LossSums(
+        np.float64(sum_lanes(losses)),
+        np.float64(sum_lanes(squares)),
+        np.float64(sum_lanes(wrongs)),
+        np.float64(sum_lanes(weights)),
     )
 
 
-@part
-def run_block(net: Packed, lesson: Lesson, rows: Indices, start: int, draw: int) -> Tally:
-    """Run rows[start : start + BLOCK] forward. A random `draw` above 0 turns dropout on."""
-    count = len(rows) - start if len(rows) - start < BLOCK else BLOCK
-    lanes, last = whole_vectors(count), len(net.layers) - 1
-    _gather(net, lesson, rows, start, count)
-    expand(net.work, lesson.units, net.layers[0].source, lanes)
-    for k in range(last + 1):
-        net_inputs(net, net.layers[k], lanes)
-        if k < last:
-            fire(net.work, net.layers[k], lanes)
-            if draw > 0 and len(lesson.kept):
-                _drop(net.work, net.layers[k], lanes, lesson.kept, draw >> (k & 15))
-    return _judge(net.work, lesson.objective, net.layers[last], lanes)
+@jit_helper
+def sum_losses(net: PackedNetwork, data: TrainingData, rows: Indices) -> LossSums:
+    """Return the losses of these rows, without dropout and without learning from them."""
+    sums = LossSums(0.0, 0.0, 0.0, 0.0)
+    for first in range(0, len(rows), BLOCK):
+        sums = add_sums(sums, _run_block(net, data, rows[first : first + BLOCK], 0))
+    return sums
 
 
-@part
-def measure(net: Packed, lesson: Lesson, rows: Indices) -> Tally:
-    """Judge the rows without learning from them."""
-    tally = Tally(0.0, 0.0, 0.0, 0.0)
-    for start in range(0, len(rows), BLOCK):
-        tally = plus(tally, run_block(net, lesson, rows, start, int(np.int64(0))))
-    return tally
+@kernel
+def evaluate_rows(net: PackedNetwork, data: TrainingData, gradient: Singles) -> LossSums:
+    """Return the losses of data.rows to Python, and fill `gradient` unless it is empty."""
+    if len(gradient):
+        return batch_gradient(net, data, 0, len(data.rows), 0, gradient)
+    return sum_losses(net, data, data.rows)
 
 
-@inlined
-def _add_dot_products(work: Singles, layer: Any, lanes: int, downhill: Singles, mode: int) -> None:
-    """Always over a whole line: the errors past `lanes` are set to 0 for that."""
-    sources, stride = layer.source, layer.stride
-    for unit in range(layer.units):
-        errors, first = layer.errors + unit * BLOCK, layer.weights + unit
-        for lane in range(lanes, BLOCK, LANES):
-            store(work, errors + lane, filled(0.0))
-        for source in range(layer.inputs + 1):
-            products = filled(0.0)
+@jit_inline
+def add_sums(a: LossSums, b: LossSums) -> LossSums:
+    """Return the sums over two sets of rows together."""
+    return LossSums(a.loss + b.loss, a.squared + b.squared, a.wrong + b.wrong, a.weight + b.weight)
+
+
+@jit_helper
+def _run_block(net: PackedNetwork, data: TrainingData, rows: Indices, seed: int) -> LossSums:
+    """Run up to BLOCK rows forward, as far as their output errors."""
+    n_lanes = pad_to_lanes(len(rows))
+    _load_rows(net, data, rows)
+    compute_input_units(net.work, data.input_units, net.layers[0].inputs_at, n_lanes)
+    forward(net, n_lanes, data.dropout_pool, seed)
+    return output_error(net.work, data.loss, net.layers[len(net.layers) - 1], n_lanes)
+
+
+@jit_inline
+def _load_rows(net: PackedNetwork, data: TrainingData, rows: Indices) -> None:
+    """Copy the rows into lines of the work array. Spare lanes repeat the last, with no weight."""
+    work, scratch_at = net.work, net.layers[0].scratch_at
+    width = data.loss.row_width
+    stride = pad_to_lanes(width)
+    n_lanes = pad_to_lanes(len(rows))
+    for column in range(0, stride, LANES):
+        for lane in range(n_lanes):
+            row = rows[np.uint64(lane if lane < len(rows) else len(rows) - 1)]
+            store(work, scratch_at + lane * stride + column, load(data.table, row * width + column))
+    transpose(Matrix(work, 0, BLOCK, 1), Matrix(work, scratch_at, stride, 1), n_lanes, stride)
+    for lane in range(len(rows), n_lanes):
+        work[(width - 1) * BLOCK + lane] = 0.0
+
+
+@jit_inline
+def _prefetch_rows(data: TrainingData, rows: Indices) -> None:
+    """Ask for rows a block early, since shuffled ones come from far-off memory."""
+    width = data.loss.row_width
+    for row in rows:
+        for column in range(0, width + LANES - 1, LANES):
+            prefetch(data.table, row * width + column)
+
+
+@jit_inline
+def _load_target(
+    work: Singles, loss: LossRecord, layer: LayerRecord, unit: int, lane: int
+) -> Vector:
+    if loss.multiclass:
+        return layer.low + layer.span * (load(work, loss.first_target * BLOCK + lane) == unit)
+    return load(work, (loss.first_target + unit) * BLOCK + lane)
+
+
+@jit_inline
+def _narrow_gradient(
+    work: Singles, layer: LayerRecord, n_lanes: int, gradient: Singles, mode: int
+) -> None:
+    """Find a layer's gradient by dot products. They span whole lines, so spare lanes are zeroed."""
+    inputs_at, stride = layer.inputs_at, layer.stride
+    for unit in range(layer.n_units):
+        errors_at = layer.errors_at + unit * BLOCK
+        first_weight = layer.weights_at + unit
+        for lane in range(n_lanes, BLOCK, LANES):
+            store(work, errors_at + lane, broadcast(0.0))
+        for source in range(layer.n_inputs + 1):
+            products = broadcast(0.0)
             for lane in range(0, BLOCK, LANES):
-                products += load(work, sources + source * BLOCK + lane) * load(work, errors + lane)
-            at = np.uint64(first + source * stride)
-            downhill[at] = total(products) if mode == REPLACE else downhill[at] + total(products)
-
-
-@part
-def propagate(net: Packed, count: int, downhill: Singles, mode: int) -> None:
-    """After `run_block`: replace `downhill` by the block's sum of Err_j O_i, or add that to it."""
-    count = count if count < BLOCK else BLOCK
-    lanes, work = whole_vectors(count), net.work
-    for k in range(len(net.layers) - 1, -1, -1):
-        layer = net.layers[k]
-        errors = Matrix(work, layer.errors, BLOCK, 1)
-        if layer.units <= _NARROW:
-            _add_dot_products(work, layer, lanes, downhill, mode)
-        else:
-            by_row = Matrix(work, layer.scratch, layer.stride, 1)
-            transpose(by_row, errors, layer.units, lanes)
-            multiply(
-                Matrix(downhill, layer.weights, layer.stride, 1),
-                Matrix(work, layer.source, BLOCK, 1),
-                by_row,
-                (layer.inputs + 1, count, whole_vectors(layer.units)),
-                mode,
-            )
-        if k > 0:  # Err_j = f'(I_j) sum_k Err_k w_jk, where the slopes already lie
-            multiply(
-                Matrix(work, net.layers[k - 1].errors, BLOCK, 1),
-                Matrix(net.weights, layer.weights, layer.stride, 1),
-                errors,
-                (layer.inputs, layer.units, lanes),
-                MULTIPLY,
-            )
+                outputs = load(work, inputs_at + source * BLOCK + lane)
+                products += outputs * load(work, errors_at + lane)
+            at = np.uint64(first_weight + source * stride)
+            total = sum_lanes(products)
+            gradient[at] = total if mode == REPLACE else gradient[at] + total

@@ -1,80 +1,177 @@
-"""The forward pass over one block. `lanes` is its number of rows, rounded up to whole vectors."""
+"""The forward pass over one block of rows.
 
-from typing import Any
+`n_lanes` is the block's number of rows, rounded up to whole vectors.
+"""
+
+from typing import NamedTuple
 
 from plainprop.arrays import Records, Singles
-from plainprop.kernels.formulas import activate, exp, shape_of
-from plainprop.kernels.jit import inlined, part
-from plainprop.kernels.layout import BLOCK, LANES, LEVEL, MISSING, SQUASHED, Packed
-from plainprop.kernels.matmul import REPLACE, Matrix, multiply
-from plainprop.kernels.simd import filled, load, maximum, minimum, store, where
+from plainprop.kernels.jit import jit_helper, jit_inline
+from plainprop.kernels.layout import (
+    BLOCK,
+    LEVEL,
+    MISSING,
+    SQUASHED,
+    LayerRecord,
+    PackedNetwork,
+    activation_code,
+)
+from plainprop.kernels.matmul import REPLACE, Matrix, matmul
+from plainprop.kernels.simd import (
+    LANES,
+    Vector,
+    broadcast,
+    exp,
+    load,
+    maximum,
+    minimum,
+    sigmoid,
+    store,
+    where,
+)
+from plainprop.nn.activations import sigmoid_slope, silu_slope
+
+jit_inline(sigmoid_slope)
+jit_inline(silu_slope)
+
+SOFTMAX = activation_code("softmax")
+SIGMOID = activation_code("sigmoid")
+TANH = activation_code("tanh")
+RELU = activation_code("relu")
+SILU = activation_code("silu")
+LINEAR = activation_code("linear")
+STEP = activation_code("step")
+
+DROPOUT_POOL = 4096
+"""Dropout masks are cut from a pool of this many random factors, which is cheaper than drawing."""
 
 
-@inlined
-def whole_vectors(count: int) -> int:
-    return (count + LANES - 1) & -LANES
+class ActivationValues(NamedTuple):
+    """A layer's activation by value. A record's fields would be read again after each store."""
+
+    code: int
+    gain: float
+    low: float
+    span: float
+    width: float
 
 
-@part
-def expand(work: Singles, units: Records, to: int, lanes: int) -> None:
+@jit_inline
+def read_activation(layer: LayerRecord) -> ActivationValues:
+    """Return what `activate` needs of a layer."""
+    return ActivationValues(layer.activation, layer.gain, layer.low, layer.span, layer.width)
+
+
+@jit_inline
+def activate(f: ActivationValues, net_input: Vector) -> tuple[Vector, Vector]:
+    """Return O = f(I) and the slope f'(I). Softmax needs all units, and is left to `softmax`."""
+    if f.code == RELU:
+        return maximum(net_input, 0.0), net_input > 0.0
+    if f.code == LINEAR or f.code == SOFTMAX:
+        return net_input, broadcast(1.0)
+    gate = sigmoid(net_input, f.gain)
+    if f.code == SILU:
+        output = net_input * gate
+        return output, silu_slope(output, gate)
+    if f.code == STEP:
+        return net_input >= 0.0, sigmoid_slope(gate, 1.0, f.width)
+    output = f.low + f.span * gate
+    if f.code == TANH:
+        return output, 1.0 - output * output
+    if f.code == SIGMOID:
+        return output, sigmoid_slope(output, f.span, f.width)
+    raise NotImplementedError("kernels.forward.activate has no branch for this activation.")
+
+
+@jit_inline
+def forward(net: PackedNetwork, n_lanes: int, dropout_pool: Singles, seed: int) -> None:
+    """Go from the input units to the last layer's net inputs. A `seed` of 0 turns dropout off."""
+    for k in range(len(net.layers)):
+        layer = net.layers[k]
+        compute_net_inputs(net, layer, n_lanes)
+        if k < len(net.layers) - 1:
+            activate_layer(net.work, layer, n_lanes)
+            if seed > 0 and len(dropout_pool):
+                _drop_out(net.work, layer, n_lanes, dropout_pool, seed >> (k & 15))
+
+
+@jit_helper
+def compute_input_units(work: Singles, units: Records, units_at: int, n_lanes: int) -> None:
     """Turn the features' lines, at the start of `work`, into the input units' lines.
 
-    Doing this per block is why bins and levels cost no memory.
+    Doing this for each block is why bins and levels cost no memory.
     """
     for k in range(len(units)):
         unit = units[k]
-        for lane in range(0, lanes, LANES):
+        for lane in range(0, n_lanes, LANES):
             z = load(work, unit.feature * BLOCK + lane)
+            is_known = z == z
             if unit.kind == LEVEL:
                 base = where(z >= 0.0, z == unit.level, unit.fill)
             elif unit.kind == MISSING:
-                base = 1.0 - (z == z)
+                base = 1.0 - is_known
             else:
-                base = where(z == z, z, unit.fill)
+                base = where(is_known, z, unit.fill)
                 if unit.kind == SQUASHED:
                     base = base * (1.0 + base * base * (1 / 9)) ** -0.5
             value = minimum(maximum(unit.slope * base + unit.shift, unit.low), unit.high)
-            store(work, to + k * BLOCK + lane, value)
+            store(work, units_at + k * BLOCK + lane, value)
 
 
-@inlined
-def net_inputs(net: Packed, layer: Any, lanes: int) -> None:
-    """I_j = sum_i w_ij O_i + b_j, left in the layer's output lines."""
-    for lane in range(0, lanes, LANES):
-        store(net.work, layer.source + layer.inputs * BLOCK + lane, filled(1.0))
-    multiply(
-        Matrix(net.work, layer.outputs, BLOCK, 1),
-        Matrix(net.weights, layer.weights, 1, layer.stride),
-        Matrix(net.work, layer.source, BLOCK, 1),
-        (layer.units, layer.inputs + 1, lanes),
+@jit_inline
+def compute_net_inputs(net: PackedNetwork, layer: LayerRecord, n_lanes: int) -> None:
+    """Compute I_j = sum_i w_ij O_i + b_j into the layer's output lines."""
+    for lane in range(0, n_lanes, LANES):
+        store(net.work, layer.inputs_at + layer.n_inputs * BLOCK + lane, broadcast(1.0))
+    matmul(
+        Matrix(net.work, layer.outputs_at, BLOCK, 1),
+        Matrix(net.weights, layer.weights_at, 1, layer.stride),
+        Matrix(net.work, layer.inputs_at, BLOCK, 1),
+        (layer.n_units, layer.n_inputs + 1, n_lanes),
         REPLACE,
     )
 
 
-@part
-def fire(work: Singles, layer: Any, lanes: int) -> None:
-    """O_j = f(I_j) in place. The slopes go where the backward pass will turn them into errors."""
-    shape, outputs, errors, end = shape_of(layer), layer.outputs, layer.errors, layer.units * BLOCK
-    for lane in range(0, lanes, LANES):
+@jit_helper
+def activate_layer(work: Singles, layer: LayerRecord, n_lanes: int) -> None:
+    """Compute O_j = f(I_j) in place, and leave the slopes in the layer's error lines."""
+    activation = read_activation(layer)
+    outputs_at, errors_at = layer.outputs_at, layer.errors_at
+    end = layer.n_units * BLOCK
+    for lane in range(0, n_lanes, LANES):
         at = lane
         while at < end:
-            output, slope = activate(shape, load(work, outputs + at))
-            store(work, outputs + at, output)
-            store(work, errors + at, slope)
+            output, slope = activate(activation, load(work, outputs_at + at))
+            store(work, outputs_at + at, output)
+            store(work, errors_at + at, slope)
             at += BLOCK
 
 
-@part
-def soften(work: Singles, layer: Any, lanes: int) -> None:
-    """Softmax in place."""
-    for lane in range(0, lanes, LANES):
-        first = layer.outputs + lane
-        largest, whole = load(work, first), filled(0.0)
-        for unit in range(layer.units):
+@jit_helper
+def softmax(work: Singles, layer: LayerRecord, n_lanes: int) -> None:
+    """Turn the layer's net inputs into their softmax, in place."""
+    for lane in range(0, n_lanes, LANES):
+        first = layer.outputs_at + lane
+        largest = load(work, first)
+        for unit in range(layer.n_units):
             largest = maximum(largest, load(work, first + unit * BLOCK))
-        for unit in range(layer.units):
+        total = broadcast(0.0)
+        for unit in range(layer.n_units):
             power = exp(load(work, first + unit * BLOCK) - largest)
             store(work, first + unit * BLOCK, power)
-            whole += power
-        for unit in range(layer.units):
-            store(work, first + unit * BLOCK, load(work, first + unit * BLOCK) / whole)
+            total += power
+        for unit in range(layer.n_units):
+            store(work, first + unit * BLOCK, load(work, first + unit * BLOCK) / total)
+
+
+@jit_inline
+def _drop_out(work: Singles, layer: LayerRecord, n_lanes: int, pool: Singles, seed: int) -> None:
+    """Multiply the layer's outputs and slopes by a dropout mask."""
+    jump = seed >> 12 | 1  # odd, so that every unit's mask starts at another place in the pool
+    for unit in range(layer.n_units):
+        mask_at = (seed + unit * jump) & (DROPOUT_POOL - 1)
+        for lane in range(0, n_lanes, LANES):
+            mask = load(pool, mask_at + lane)
+            at = unit * BLOCK + lane
+            store(work, layer.outputs_at + at, mask * load(work, layer.outputs_at + at))
+            store(work, layer.errors_at + at, mask * load(work, layer.errors_at + at))

@@ -1,8 +1,13 @@
-"""Compile flags and the disk cache, in one place."""
+"""The decorators that compile kernels with Numba, and their disk cache.
+
+This module uses private names of Numba to shorten start-up. Each use is guarded, so a Numba
+without them is only slower.
+"""
 
 import functools
 import hashlib
 import pickle
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,20 +15,46 @@ from typing import Any, TypeVar
 
 import numba
 import platformdirs
-from numba.core import caching, codegen, compiler, event
+from numba.core import codegen, compiler, cpu, event
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Full fastmath would delete the NaN checks that find gaps and divergence.
-FAST_MATH = ("contract", "nsz", "arcp", "afn")
-# Kernels allocate nothing, so they can do without reference counts, which are atomic and slow.
-_FLAGS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_FLAGS: dict[str, Any] = {"error_model": "numpy"}
+if hasattr(cpu.CPUTargetOptions, "_nrt"):
+    _FLAGS["_nrt"] = False  # kernels allocate nothing, so they need no atomic reference counts
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop that Python calls: on first use, cached on disk, and run without the GIL."""
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_FLAGS)(function)
+    users_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = _cache_folder(Path(function.__code__.co_filename).parent)
+    try:
+        with suppress(RuntimeError):  # no folder can be written: compile in every run
+            compiled.enable_caching()
+    finally:
+        numba.config.CACHE_DIR = users_folder
+    with suppress(AttributeError):
+        _tune_cache(compiled._cache, function.__name__)
+    return compiled
+
+
+def jit_helper(function: Function) -> Function:
+    """Let kernels call this function. Python can still call it, uncompiled."""
+    register_jitable(pipeline_class=_HelperCompiler, forceinline=False, **_FLAGS)(function)
+    return function
+
+
+def jit_inline(function: Function) -> Function:
+    """Like `jit_helper`, for a small function that is to be inlined into its callers' loops."""
+    register_jitable(pipeline_class=_HelperCompiler, forceinline=True, **_FLAGS)(function)
+    return function
 
 
 @functools.cache
 def _cache_folder(home: Path) -> str:
-    """Name the cache for kernels in the folder `home` after all the source that they may call.
+    """Name the cache of the kernels in the folder `home` after all the source that they may call.
 
     Numba's own key misses edits to a callee in another file.
     """
@@ -36,39 +67,30 @@ def _cache_folder(home: Path) -> str:
     return str(Path(root, digest.hexdigest()[:16]))
 
 
-class _QuickCache(caching.FunctionCache):
-    """Loads a kernel without first importing all that Numba could compile, which takes 0.5 s."""
+def _tune_cache(cache: Any, name: str) -> None:
+    """Make a kernel's cache quick to load, and safe for two first runs at once."""
+    # Numba numbers the files, so two processes could file different signatures under one name.
+    cache._cache_file._data_name = lambda _: f"{name}.{uuid.uuid4().hex}.nbc"
+    load = cache._load_overload  # the public method first imports all of Numba, in 0.5 s
 
-    def load_overload(self, signature: Any, target_context: Any) -> Any:
+    def load_overload(signature: Any, target_context: Any) -> Any:
         with suppress(OSError, EOFError, pickle.UnpicklingError):  # unreadable: compile anew
-            return self._load_overload(signature, target_context)
+            return load(signature, target_context)
+
+    cache.load_overload = load_overload
 
 
-def kernel(function: Function) -> Function:
-    """A loop that Python calls: compiled on first use, cached on disk, run without the GIL.
+class _HelperLibrary(codegen.JITCodeLibrary):
+    """Code that is only ever linked into a kernel, and optimized there.
 
-    Call each kernel with one set of types only. Two first runs at once could otherwise file
-    different versions under one name in the cache.
-    """
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_FLAGS)(function)
-    folder = _cache_folder(Path(function.__code__.co_filename).parent)
-    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
-    try:
-        with suppress(RuntimeError):  # no folder can be written: compile in every run
-            compiled._cache = _QuickCache(function)
-    finally:
-        numba.config.CACHE_DIR = before
-    return compiled
-
-
-class _PartLibrary(codegen.JITCodeLibrary):
-    """Code that is only ever linked into a kernel, and optimised there.
-
-    Numba would optimise a part and make machine code of it, and again for each caller above it.
-    That is half the time of a first run. Should this hook be renamed, only that time is lost.
+    Numba would optimize a helper and make machine code of it, and again for each caller above it.
+    That is half the time of a first run.
     """
 
     def _optimize_final_module(self) -> None:
+        needed = ("_finalized", "_get_module_for_linking", "_final_module")
+        if not all(hasattr(self, name) for name in needed):
+            return super()._optimize_final_module()
         self._finalized = True
         self._get_module_for_linking()  # keeps a copy for the callers
         self._finalized = False
@@ -77,37 +99,33 @@ class _PartLibrary(codegen.JITCodeLibrary):
                 function.linkage = "available_externally"
 
 
-class _PartCompiler(compiler.Compiler):
-    def __init__(self, typing: Any, target: Any, _: Any, *others: Any) -> None:
-        super().__init__(typing, target, _PartLibrary(target.codegen(), "part"), *others)
+class _HelperCompiler(compiler.Compiler):
+    """Numba's pipeline, compiling into a `_HelperLibrary`."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        with suppress(AttributeError):
+            self.state.library = _HelperLibrary(self.state.targetctx.codegen(), "helper")
 
 
-def part(function: Function) -> Function:
-    """A function that kernels call."""
-    register_jitable(pipeline_class=_PartCompiler, forceinline=False, **_FLAGS)(function)
-    return function
+class _CompileListener(event.Listener):
+    """Calls a function when the first compilation starts."""
 
-
-def inlined(function: Function) -> Function:
-    """A small function that kernels call in their inner loops."""
-    register_jitable(pipeline_class=_PartCompiler, forceinline=True, **_FLAGS)(function)
-    return function
-
-
-class _FirstCompilation(event.Listener):
     def __init__(self, announce: Callable[[], None]) -> None:
-        self._pending = [announce]
+        self._announce = announce
+        self._has_announced = False
 
     def on_start(self, _: event.Event) -> None:
-        while self._pending:
-            self._pending.pop()()
+        if not self._has_announced:
+            self._has_announced = True
+            self._announce()
 
     def on_end(self, _: event.Event) -> None:
         pass
 
 
 @contextmanager
-def announcing(announce: Callable[[], None]) -> Iterator[None]:
+def announce_compilation(announce: Callable[[], None]) -> Iterator[None]:
     """Call `announce` once if anything has to be compiled, rather than loaded, meanwhile."""
-    with event.install_listener("numba:compile", _FirstCompilation(announce)):
+    with event.install_listener("numba:compile", _CompileListener(announce)):
         yield

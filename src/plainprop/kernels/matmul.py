@@ -1,6 +1,7 @@
 """The matrix product and the transposition that every pass is made of.
 
 Both are emitted as LLVM code, because their speed rests on values staying in registers.
+On the small layers of a tabular network, a call of BLAS would cost more than the product.
 """
 
 from typing import Any, NamedTuple
@@ -11,9 +12,16 @@ from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
 from plainprop.arrays import Singles
-from plainprop.kernels.jit import part
-from plainprop.kernels.layout import LANES
-from plainprop.kernels.simd import FLOATS, INTEGERS, call_llvm, data_of, spread, vector_at
+from plainprop.kernels.jit import jit_helper
+from plainprop.kernels.simd import (
+    FLOATS,
+    INTEGERS,
+    LANES,
+    emit_broadcast,
+    emit_data_pointer,
+    emit_intrinsic,
+    emit_vector_address,
+)
 
 REPLACE, ADD, MULTIPLY = range(3)
 _INDEX = ir.IntType(64)
@@ -29,10 +37,12 @@ class Matrix(NamedTuple):
 
 
 def _tile_shapes() -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Heights in rows and widths in vectors; the largest tile fills the CPU's registers."""
+    """Return tiles' heights in rows and widths in vectors. The largest fills the registers."""
     features = config.CPU_FEATURES
-    features = (codegen.get_host_cpu_features() if features is None else features).split(",")
-    return (6, 5, 4, 3, 2, 1), (4, 3, 2, 1) if "+avx512f" in features else (1,)
+    if features is None:
+        features = codegen.get_host_cpu_features()
+    widths = (4, 3, 2, 1) if "+avx512f" in features.split(",") else (1,)
+    return (6, 5, 4, 3, 2, 1), widths
 
 
 class _Operand:
@@ -40,7 +50,7 @@ class _Operand:
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         array, start, self.down, self.across = cgutils.unpack_tuple(builder, value)
-        self.first = builder.gep(data_of(context, builder, kind[0], array), [start])
+        self.first = builder.gep(emit_data_pointer(context, builder, kind[0], array), [start])
         self.builder = builder
 
     def row(self, index: Any) -> Any:
@@ -58,21 +68,29 @@ def _emit_strips(builder: Any, length: Any, sizes: tuple[int, ...], emit: Any) -
 
 
 def _emit_tile(
-    builder: Any, operands: list[_Operand], rows: list[Any], columns: list[Any], how: Any
+    builder: Any,
+    operands: list[_Operand],
+    rows: list[Any],
+    columns: list[Any],
+    depth: Any,
+    mode: Any,
 ) -> None:
+    """Emit the product for some rows and some vectors of columns, summed in registers."""
     out, left, right = operands
-    depth, mode = how
     sums = [[cgutils.alloca_once_value(builder, FLOATS(0.0)) for _ in columns] for _ in rows]
     with cgutils.for_range(builder, depth) as loop:
-        right_row, across = right.row(loop.index), builder.mul(loop.index, left.across)
-        vectors = [builder.load(vector_at(builder, right_row, at), align=4) for at in columns]
+        right_row = right.row(loop.index)
+        across = builder.mul(loop.index, left.across)
+        vectors = [
+            builder.load(emit_vector_address(builder, right_row, at), align=4) for at in columns
+        ]
         for row, row_sums in zip(rows, sums, strict=True):
-            factor = spread(builder, builder.load(builder.gep(left.row(row), [across])))
+            factor = emit_broadcast(builder, builder.load(builder.gep(left.row(row), [across])))
             for values, running in zip(vectors, row_sums, strict=True):
-                added = call_llvm(builder, "fmuladd", factor, values, builder.load(running))
+                added = emit_intrinsic(builder, "fmuladd", factor, values, builder.load(running))
                 builder.store(added, running)
     cells = [
-        (vector_at(builder, out.row(row), at), running)
+        (emit_vector_address(builder, out.row(row), at), running)
         for row, row_sums in zip(rows, sums, strict=True)
         for at, running in zip(columns, row_sums, strict=True)
     ]
@@ -85,7 +103,7 @@ def _emit_tile(
 
 
 @intrinsic
-def _multiply(_: Any, out: Any, left: Any, right: Any, shape: Any, mode: Any) -> Any:
+def _matmul(_: Any, out: Any, left: Any, right: Any, shape: Any, mode: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         operands = [_Operand(context, builder, signature.args[k], arguments[k]) for k in range(3)]
         n_rows, depth, n_columns = cgutils.unpack_tuple(builder, arguments[3])
@@ -96,7 +114,7 @@ def _multiply(_: Any, out: Any, left: Any, right: Any, shape: Any, mode: Any) ->
 
             def emit_rows(top: Any, height: int) -> None:
                 rows = [builder.add(top, _INDEX(row)) for row in range(height)]
-                _emit_tile(builder, operands, rows, columns, (depth, arguments[4]))
+                _emit_tile(builder, operands, rows, columns, depth, mode=arguments[4])
 
             _emit_strips(builder, n_rows, heights, emit_rows)
 
@@ -107,17 +125,18 @@ def _multiply(_: Any, out: Any, left: Any, right: Any, shape: Any, mode: Any) ->
     return types.void(out, left, right, shape, types.int64), lower
 
 
-@part
-def multiply(
+@jit_helper
+def matmul(
     out: Matrix, left: Matrix, right: Matrix, shape: tuple[int, int, int], mode: int
 ) -> None:
-    """left @ right replaces, is added to, or multiplies `out`. `shape` is (rows, depth, columns).
+    """Compute left @ right, which by `mode` replaces `out`, is added to it or multiplies it.
 
-    `left` is read a number at a time, so it may lie either way round. `right` and `out` are read
-    in vectors: their `across` is 1, and the columns are a multiple of LANES. Each sum runs in
-    order of depth whatever the tile, so a row's result does not depend on its neighbours.
+    `shape` is (rows, depth, columns). `left` is read a number at a time, so it may lie either way
+    round. `right` and `out` are read in vectors: their `across` is 1, and the columns are a
+    multiple of LANES. Each sum runs in order of depth whatever the tile, so a row's result does
+    not depend on its neighbors.
     """
-    _multiply(out, left, right, shape, mode)
+    _matmul(out, left, right, shape, mode)
 
 
 @intrinsic
@@ -128,7 +147,7 @@ def _transpose_square(_: Any, out: Any, source: Any, row: Any, column: Any) -> A
 
         def cells(matrix: _Operand, first: Any, at: Any) -> list[Any]:
             lines = (matrix.row(builder.add(first, _INDEX(k))) for k in range(LANES))
-            return [vector_at(builder, line, at) for line in lines]
+            return [emit_vector_address(builder, line, at) for line in lines]
 
         rows = [builder.load(cell, align=4) for cell in cells(origin, top, left)]
         for span in (8, 4, 2, 1):  # swap the off-diagonal quarters of ever smaller squares
@@ -145,9 +164,9 @@ def _transpose_square(_: Any, out: Any, source: Any, row: Any, column: Any) -> A
     return types.void(out, source, types.int64, types.int64), lower
 
 
-@part
+@jit_helper
 def transpose(out: Matrix, source: Matrix, rows: int, columns: int) -> None:
-    """out = source.T, in whole squares of LANES. Both have `across` 1."""
+    """Set out = source.T, in whole squares of LANES. Both have `across` 1."""
     for row in range(0, rows, LANES):
         for column in range(0, columns, LANES):
             _transpose_square(out, source, row, column)

@@ -1,16 +1,17 @@
-"""A network as data."""
+"""A network as data, and the result of tracing one of its updates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from plainprop.arrays import Floats
-from plainprop.errors import PlainpropError
+from plainprop.errors import OptionRef, PlainpropError
 from plainprop.nn import backprop
 from plainprop.nn.activations import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS, Activation
-from plainprop.nn.trace import Rule, Trace, trace_update
+from plainprop.nn.trace import TracedUpdate, UpdateRule, trace_update
+from plainprop.text.formatting import counted
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -61,32 +62,32 @@ class Network:
 
     @property
     def n_links(self) -> int:
-        """The weights that are not zero."""
+        """The number of weights that are not zero."""
         return sum(int(np.count_nonzero(layer)) for layer in self.weights)
 
     @property
     def layers(self) -> list[backprop.Layer]:
+        """The weights and biases of each layer after the input."""
         return [backprop.Layer(*pair) for pair in zip(self.weights, self.biases, strict=True)]
 
     @property
     def activations(self) -> list[Activation]:
-        """One for each layer after the input."""
+        """The activation of each layer after the input."""
         names = [self.activation] * (len(self.weights) - 1) + [self.output]
         return [Activation(name, self.sigmoid_amplitude, self.sigmoid_width) for name in names]
 
     def with_layers(self, layers: Sequence[tuple[ArrayLike, ArrayLike]]) -> "Network":
-        """A network with the same activations and other (weights, biases)."""
+        """Return a network with the same activations and other (weights, biases)."""
         weights, biases = zip(*layers, strict=True)
-        shared = (self.activation, self.output, self.sigmoid_amplitude, self.sigmoid_width)
-        return Network(weights, biases, *shared)
+        return replace(self, weights=weights, biases=biases)  # type: ignore[arg-type]
 
     def with_first_weights(self, weights: ArrayLike) -> "Network":
-        """The same network but for its first layer's weights, which may be for other inputs."""
+        """Return a network with other first-layer weights, which may be for other inputs."""
         return self.with_layers([(weights, self.biases[0]), *self.layers[1:]])
 
     def forward(self, inputs: ArrayLike) -> Floats:
-        """The last layer's outputs for a batch of inputs, in float64: (rows, outputs)."""
-        rows = as_rows(inputs, self.sizes[0], "inputs")
+        """Return the last layer's outputs for a batch of inputs, in float64: (rows, outputs)."""
+        rows = _as_rows(inputs, self.sizes[0], "inputs")
         return backprop.forward(self.layers, self.activations, rows).outputs[-1]
 
     def trace(
@@ -96,25 +97,31 @@ class Network:
         learning_rate: float = 0.9,
         bias_learning_rate: float | None = None,
         momentum: float = 0.0,
-        previous: Trace | None = None,
+        previous: "Trace | None" = None,
         loss: str = "squared",
-    ) -> Trace:
-        """One update in float64, with all its numbers. Several rows make one epoch update.
+    ) -> "Trace":
+        """Make one update in float64, and keep all its numbers. Several rows make an epoch update.
 
         This network is unchanged; the result's `network` is the updated one. `previous` is the
         trace before this one, whose increments the momentum carries on.
         """
-        rows = as_rows(inputs, self.sizes[0], "inputs")
-        if (
-            len(rows) > 1
-            and self.sizes[-1] == 1
-            and all(map(np.isscalar, np.atleast_1d(np.array(targets, object))))
-        ):
-            targets = np.reshape(targets, (-1, 1))  # a flat list: one target for each row
+        rows = _as_rows(inputs, self.sizes[0], "inputs")
+        is_flat_list = all(map(np.isscalar, np.atleast_1d(np.array(targets, object))))
+        if is_flat_list and len(rows) > 1 and self.sizes[-1] == 1:
+            targets = np.reshape(targets, (-1, 1))  # one target for each row
+        target_rows = _as_rows(targets, self.sizes[-1], "targets")
         bias_rate = learning_rate if bias_learning_rate is None else bias_learning_rate
-        rule = Rule(learning_rate, bias_rate, momentum, loss)
-        wanted = as_rows(targets, self.sizes[-1], "targets")
-        return trace_update(self, rows, wanted, rule, previous, np.ndim(inputs) < 2)
+        rule = UpdateRule(learning_rate, bias_rate, momentum, loss)
+        self._check_trace(rows, target_rows, loss, previous)
+
+        zeros = [backprop.Layer(0 * weights, 0 * biases) for weights, biases in self.layers]
+        increments = previous.increments if previous else zeros
+        update = trace_update(self.layers, self.activations, rows, target_rows, rule, increments)
+        fields = dict(vars(update))
+        if np.ndim(inputs) < 2:  # one flat row in, flat arrays out
+            for name in ("net_inputs", "outputs", "errors"):
+                fields[name] = [array[0] for array in fields[name]]
+        return Trace(**fields, before=self, network=self.with_layers(update.new_layers))
 
     def __repr__(self) -> str:
         shape = "-".join(map(str, self.sizes))
@@ -148,9 +155,39 @@ class Network:
             if not 0 < (value := getattr(self, name)) < np.inf:
                 raise PlainpropError(f"{name} must be above 0, not {value}.")
 
+    def _check_trace(self, inputs: Floats, targets: Floats, loss: str, previous: object) -> None:
+        if len(inputs) != len(targets) or not len(inputs):
+            raise PlainpropError(
+                "Each row needs its targets, but there are inputs for "
+                f"{counted(len(inputs), 'row')} and targets for {len(targets):,}."
+            )
+        if not (np.isfinite(inputs).all() and np.isfinite(targets).all()):
+            raise PlainpropError("Every input and target of a trace must be a finite number.")
+        if loss == "cross_entropy" and self.output == "linear":
+            raise PlainpropError(OptionRef("loss", loss), " cannot apply: the output is linear.")
+        is_trace = isinstance(previous, Trace) and previous.network.sizes == self.sizes
+        if previous is not None and not is_trace:
+            raise PlainpropError("previous must be an earlier trace of a network of this shape.")
 
-def as_rows(values: ArrayLike, width: int, what: str) -> Floats:
-    """One row or several as a (rows, width) array."""
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace(TracedUpdate):
+    """One update of a network, with all its numbers. `print` shows it as a book's tables.
+
+    `net_inputs`, `outputs` and `errors` hold an array for each layer after the input: (units,)
+    where one row was given as a flat list, and otherwise (rows, units).
+    """
+
+    before: Network
+    network: Network
+    """The network after the update."""
+
+    def __repr__(self) -> str:
+        return f"Trace({self.before!r}, {counted(len(self.inputs), 'row')}, loss={self.loss:.4g})"
+
+
+def _as_rows(values: ArrayLike, width: int, what: str) -> Floats:
+    """Return one row or several as a (rows, width) array."""
     try:
         rows = np.atleast_2d(np.asarray(values, dtype=np.float64))
     except (TypeError, ValueError) as error:

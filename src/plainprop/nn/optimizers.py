@@ -1,7 +1,7 @@
-"""Update rules, as pure functions with their state passed in and out.
+"""Update rules and learning-rate schedules, as pure functions with their state passed in.
 
-`downhill` is -dE/dw, and increments are added. All is plain arithmetic, so the kernels compile
-the very same functions.
+All is plain arithmetic, so the kernels and JAX compile these very functions. `xp` is NumPy or
+`jax.numpy`.
 """
 
 from plainprop.arrays import Array
@@ -10,33 +10,83 @@ ADAM_EPSILON = 1e-8
 RPROP_FIRST_STEP = 0.07
 RPROP_LARGEST_STEP = 50.0
 
+AVERAGE_EVERY = 4
+"""Weight averaging takes in the weights of one step in this many."""
 
-def momentum_increment(downhill: Array, previous: Array, rate: float, momentum: float) -> Array:
+SCHEDULES = ("constant", "1/t", "adaptive", "cosine")
+CONSTANT, ONE_OVER_T, ADAPTIVE, COSINE = range(len(SCHEDULES))
+WARM_UP = 0.05
+
+
+def momentum_increment(gradient: Array, previous: Array, rate: float, momentum: float) -> Array:
     """dw = rate * Err_j O_i + momentum * (previous dw)."""
-    return rate * downhill + momentum * previous
+    return rate * gradient + momentum * previous
 
 
-def running_mean(mean: Array, value: Array, memory: float) -> Array:
-    return memory * mean + (1.0 - memory) * value
+def running_mean(mean: Array, value: Array, beta: float) -> Array:
+    """Return an exponential moving average after one more value."""
+    return beta * mean + (1.0 - beta) * value
 
 
-def debias(memory: float, step: int) -> float:
-    """What undoes a running mean's start at zero, after `step` = 1, 2, ... values."""
-    return 1.0 / (1.0 - memory**step)
+def bias_correction(beta: float, step: float) -> float:
+    """Return the factor that undoes a running mean's start at 0, after `step` = 1, 2, ..."""
+    return 1.0 / (1.0 - beta**step)
 
 
 def adam_increment(mean: Array, mean_square: Array, rate: float) -> Array:
-    """Adam's step, from the debiased running means of `downhill` and of its square.
+    """Return Adam's increment, from the running means of the gradient and of its square.
 
     Epsilon sits under the root, which spares the kernels a division.
     """
     return rate * mean * (mean_square + ADAM_EPSILON**2) ** -0.5
 
 
-def resilient_step(step: Array, agreement: Array) -> Array:
-    """Rprop's step before its cap. `agreement` is this gradient's sign times the last one's."""
+def rprop_step(step: Array, agreement: Array) -> Array:
+    """Return Rprop's step before its cap: 1.2 times as long if the sign held, half if it flipped.
+
+    `agreement` is this gradient's sign times the last one's.
+    """
     return step * (1.0 + 0.2 * (agreement > 0.0) - 0.5 * (agreement < 0.0))
 
 
-def sign(x: Array) -> Array:
-    return (x > 0.0) * 1.0 - (x < 0.0) * 1.0
+def averaging_beta(averaging: float, step: Array) -> Array:
+    """Return the beta of a running mean that covers the fraction `averaging` of the steps so far.
+
+    It grows with the run, so that early averages are not dragged towards the start.
+    """
+    return 1.0 / (1.0 + AVERAGE_EVERY / (averaging * step))
+
+
+def schedule_factor(schedule: int, fraction_done: Array, epoch: Array, xp: Array) -> Array:
+    """Return what the learning rates are multiplied by, in epoch = 1, 2, ...
+
+    The adaptive rate depends on the losses instead: see `adaptive_factor`.
+    """
+    if schedule == COSINE:
+        return warm_cosine(fraction_done, xp)
+    if schedule == ONE_OVER_T:
+        return one_over_t(epoch)
+    return 1.0
+
+
+def one_over_t(epoch: Array) -> Array:
+    """Return the rate factor of the "1/t" schedule, in epoch = 1, 2, ..."""
+    return 1.0 / epoch
+
+
+def warm_cosine(fraction_done: Array, xp: Array) -> Array:
+    """Return a rate factor that rises briefly in a line, and then falls as half a cosine."""
+    falling = xp.maximum(fraction_done - WARM_UP, 0.0) / (1.0 - WARM_UP)
+    return xp.minimum(fraction_done / WARM_UP, 1.0) * 0.5 * (1.0 + xp.cos(xp.pi * falling))
+
+
+def annealed_decay(fraction_done: Array, xp: Array) -> Array:
+    """Return a factor for the weight decay: 1 until half way, and then falling to 0."""
+    return xp.minimum(2.0 - 2.0 * fraction_done, 1.0)
+
+
+def adaptive_factor(loss: float, last_loss: float) -> tuple[float, bool]:
+    """Return what the adaptive rate is multiplied by after an epoch, and whether to undo it."""
+    if not loss <= 1.04 * last_loss:  # a loss that is no longer a number has risen too
+        return 0.7, True
+    return (1.05 if loss < last_loss else 1.0), False

@@ -1,25 +1,29 @@
-"""One update worked out in float64, with every number that arose on the way."""
+"""One update with all its numbers, and those numbers written out as a book's tables."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate, islice
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
 from plainprop.arrays import Floats
-from plainprop.errors import PlainpropError
-from plainprop.nn import backprop
-from plainprop.nn.backprop import Layer
-from plainprop.nn.losses import LOSSES, output_error, row_losses
+from plainprop.errors import OptionRef, PlainpropError
+from plainprop.nn.activations import Activation, logistic
+from plainprop.nn.backprop import Layer, backpropagate
+from plainprop.nn.losses import LOSSES, row_losses
 from plainprop.nn.optimizers import momentum_increment
-from plainprop.text.formatting import counted
 
-if TYPE_CHECKING:
-    from plainprop.nn.network import Network
+_MOST_TERMS = 24
+_MOST_LINES = 120
+_MOST_ROWS = 20
+_WIDEST_ALIGNED = 60
+"""Results line up, but a longer sum than this would push them all off the screen."""
 
 
 @dataclass(frozen=True)
-class Rule:
+class UpdateRule:
     """How the errors become increments."""
 
     learning_rate: float
@@ -30,24 +34,26 @@ class Rule:
     def __post_init__(self) -> None:
         limits = {"learning_rate": np.inf, "bias_learning_rate": np.inf, "momentum": 1}
         for name, limit in limits.items():
-            if not (isinstance(value := getattr(self, name), Real) and 0 <= float(value) < limit):
-                below = " to below 1" if limit == 1 else ""
-                raise PlainpropError(f"{name} must be a number from 0{below}, but it is {value!r}.")
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 <= float(value) < limit):
+                allowed = "from 0 to below 1" if limit == 1 else "from 0"
+                raise PlainpropError(
+                    OptionRef(name), f" must be a number {allowed}, but it is {value!r}."
+                )
         if self.loss not in LOSSES:
-            raise PlainpropError(f"loss is one of {', '.join(LOSSES)}, not {self.loss!r}.")
+            raise PlainpropError(
+                OptionRef("loss"), f" is one of {', '.join(LOSSES)}, not {self.loss!r}."
+            )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trace:
-    """`print` shows it as a book's tables.
+class TracedUpdate:
+    """The numbers of one update. Each list has an entry for each layer after the input."""
 
-    `net_inputs`, `outputs` and `errors` hold an array for each layer after the input: (units,)
-    where one row was given as a flat list, and otherwise (rows, units).
-    """
-
-    before: "Network"
-    network: "Network"
-    """After the update."""
+    rule: UpdateRule
+    activations: list[Activation]
+    old_layers: list[Layer]
+    new_layers: list[Layer]
     inputs: Floats
     targets: Floats
     net_inputs: list[Floats]
@@ -57,72 +63,236 @@ class Trace:
     """E before the update, summed over the rows."""
     increments: list[Layer]
     previous_increments: list[Layer]
-    rule: Rule
 
     def text(self, digits: int = 4, in_full: bool = False) -> str:
-        """The tables, to this many decimals. Long sums and tables are cut unless `in_full`."""
-        from plainprop.nn.worksheet import Worksheet
-
-        return Worksheet(self, digits, in_full).text()
+        """Return the tables, to `digits` decimals. Long sums and tables are cut unless in full."""
+        return _Worksheet(self, digits, in_full).text()
 
     def __str__(self) -> str:
         return self.text()
 
-    def __repr__(self) -> str:
-        return f"Trace({self.before!r}, {counted(len(self.inputs), 'row')}, loss={self.loss:.4g})"
 
-
+@np.errstate(all="ignore")  # an overflow is reported at the end
 def trace_update(
-    network: "Network",
+    layers: list[Layer],
+    activations: list[Activation],
     inputs: Floats,
     targets: Floats,
-    rule: Rule,
-    previous: Trace | None,
-    is_flat: bool,
-) -> Trace:
-    """The increments of all rows are summed, which makes several rows one epoch update."""
-    _check(network, inputs, targets, rule, previous)
-    layers, activations = network.layers, network.activations
-    earlier = previous.increments if previous else [Layer(0 * w, 0 * b) for w, b in layers]
-    with np.errstate(all="ignore"):  # an overflow is reported below
-        signals = backprop.forward(layers, activations, inputs)
-        last = rule.loss, activations[-1], signals.net_inputs[-1], targets
-        errors = backprop.propagate(layers, activations, signals, output_error(*last))
-        increments = [
-            Layer(
-                momentum_increment(now.weights, then.weights, rule.learning_rate, rule.momentum),
-                momentum_increment(now.biases, then.biases, rule.bias_learning_rate, rule.momentum),
-            )
-            for now, then in zip(
-                backprop.weight_gradients(inputs, signals, errors), earlier, strict=True
-            )
-        ]
-        moved = [(w + dw, b + db) for (w, b), (dw, db) in zip(layers, increments, strict=True)]
-        loss = float(row_losses(*last).sum())
-    if not all(np.isfinite(part).all() for layer in moved for part in layer):
-        raise PlainpropError("The update diverged. Lower learning_rate, or scale the inputs.")
-    net_inputs, outputs, errors = (
-        [array[0] if is_flat else array for array in arrays] for arrays in (*signals, errors)
-    )
-    return Trace(
-        network, network.with_layers(moved), inputs, targets, net_inputs, outputs, errors, loss,
-        increments, earlier, rule,
-    )  # fmt: skip
-
-
-def _check(
-    network: "Network", inputs: Floats, targets: Floats, rule: Rule, previous: Trace | None
-) -> None:
-    if len(inputs) != len(targets) or not len(inputs):
+    rule: UpdateRule,
+    previous_increments: list[Layer],
+) -> TracedUpdate:
+    """Work out one update. The rows' increments are summed, so several make an epoch update."""
+    signals, errors, gradients = backpropagate(layers, activations, rule.loss, inputs, targets)
+    increments, new_layers = [], []
+    for layer, gradient, previous in zip(layers, gradients, previous_increments, strict=True):
+        momentum = rule.momentum
+        dw = momentum_increment(gradient.weights, previous.weights, rule.learning_rate, momentum)
+        db = momentum_increment(gradient.biases, previous.biases, rule.bias_learning_rate, momentum)
+        increments.append(Layer(dw, db))
+        new_layers.append(Layer(layer.weights + dw, layer.biases + db))
+    if not all(np.isfinite(array).all() for layer in new_layers for array in layer):
         raise PlainpropError(
-            f"Each row needs its targets, but there are inputs for {counted(len(inputs), 'row')} "
-            f"and targets for {len(targets):,}."
+            "The update diverged. Lower ", OptionRef("learning_rate"), ", or scale the inputs."
         )
-    if not (np.isfinite(inputs).all() and np.isfinite(targets).all()):
-        raise PlainpropError("Every input and target of a trace must be a finite number.")
-    if rule.loss == "cross_entropy" and network.output == "linear":
-        raise PlainpropError('loss="cross_entropy" cannot apply: the output is linear.')
-    if previous is not None and not (
-        isinstance(previous, Trace) and previous.network.sizes == network.sizes
-    ):
-        raise PlainpropError("previous must be an earlier trace of a network of this shape.")
+    return TracedUpdate(
+        rule=rule,
+        activations=activations,
+        old_layers=layers,
+        new_layers=new_layers,
+        inputs=inputs,
+        targets=targets,
+        net_inputs=signals.net_inputs,
+        outputs=signals.outputs,
+        errors=errors,
+        loss=float(row_losses(rule.loss, activations[-1], signals.net_inputs[-1], targets).sum()),
+        increments=increments,
+        previous_increments=previous_increments,
+    )
+
+
+class _Line(NamedTuple):
+    name: str
+    arithmetic: str
+    result: float
+
+
+class _Worksheet:
+    """Writes out an update's arithmetic. k is a layer, j one of its units and i a source."""
+
+    def __init__(self, update: TracedUpdate, digits: int, in_full: bool) -> None:
+        self._update = update
+        self._digits = digits
+        self._in_full = in_full
+        self._sizes = [update.inputs.shape[1], *(len(layer.biases) for layer in update.old_layers)]
+        self._first_numbers = list(accumulate(self._sizes, initial=1))  # units count from 1
+        self._net_inputs = [np.atleast_2d(array) for array in update.net_inputs]
+        self._outputs = [np.atleast_2d(array) for array in update.outputs]
+        self._errors = [np.atleast_2d(array) for array in update.errors]
+        self._sources = [update.inputs, *self._outputs]
+
+    def text(self) -> str:
+        update = self._update
+        n_rows = len(update.inputs)
+        n_shown = n_rows if self._in_full else min(n_rows, _MOST_ROWS)
+        n_units = sum(self._sizes[1:])
+        n_weights = sum(weights.size + biases.size for weights, biases in update.old_layers)
+        blocks = [self._heading()]
+        for row in range(n_shown):
+            inputs = self._join(map(self._number, update.inputs[row]), ", ")
+            targets = self._join(map(self._number, update.targets[row]), ", ")
+            blocks += [
+                f"Row {row + 1}: inputs {inputs}; target {targets}",
+                self._table("Net inputs and outputs", self._forward_lines(row), 2 * n_units),
+                self._table("Errors", self._error_lines(row), n_units),
+            ]
+        if n_shown < n_rows:
+            blocks.append(f"... and {n_rows - n_shown:,} more rows")
+        blocks.append(f"Loss before the update: E = {self._number(update.loss)}")
+        title = "Case update" if n_rows == 1 else f"Epoch update, summed over {n_rows} rows"
+        blocks.append(self._table(title, self._update_lines(), n_weights))
+        return "\n\n".join(blocks)
+
+    def _heading(self) -> str:
+        rule = self._update.rule
+        *hidden, last = self._update.activations
+        roles = ["input", *(f"hidden ({f.name})" for f in hidden), f"output ({last.name})"]
+        units = [
+            f"{first}-{first + size - 1} {role}" if size > 1 else f"{first} {role}"
+            for first, size, role in zip(self._first_numbers, self._sizes, roles, strict=False)
+        ]
+        settings = f"Learning rate {rule.learning_rate:g}"
+        if rule.bias_learning_rate != rule.learning_rate:
+            settings += f", for biases {rule.bias_learning_rate:g}"
+        if rule.momentum:
+            settings += f", momentum {rule.momentum:g}"
+        loss = "squared error" if rule.loss == "squared" else rule.loss.replace("_", "-")
+        shape = "-".join(map(str, self._sizes))
+        return f"A {shape} network. Units: {', '.join(units)}.\n{settings}; {loss}."
+
+    def _forward_lines(self, row: int) -> Iterator[_Line]:
+        for k, (weights, biases) in enumerate(self._update.old_layers):
+            for j, net_input in enumerate(self._net_inputs[k][row]):
+                unit = self._first_numbers[k + 1] + j
+                products = self._dot(weights[:, j], self._sources[k][row])
+                yield _Line(f"I{unit}", f"{products} + {self._factor(biases[j])}", net_input)
+                yield _Line(f"O{unit}", self._output(k, row, j), self._outputs[k][row, j])
+
+    def _output(self, k: int, row: int, j: int) -> str:
+        activation, net_inputs = self._update.activations[k], self._net_inputs[k][row]
+        x, minus_x = self._number(net_inputs[j]), self._number(-net_inputs[j])
+        match activation.name:
+            case "sigmoid":
+                exponent = _divide(minus_x, activation.width)
+                return f"{activation.amplitude:g} / (1 + exp({exponent}))"
+            case "silu":
+                return f"{x} / (1 + exp({minus_x}))"
+            case "softmax":
+                powers = self._join(f"exp({self._number(each)})" for each in net_inputs)
+                return f"exp({x}) / ({powers})"
+            case "relu":
+                return f"max(0, {x})"
+            case "linear":
+                return x
+        return f"{activation.name}({x})"
+
+    def _error_lines(self, row: int) -> Iterator[_Line]:
+        for k in reversed(range(len(self._errors))):
+            for j in reversed(range(self._sizes[k + 1])):
+                is_last = k == len(self._errors) - 1
+                text = self._output_error(row, j) if is_last else self._hidden_error(k, row, j)
+                yield _Line(f"Err{self._first_numbers[k + 1] + j}", text, self._errors[k][row, j])
+
+    def _hidden_error(self, k: int, row: int, j: int) -> str:
+        next_errors = self._errors[k + 1][row]
+        products = self._dot(next_errors, self._update.old_layers[k + 1].weights[j])
+        if len(next_errors) > 1:
+            products = f"({products})"
+        return f"{self._slope(k, row, j)} * {products}"
+
+    def _output_error(self, row: int, j: int) -> str:
+        last = self._update.activations[-1]
+        is_cross_entropy = self._update.rule.loss == "cross_entropy"
+        targets, outputs = self._update.targets[row], self._outputs[-1][row]
+        if is_cross_entropy and last.name == "step":
+            outputs = logistic(last.gain * self._net_inputs[-1][row])
+        residual = f"({self._number(targets[j])} - {self._factor(outputs[j])})"
+        if last.name == "softmax":
+            if is_cross_entropy:
+                return residual
+            mean_residual = self._dot(targets - outputs, outputs)
+            return f"{self._factor(outputs[j])} * ({residual} - ({mean_residual}))"
+        if is_cross_entropy:
+            return _divide(residual, (last.ends[1] - last.ends[0]) / last.gain)
+        return f"{self._slope(-1, row, j)} * {residual}"
+
+    def _slope(self, k: int, row: int, j: int) -> str:
+        activation, net_inputs = self._update.activations[k].smoothed(), self._net_inputs[k][row]
+        outputs = activation.output(net_inputs)
+        y = self._factor(outputs[j])
+        if activation.name == "sigmoid":
+            product = f"{y} * ({activation.amplitude:g} - {y})"
+            return _divide(product, activation.amplitude * activation.width)
+        if activation.name == "tanh":
+            return f"(1 - {y} * {y})"
+        return self._factor(activation.slope(net_inputs, outputs)[j])
+
+    def _update_lines(self) -> Iterator[_Line]:
+        update, numbers = self._update, self._first_numbers
+        comma = "," if sum(self._sizes) > 9 else ""  # w112 could be from unit 1 or from unit 11
+        for k in reversed(range(len(self._errors))):
+            old, previous = update.old_layers[k].weights, update.previous_increments[k].weights
+            for i, j in np.ndindex(old.shape):
+                gradient = self._dot(self._errors[k][:, j], self._sources[k][:, i])
+                text = self._step(old[i, j], update.rule.learning_rate, gradient, previous[i, j])
+                name = f"w{numbers[k] + i}{comma}{numbers[k + 1] + j}"
+                yield _Line(name, text, update.new_layers[k].weights[i, j])
+        for k in reversed(range(len(self._errors))):
+            old, previous = update.old_layers[k].biases, update.previous_increments[k].biases
+            for j in reversed(range(len(old))):
+                gradient = self._join(map(self._factor, self._errors[k][:, j]))
+                text = self._step(old[j], update.rule.bias_learning_rate, gradient, previous[j])
+                yield _Line(f"b{numbers[k + 1] + j}", text, update.new_layers[k].biases[j])
+
+    def _step(self, old: float, rate: float, gradient: str, previous: float) -> str:
+        if len(self._update.inputs) > 1:
+            gradient = f"({gradient})"
+        text = f"{self._number(old)} + {rate:g} * {gradient}"
+        momentum = self._update.rule.momentum
+        return f"{text} + {momentum:g} * {self._factor(previous)}" if momentum else text
+
+    def _table(self, title: str, lines: Iterable[_Line], n_lines: int) -> str:
+        shown = list(lines if self._in_full else islice(lines, _MOST_LINES))
+        name_width = max(len(line.name) for line in shown)
+        widths = (len(line.arithmetic) for line in shown)
+        width = max((each for each in widths if each <= _WIDEST_ALIGNED), default=0)
+        rows = [
+            f"  {name:<{name_width}} = {arithmetic:<{width}} = {self._number(result)}"
+            for name, arithmetic, result in shown
+        ]
+        if n_lines > len(shown):
+            rows.append(f"  ... and {n_lines - len(shown):,} more")
+        return "\n".join([title, *rows])
+
+    def _dot(self, left: Iterable[float], right: Iterable[float]) -> str:
+        pairs = zip(left, right, strict=True)
+        return self._join(f"{self._factor(a)} * {self._factor(b)}" for a, b in pairs)
+
+    def _join(self, terms: Iterable[str], separator: str = " + ") -> str:
+        shown = list(terms)
+        if len(shown) > _MOST_TERMS and not self._in_full:
+            shown = [*shown[:3], f"... {len(shown) - 3:,} more"]
+        return separator.join(shown)
+
+    def _number(self, x: float) -> str:
+        """Write a number to fixed decimals, as books do. A tiny one keeps two digits."""
+        if x and not 10.0 ** (1 - self._digits) <= abs(x) < 1e15:
+            return f"{x:.2g}" if abs(x) < 1 else f"{x:.{self._digits}e}"
+        rounded = round(float(x), self._digits) + 0.0  # adding 0.0 turns -0.0 into 0.0
+        return np.format_float_positional(rounded, trim="-")
+
+    def _factor(self, x: float) -> str:
+        return f"({self._number(x)})" if x < 0 else self._number(x)
+
+
+def _divide(text: str, divisor: float) -> str:
+    return text if divisor == 1 else f"{text} / {divisor:g}"

@@ -1,1 +1,1 @@
-"""Arrays to networks: solvers, stopping and restarts."""
+"""From encoded rows to trained networks. Start reading at `trainer.py`."""

@@ -21,7 +21,7 @@ def table():
     return X, X["count"].to_numpy() + random.normal(size=n)
 
 
-def by_the_readable_step(model, values):
+def by_array_code(model, values):
     inputs = model.encoder.inputs(values)
     outputs = sum(
         member.ensemble_weight * member.network.forward(inputs) for member in model.members
@@ -30,27 +30,27 @@ def by_the_readable_step(model, values):
 
 
 @pytest.mark.parametrize("activation", [None, "sigmoid", "tanh", "relu", "linear"])
-def test_numbers_match_the_readable_step(table, activation):
+def test_numbers_match_the_array_code(table, activation):
     X, y = table
     model = BPRegressor(activation=activation).fit(X, np.column_stack([y, 1e6 - y])).model_
     values = model.schema.values(X)
     values[:20, 2], values[20:40, 1], values[40:60] = -1.0, np.nan, values[40:60] * [9, -9, 1, 2]
     np.testing.assert_allclose(
-        model.predict_raw(values), by_the_readable_step(model, values), atol=1e-3, rtol=0
+        model.predict_raw(values), by_array_code(model, values), atol=1e-3, rtol=0
     )
 
 
 @pytest.mark.parametrize("output", [None, "sigmoid", "tanh"])
-def test_probabilities_match_the_readable_step(table, output):
+def test_probabilities_match_the_array_code(table, output):
     X, y = table
     model = BPClassifier(output=output).fit(X, np.digitize(y, [2, 4, 6])).model_
     values = model.schema.values(X)
-    expected = by_the_readable_step(model, values)
+    expected = by_array_code(model, values)
     expected /= expected.sum(axis=1, keepdims=True)
     np.testing.assert_allclose(model.predict_raw(values), expected, atol=2e-5)
 
 
-def test_a_rows_answer_does_not_depend_on_its_company_or_layout(table):
+def test_a_rows_prediction_does_not_depend_on_other_rows_or_layout(table):
     X, y = table
     model = BPRegressor().fit(X, y).model_
     values = np.ascontiguousarray(model.schema.values(X))

@@ -1,10 +1,11 @@
-"""The Adam kernel against the readable step, with Adam written out in full."""
+"""The Adam kernel against `nn.backprop`, with Adam written out in full."""
 
 import os
 import platform
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,24 +13,24 @@ import pytest
 from plainprop.kernels.layout import FEATURE, PLAIN, UNIT
 from plainprop.monitor import Monitor
 from plainprop.nn import backprop
-from plainprop.nn.losses import row_losses
-from plainprop.training.adam import train_adam
-from plainprop.training.config import TrainConfig
-from plainprop.training.job import Job
-from plainprop.training.samples import make_samples
+from plainprop.nn.activations import ACTIVATIONS, HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS
+from plainprop.nn.losses import LOSSES, row_losses
+from plainprop.training.job import Job, TrainConfig, make_samples
+from plainprop.training.trainer import train_network
 
 ENDINGS = [
-    ("linear", "squared"),
-    *((output, loss) for output in ("sigmoid", "tanh", "step", "softmax")
-      for loss in ("squared", "cross_entropy")),
-]  # fmt: skip
+    (output, loss)
+    for output in OUTPUT_ACTIVATIONS
+    for loss in LOSSES
+    if (output, loss) != ("linear", "cross_entropy")
+]
 
 
 def make_job(rows=150, inputs=7, outputs=3, held_out=0, **settings):
     random = np.random.default_rng(rows + inputs)
     defaults = {"hidden": (5,), "activation": "tanh", "output": "linear", "loss": "squared"}
     defaults |= {"init_range": 0.3, "max_epochs": 2, "shuffle": False, "batch_size": 100}
-    config = TrainConfig(solver="adam", **(defaults | settings))
+    config = TrainConfig(**{"solver": "adam"} | defaults | settings)
     features = np.array([(k, 0, 1, 0, 0, 0) for k in range(inputs)], FEATURE)
     units = np.array([(k, PLAIN, 0, 0, 1, 0, -np.inf, np.inf) for k in range(inputs)], UNIT)
     total, n_classes = rows + held_out, outputs if config.output == "softmax" else 0
@@ -64,36 +65,43 @@ def reference_adam(job):
         inputs, targets, weights = arrays_of(job, batches[(t - 1) % len(batches)])
         scaled = [backprop.Layer(scales * layers[0].weights, layers[0].biases), *layers[1:]]
         weights = weights[:, None] / len(weights)
-        slopes = backprop.downhill(scaled, start.activations, config.loss, inputs, targets, weights)
-        pulls = [(slopes[0].weights * layers[0].weights).sum(axis=1, keepdims=True)]
+        slopes = backprop.backpropagate(
+            scaled, start.activations, config.loss, inputs, targets, weights
+        ).gradients
+        gradients = [(slopes[0].weights * layers[0].weights).sum(axis=1, keepdims=True)]
         for layer, slope in zip(scaled, slopes, strict=True):
-            pulls += [slope.weights - config.penalty / len(job.rows) * layer.weights, slope.biases]
-        pulls[1] = pulls[1] * scales
+            gradients += [
+                slope.weights - config.penalty / len(job.rows) * layer.weights,
+                slope.biases,
+            ]
+        gradients[1] = gradients[1] * scales
         done = (t - 0.5) / steps
-        share = {
+        factor = {
             "constant": 1.0,
             "1/t": 1 / ((t - 1) // len(batches) + 1),
             "cosine": done / 0.05 if done < 0.05 else np.cos(np.pi / 2 * (done - 0.05) / 0.95) ** 2,
         }[config.schedule]
-        for k, (array, pull) in enumerate(zip(arrays, pulls, strict=True)):
+        for k, (array, gradient) in enumerate(zip(arrays, gradients, strict=True)):
             b1, b2 = config.momentum, config.beta2
-            means[k] = b1 * means[k] + (1 - b1) * pull
-            squares[k] = b2 * squares[k] + (1 - b2) * pull**2
+            means[k] = b1 * means[k] + (1 - b1) * gradient
+            squares[k] = b2 * squares[k] + (1 - b2) * gradient**2
             direction = means[k] / (1 - b1**t) / np.sqrt(squares[k] / (1 - b2**t) + 1e-16)
-            array += share * rates[k] * (direction - decays[k] * array)
+            array += factor * rates[k] * (direction - decays[k] * array)
     return [backprop.Layer(scales * layers[0].weights, layers[0].biases), *layers[1:]]
 
 
 def assert_matches_reference(job):
-    found, start = train_adam(job, Monitor()).network, job.starting_network()
+    found, start = train_network(job, Monitor()).network, job.starting_network()
     for layer, expected in zip(found.layers, reference_adam(job), strict=True):
         for array, wanted in zip(layer, expected, strict=True):
-            # Adam magnifies rounding in the rare weight whose gradient is nearly 0.
+            # Adam magnifies rounding in the rare weight whose gradient is nearly 0. Yet even that
+            # one stays far nearer than a missed update, which is about the learning rate.
             assert np.mean(np.abs(array - wanted) > 2e-5) < 0.002
+            np.testing.assert_allclose(array, wanted, atol=1e-4, rtol=0)
     assert np.abs(found.weights[-1] - start.weights[-1]).max() > 1e-3
 
 
-@pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu", "silu", "linear", "step"])
+@pytest.mark.parametrize("activation", HIDDEN_ACTIVATIONS)
 @pytest.mark.parametrize(("output", "loss"), ENDINGS)
 def test_every_activation_and_loss(activation, output, loss):
     shape = {"sigmoid_amplitude": 1.5, "sigmoid_width": 0.7, "hidden": (9, 3)}
@@ -127,7 +135,7 @@ def test_each_setting(settings):
 @pytest.mark.parametrize(("output", "loss"), ENDINGS)
 def test_the_kept_weights_are_those_of_the_least_validation_loss(output, loss):
     job = make_job(held_out=70, output=output, loss=loss, max_epochs=30, learning_rate=0.05)
-    trained = train_adam(job, Monitor())
+    trained = train_network(job, Monitor())
     inputs, targets, weights = arrays_of(job, job.held_out)
     net = trained.network
     last = backprop.forward(net.layers, net.activations, inputs).net_inputs[-1]
@@ -140,7 +148,7 @@ def test_masked_links_stay_zero_and_the_others_learn():
     job = make_job()
     start = job.starting_network()
     links = tuple(np.random.default_rng(0).random(w.shape) < 0.5 for w in start.weights)
-    found = train_adam(replace(job, links=links), Monitor()).network
+    found = train_network(replace(job, links=links), Monitor()).network
     for weights, before, mask in zip(found.weights, start.weights, links, strict=True):
         assert (weights[~mask] == 0).all()
         assert np.median(np.abs(weights - before)[mask]) > 1e-4
@@ -148,32 +156,59 @@ def test_masked_links_stay_zero_and_the_others_learn():
 
 def test_training_in_two_sittings_equals_one():
     job = make_job(max_epochs=2, scale_rate=0.01)
-    half = train_adam(job, Monitor())
-    resumed = train_adam(
+    half = train_network(job, Monitor())
+    resumed = train_network(
         replace(job, start=half.network, optimizer_state=half.optimizer_state), Monitor()
     )
-    whole = train_adam(replace(job, config=replace(job.config, max_epochs=4)), Monitor())
+    whole = train_network(replace(job, config=replace(job.config, max_epochs=4)), Monitor())
     np.testing.assert_array_equal(resumed.network.weights[0], whole.network.weights[0])
 
 
+@pytest.mark.parametrize("schedule", ["cosine", "1/t"])
+@pytest.mark.parametrize("solver", ["adam", "gd"])
+def test_the_parts_of_a_schedule_add_up_to_the_whole(solver, schedule):
+    settings = {"learning_rate": 0.02, "weight_decay": 2.0, "anneal_decay": True}
+    job = make_job(solver=solver, schedule=schedule, max_epochs=8, **settings)
+    whole = train_network(job, Monitor())
+    for epochs, span in ((2, (0.0, 0.25)), (4, (0.25, 0.75)), (2, (0.75, 1.0))):
+        job = replace(job, config=replace(job.config, max_epochs=epochs), schedule_span=span)
+        part = train_network(job, Monitor())
+        job = replace(job, start=part.network, optimizer_state=part.optimizer_state)
+    np.testing.assert_allclose(part.network.weights[0], whole.network.weights[0], atol=1e-6)
+
+
+def test_an_activation_or_loss_that_the_kernels_lack_is_an_error(monkeypatch):
+    monkeypatch.setitem(ACTIVATIONS, "new", ACTIVATIONS["tanh"])
+    monkeypatch.setattr("plainprop.nn.network.HIDDEN_ACTIVATIONS", ("tanh", "new"))
+    with pytest.raises(NotImplementedError, match="activation"):
+        train_network(make_job(activation="new"), Monitor())
+    monkeypatch.setattr("plainprop.training.packing.LOSSES", (*LOSSES, "new"))
+    with pytest.raises(NotImplementedError, match="loss"):
+        train_network(make_job(loss="new"), Monitor())
+
+
 def test_dropout_adds_the_expected_noise_to_the_loss():
-    """For a linear network, dropping a share p adds p / (1 - p) * sum (h w)^2 / 2 a row."""
+    """For a linear network, dropping a fraction p adds p / (1 - p) * sum (h w)^2 / 2 a row."""
     settings = {"activation": "linear", "hidden": (40,), "learning_rate": 1e-12, "max_epochs": 20}
     job = make_job(rows=500, dropout=0.2, bias_learning_rate=0.0, **settings)
-    plain = train_adam(replace(job, config=replace(job.config, dropout=0.0)), Monitor())
+    plain = train_network(replace(job, config=replace(job.config, dropout=0.0)), Monitor())
     net, (inputs, _, weights) = plain.network, arrays_of(job, job.rows)
     hidden = inputs @ net.weights[0] + net.biases[0]
     noise = 0.25 * 0.5 * np.average((hidden**2 @ net.weights[1] ** 2).sum(axis=1), weights=weights)
-    found = train_adam(job, Monitor()).history[:, 2].mean() - plain.history[0, 2]
+    found = train_network(job, Monitor()).history[:, 2].mean() - plain.history[0, 2]
     assert found == pytest.approx(noise, rel=0.15)
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 CPU")
 def test_a_cpu_without_wide_vectors_gives_the_same_results():
-    """This also exercises the narrow tile that AVX2 uses."""
+    """This also exercises the narrow tile that AVX2 uses, and both case-update kernels."""
     plainest = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
-    command += ["-k", "any_shape or every_activation"]
+    command += [str(Path(__file__).parents[1] / "training" / "test_first_order.py")]
+    command += [
+        "-k",
+        "every_activation or (any_shape and not 4-sizes and not all-sizes) or in_lanes",
+    ]
     done = subprocess.run(command, env=plainest, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
@@ -182,6 +217,6 @@ def test_a_second_thread_changes_nothing():
     job = make_job(rows=700, hidden=(128, 128), batch_size=300, max_epochs=3)
     assert_matches_reference(replace(job, threads=2))
     job = replace(job, config=replace(job.config, dropout=0.1, shuffle=True, max_epochs=20))
-    alone, helped = (train_adam(replace(job, threads=n), Monitor()) for n in (1, 2))
+    alone, helped = (train_network(replace(job, threads=n), Monitor()) for n in (1, 2))
     np.testing.assert_array_equal(helped.network.weights[0], alone.network.weights[0])
     np.testing.assert_array_equal(helped.history, alone.history)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import joblib
 import numpy as np
@@ -25,8 +26,8 @@ from plainprop.model_file import load_model
 from plainprop.monitor import Monitor
 from plainprop.options import Options
 from plainprop.parallel import chosen_backend, thread_count
-from plainprop.training import cluster, dispatch
-from plainprop.training.dispatch import train_many
+from plainprop.training import backends, trainer
+from plainprop.training.trainer import train_many
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -55,11 +56,11 @@ def on_dask(client):
         yield
 
 
-def y_pred(options, monitor=None):
+def fit_and_predict(options, monitor=None):
     return fit_ensemble(DATASET, options, monitor).predict_raw(X)
 
 
-def depots(client):
+def held_tables(client):
     def held(dask_worker):
         return {n: id(p) for n, p in dask_worker.plugins.items() if n.startswith("plainprop")}
 
@@ -79,17 +80,17 @@ def test_a_cluster_of_one_thread_does_the_work_too():
         Client(local, set_as_default=False) as client,
     ):  # fmt: skip
         with joblib.parallel_config(backend="dask", client=client):
-            there = y_pred(QUICK)
+            there = fit_and_predict(QUICK)
         assert sum(tasks_done(client).values()) == QUICK.members
-    np.testing.assert_array_equal(there, y_pred(QUICK))
+    np.testing.assert_array_equal(there, fit_and_predict(QUICK))
 
 
 def test_a_cluster_gives_the_same_model_as_one_machine(client):
-    alone, before = y_pred(QUICK), sum(tasks_done(client).values())
-    with cluster.connected(client.scheduler.address):
-        np.testing.assert_array_equal(y_pred(QUICK), alone)
+    alone, before = fit_and_predict(QUICK), sum(tasks_done(client).values())
+    with backends.connect_cluster(client.scheduler.address):
+        np.testing.assert_array_equal(fit_and_predict(QUICK), alone)
     assert sum(tasks_done(client).values()) - before >= 6
-    assert not any(depots(client).values())
+    assert not any(held_tables(client).values())
 
 
 def test_the_search_command_gives_the_same_on_a_cluster(client, tmp_path):
@@ -110,13 +111,13 @@ def test_the_table_goes_to_each_worker_once_and_is_freed(client, on_dask):
     encoded = EncodedDataset(DATASET, Options(), config, Monitor())
     jobs = [encoded.job(config, split) for split in encoded.splits(2, 0.2)]
     train_many(jobs, encoded.options, encoded.monitor)
-    first = depots(client)
+    first = held_tables(client)
     train_many(jobs, encoded.options, encoded.monitor)
     assert [len(held) for held in first.values()] == [1, 1]
-    assert depots(client) == first
+    assert held_tables(client) == first
     del encoded, jobs
     gc.collect()
-    assert not any(depots(client).values())
+    assert not any(held_tables(client).values())
 
 
 def test_a_time_limit_holds_on_the_workers(on_dask):
@@ -132,7 +133,7 @@ def test_ctrl_c_reaches_the_workers(on_dask):
 
 def test_divergence_on_a_worker_is_the_usual_error(on_dask):
     with pytest.raises(PlainpropError, match="diverged"):
-        y_pred(Options(learning_rate=1e9, max_epochs=5, validation=0))
+        fit_and_predict(Options(learning_rate=1e9, max_epochs=5, validation=0))
 
 
 def test_a_fit_inside_a_dask_task_stays_on_its_one_core(on_dask):
@@ -144,7 +145,7 @@ def test_a_fit_inside_a_dask_task_stays_on_its_one_core(on_dask):
 
 def test_a_worker_killed_midway_changes_nothing(client):
     options = Options(hidden=(16,), members=12, max_epochs=400)
-    alone, workers = y_pred(options), client.run(lambda: psutil.Process().pid)
+    alone, workers = fit_and_predict(options), client.run(lambda: psutil.Process().pid)
     victims = [psutil.Process(next(iter(workers.values())))]
 
     def kill_one(done):
@@ -152,26 +153,29 @@ def test_a_worker_killed_midway_changes_nothing(client):
             victims.pop().kill()
 
     with joblib.parallel_config(backend="dask", client=client):
-        np.testing.assert_array_equal(y_pred(options, Monitor(on_progress=kill_one)), alone)
+        np.testing.assert_array_equal(
+            fit_and_predict(options, Monitor(on_progress=kill_one)), alone
+        )
     assert not victims
 
 
 def test_no_scheduler_at_the_address(monkeypatch):
-    monkeypatch.setattr(cluster, "_SECONDS_TO_CONNECT", 0.2)
+    monkeypatch.setattr(backends, "_SECONDS_TO_CONNECT", 0.2)
     with socket.socket() as ours:  # bound, so that nobody else has the port, but not listening
         ours.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
-        with pytest.raises(PlainpropError, match="No Dask scheduler"), cluster.connected(address):
+        with (
+            pytest.raises(PlainpropError, match="No Dask scheduler"),
+            backends.connect_cluster(address),
+        ):
             pass
 
 
 def test_joblibs_own_processes_give_the_same_model(monkeypatch):
-    alone = y_pred(QUICK)
-    monkeypatch.setattr(
-        dispatch, "map_threads", lambda work, left, *_: pytest.fail() if left else []
-    )
+    alone = fit_and_predict(QUICK)
+    monkeypatch.setattr(trainer, "train_first_order", lambda *_: pytest.fail("trained here"))
     with joblib.parallel_config(backend="loky", n_jobs=2, max_nbytes=1000):
-        np.testing.assert_array_equal(y_pred(QUICK), alone)
+        np.testing.assert_array_equal(fit_and_predict(QUICK), alone)
 
 
 def test_a_fit_inside_a_parallel_search_takes_one_thread(monkeypatch):
@@ -186,9 +190,9 @@ def test_rows_travel_unchanged():
     encoded = EncodedDataset(DATASET, Options(), config, Monitor())
     job = encoded.job(config, encoded.splits(1, 0.2)[0])
     for rows in (job.rows, job.rows[::-1], np.array([3, 3, 5])):
-        parcel = cluster._parcel(type(job)(**vars(job) | {"rows": rows}), "name", Monitor(5))
-        np.testing.assert_array_equal(parcel.opened(job.samples).rows, rows)
-        assert parcel.deadline == pytest.approx(time.time() + 5, abs=2)
+        remote = backends._RemoteJob.pack(replace(job, rows=rows), "name", Monitor(5))
+        np.testing.assert_array_equal(remote.unpack(job.samples).rows, rows)
+        assert remote.deadline == pytest.approx(time.time() + 5, abs=2)
 
 
 def test_an_ordinary_fit_loads_no_joblib():

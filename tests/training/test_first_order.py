@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from plainprop import BPClassifier, BPRegressor, Network, PlainpropError, PlainpropNotice
+from plainprop.training import first_order, trainer
 
 XOR = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], dtype=float), np.array([0, 1, 1, 0])
 
@@ -19,7 +20,7 @@ class Paper:
         self.names = [network.activation] * (len(self.w) - 1) + [network.output]
         self.A, self.B = network.sigmoid_amplitude, network.sigmoid_width
 
-    def fire(self, name, x):
+    def activate(self, name, x):
         s = 1 / (1 + np.exp(-x / self.B))
         return {
             "sigmoid": (self.A * s, self.A * s * (1 - s) / self.B),
@@ -29,11 +30,11 @@ class Paper:
             "linear": (x, 1.0),
         }[name]
 
-    def downhill(self, X, T, weights=1.0):
+    def gradients(self, X, T, weights=1.0):
         sources, slopes, output = [], [], X
         for w, name in zip(self.w, self.names, strict=True):
             sources.append(np.column_stack([output, np.ones(len(X))]))
-            output, slope = self.fire(name, sources[-1] @ w)
+            output, slope = self.activate(name, sources[-1] @ w)
             slopes.append(slope)
         self.loss = 0.5 * ((T - output) ** 2).sum() / len(X)
         carried, found = (T - output) * weights, []
@@ -43,11 +44,11 @@ class Paper:
         return found
 
     def epoch(self, X, T, batch, rate, bias_rate=None, momentum=0.0, decay=0.0):
-        """Gives the largest increment."""
+        """Return the largest increment."""
         largest = 0.0
         for first in range(0, len(X), batch):
             rows = slice(first, first + batch)
-            for k, g in enumerate(self.downhill(X[rows], T[rows])):
+            for k, g in enumerate(self.gradients(X[rows], T[rows])):
                 g[:-1] = rate * (g[:-1] - decay * self.w[k][:-1])
                 g[-1] *= rate if bias_rate is None else bias_rate
                 self.previous[k] = g + momentum * self.previous[k]
@@ -56,7 +57,7 @@ class Paper:
         return largest
 
     def loss_on(self, X, T):
-        self.downhill(X, T)
+        self.gradients(X, T)
         return self.loss
 
     def check(self, model, tolerance=2e-5):
@@ -167,7 +168,7 @@ def test_rprop():
     paper = Paper(start)
     steps, signs = [0.07 + 0 * w for w in paper.w], [0 * w for w in paper.w]
     for _ in range(12):
-        for k, g in enumerate(paper.downhill(X, T)):
+        for k, g in enumerate(paper.gradients(X, T)):
             agreement = np.sign(g) * signs[k]
             steps[k] *= np.where(agreement > 0, 1.2, np.where(agreement < 0, 0.5, 1.0))
             signs[k] = np.sign(g)
@@ -225,12 +226,19 @@ def test_restarts_in_lanes_equal_restarts_in_turn(options, monkeypatch):
     X = np.random.default_rng(0).random((40, 3))
     y, weights = np.digitize(X[:, 0] + X[:, 1], [0.8, 1.2]), 1 + X[:, 2]
     options = {"preset": "textbook", "restarts": 20, "max_epochs": 30} | options
-    together = BPClassifier(**options).fit(X, y, weights)
-    monkeypatch.setattr("plainprop.training.train.suits_lanes", lambda *_: False)
+    with monkeypatch.context() as patch:
+        patch.setattr(trainer, "train_first_order", lambda *_: pytest.fail("not in lanes"))
+        together = BPClassifier(**options).fit(X, y, weights)
+    monkeypatch.setattr(trainer, "suits_vector_restarts", lambda *_: False)
     in_turn = BPClassifier(**options).fit(X, y, weights)
     Paper(in_turn.networks_[0]).check(together, 1e-3)
     assert together.stop_reason_ == in_turn.stop_reason_
     np.testing.assert_allclose(together.history_, in_turn.history_, rtol=1e-3)
+
+
+def test_plain_case_update_has_its_own_kernel(monkeypatch):
+    monkeypatch.setattr(first_order, "run_minibatches", lambda *_: pytest.fail("in mini-batches"))
+    assert BPClassifier(preset="textbook", max_epochs=3).fit(*XOR).n_iter_ == 3
 
 
 def test_restarts_solve_xor():
@@ -246,12 +254,12 @@ def test_the_steepness_factor_frees_saturated_units():
     options = {"preset": "textbook", "init": stuck, "max_epochs": 300, "shuffle": False}
     X, y = XOR[0], np.array([0, 0, 0, 1])
     plain = BPClassifier(**options).fit(X, y)
-    eased = BPClassifier(steepness_factor=4, **options).fit(X, y)
+    flattened = BPClassifier(steepness_factor=4, **options).fit(X, y)
     assert plain.history_["training_loss"][-1] > 0.37
-    loss = Paper(eased.networks_[0]).loss_on(X, y[:, None])
+    loss = Paper(flattened.networks_[0]).loss_on(X, y[:, None])
     assert loss < 0.2
-    assert loss == pytest.approx(eased.history_["training_loss"].min(), rel=1e-4)
-    assert eased.networks_[0].sigmoid_width == 1
+    assert loss == pytest.approx(flattened.history_["training_loss"].min(), rel=1e-4)
+    assert flattened.networks_[0].sigmoid_width == 1
 
 
 def test_the_steepness_factor_divides_net_inputs_and_trips_no_rule():

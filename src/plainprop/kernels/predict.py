@@ -1,0 +1,267 @@
+"""From a table's values to an ensemble's predictions, for the rows as they are or varied.
+
+Most of a forward pass is the first layer, and a change to one column reaches it through a few
+input units only. So `vary_rows` computes its net inputs once, and each step adds just that change.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from plainprop.arrays import Floats, Records, Singles
+from plainprop.kernels.columns import scale_value
+from plainprop.kernels.forward import (
+    SOFTMAX,
+    activate_layer,
+    compute_input_units,
+    compute_net_inputs,
+    softmax,
+)
+from plainprop.kernels.jit import jit_helper, jit_inline, kernel
+from plainprop.kernels.layout import (
+    BLOCK,
+    LEAST_PROBABILITY,
+    LayerRecord,
+    PackedNetwork,
+    pad_to_lanes,
+    record_dtype,
+)
+from plainprop.kernels.matmul import ADD, REPLACE, Matrix, matmul
+from plainprop.kernels.simd import LANES, broadcast, load, store
+
+
+class _FeatureValues(NamedTuple):
+    """A feature's scaling by value. A record's fields would be read again after each store."""
+
+    center: float
+    scale: float
+    period: float
+
+
+@kernel
+def predict_rows(
+    values: Floats,
+    features: Records,
+    units: Records,
+    layers: Records,
+    weights: Singles,
+    buffer: Singles,
+    readout: Records,
+    y_pred: Floats,
+) -> int:
+    """Fill `y_pred`, and return how many cells are missing or outside their usual range.
+
+    The arrays come one by one because a tuple of them takes longer to pass than a row takes to
+    predict. `buffer` is a work array with LANES floats to spare, and need not be clean.
+    """
+    work = buffer[-buffer.ctypes.data // 4 & (LANES - 1) :]  # starts on a cache line
+    net = PackedNetwork(layers, weights, work)
+    n_unusual = 0
+    for start in range(0, len(values), BLOCK):
+        block = values[start : start + BLOCK]
+        n_unusual += _load_block(net, features, units, block)
+        for k in range(len(layers)):
+            if len(block) == 1:
+                _net_inputs_of_one_row(net, layers[k])
+            else:
+                compute_net_inputs(net, layers[k], pad_to_lanes(len(block)))
+            _finish_layer(net, k, readout, y_pred[start : start + BLOCK])
+    return n_unusual
+
+
+@jit_inline
+def _load_block(net: PackedNetwork, features: Records, units: Records, block: Floats) -> int:
+    """Fill the lines of the features and input units, and return the count of unusual cells."""
+    n_lanes = pad_to_lanes(len(block))
+    n_unusual = 0
+    for k in range(len(features)):
+        feature = features[k]
+        scaling = _FeatureValues(feature.center, feature.scale, feature.period)
+        column = np.uint64(feature.column)
+        least, most = feature.least, feature.most
+        store(net.work, k * BLOCK + n_lanes - LANES, broadcast(0.0))  # clears the spare lanes
+        for row in range(len(block)):
+            x = block[np.uint64(row), column]
+            net.work[np.uint64(k * BLOCK + row)] = scale_value(scaling, x)  # type: ignore[arg-type]
+            n_unusual += not ((x >= least) & (x <= most))
+    compute_input_units(net.work, units, net.layers[0].inputs_at, n_lanes)
+    return n_unusual
+
+
+@jit_inline
+def _net_inputs_of_one_row(net: PackedNetwork, layer: LayerRecord) -> None:
+    """Make the sums of `compute_net_inputs` with vectors across units, so that no lane is idle."""
+    net.work[layer.inputs_at + layer.n_inputs * BLOCK] = 1.0
+    matmul(
+        Matrix(net.work, layer.errors_at, 0, 1),
+        Matrix(net.work, layer.inputs_at, 0, BLOCK),
+        Matrix(net.weights, layer.weights_at, layer.stride, 1),
+        (1, layer.n_inputs + 1, pad_to_lanes(layer.n_units)),
+        REPLACE,
+    )
+    for unit in range(layer.n_units):
+        net_input = net.work[layer.errors_at + unit]
+        store(net.work, layer.outputs_at + unit * BLOCK, broadcast(net_input))
+
+
+@jit_helper
+def _finish_layer(net: PackedNetwork, k: int, readout: Records, y_pred: Floats) -> None:
+    """Turn layer k's net inputs into outputs, and add a member's last ones to the predictions."""
+    layer = net.layers[k]
+    n_rows = len(y_pred)
+    if layer.activation == SOFTMAX:
+        softmax(net.work, layer, pad_to_lanes(n_rows))
+    else:
+        activate_layer(net.work, layer, pad_to_lanes(n_rows))
+    for column in range(len(readout)):
+        if k == 0:
+            for row in range(n_rows):
+                y_pred[row, column] = readout[column].shift
+        if layer.ensemble_weight > 0.0:
+            line = layer.outputs_at + readout[column].output * BLOCK
+            scale = readout[column].scale * layer.ensemble_weight
+            for row in range(n_rows):
+                y_pred[row, column] += scale * net.work[line + row]
+    if k == len(net.layers) - 1 and readout[0].is_probability:
+        _clip_probabilities(y_pred, readout[0].is_multiclass)
+
+
+@jit_inline
+def _clip_probabilities(y_pred: Floats, multiclass: bool) -> None:
+    """Hold probabilities away from 0 and 1, and make those of several classes sum to 1."""
+    for row in range(len(y_pred)):
+        total = 0.0
+        for column in range(y_pred.shape[1]):
+            if y_pred[row, column] < LEAST_PROBABILITY:
+                y_pred[row, column] = LEAST_PROBABILITY
+            if not multiclass and y_pred[row, column] > 1.0 - LEAST_PROBABILITY:
+                y_pred[row, column] = 1.0 - LEAST_PROBABILITY
+            total += y_pred[row, column]
+        if multiclass:
+            for column in range(y_pred.shape[1]):
+                y_pred[row, column] /= total
+
+
+@dataclass
+class VariationRecord:
+    """One step of `vary_rows`: a column to change, and its run of input units."""
+
+    column: int
+    first_unit: int
+    end_unit: int
+    is_fresh: bool
+    """Whether the step starts from the unchanged rows, or keeps the earlier steps' changes."""
+
+
+VARIATION = record_dtype(VariationRecord)
+
+
+class VariationOffsets(NamedTuple):
+    """Where `vary_rows` keeps its own lines in the work array."""
+
+    unchanged: int
+    """The members' first net inputs for the rows as they are."""
+    running: int
+    """The same after the steps so far."""
+    change: int
+    """How the input units of the step's column moved."""
+
+
+@kernel
+def vary_rows(
+    net: PackedNetwork,
+    offsets: VariationOffsets,
+    features: Records,
+    units: Records,
+    readout: Records,
+    values: Floats,
+    steps: Records,
+    replacements: Floats,
+    y_pred: Floats,
+) -> None:
+    """Fill `y_pred` with the predictions after each step, which gives one column other values.
+
+    `replacements` is (steps, rows) and `y_pred` is (steps * rows, outputs). Between two fresh
+    steps, a column may change once.
+    """
+    for start in range(0, len(values), BLOCK):
+        block = values[start : start + BLOCK]
+        n_lanes = pad_to_lanes(len(block))
+        _load_block(net, features, units, block)
+        _keep_first_net_inputs(net, offsets, n_lanes)
+        for s in range(len(steps)):
+            step = steps[s]
+            for k in range(len(features)):
+                if features[k].column == step.column:
+                    for row in range(len(block)):
+                        x = replacements[s, start + row]
+                        net.work[k * BLOCK + row] = scale_value(features[k], x)
+            _find_change(net, offsets, units, step, n_lanes)
+            top = s * len(values) + start
+            member_at = 0
+            for k in range(len(net.layers)):
+                layer = net.layers[k]
+                if layer.inputs_at == net.layers[0].inputs_at:
+                    _add_change(net, offsets, step, layer, member_at, n_lanes)
+                    member_at += layer.n_units * BLOCK
+                else:
+                    compute_net_inputs(net, layer, n_lanes)
+                _finish_layer(net, k, readout, y_pred[top : top + len(block)])
+
+
+@jit_inline
+def _copy_lines(work: Singles, destination: int, source: int, n_lines: int) -> None:
+    for at in range(0, n_lines * BLOCK, LANES):
+        store(work, destination + at, load(work, source + at))
+
+
+@jit_helper
+def _keep_first_net_inputs(net: PackedNetwork, offsets: VariationOffsets, n_lanes: int) -> None:
+    """Compute the net inputs of each member's first layer into `offsets.unchanged`."""
+    destination = offsets.unchanged
+    for k in range(len(net.layers)):
+        layer = net.layers[k]
+        if layer.inputs_at == net.layers[0].inputs_at:
+            compute_net_inputs(net, layer, n_lanes)
+            _copy_lines(net.work, destination, layer.outputs_at, layer.n_units)
+            destination += layer.n_units * BLOCK
+
+
+@jit_inline
+def _find_change(
+    net: PackedNetwork,
+    offsets: VariationOffsets,
+    units: Records,
+    step: VariationRecord,
+    n_lanes: int,
+) -> None:
+    """Compute how the step's input units moved into `offsets.change`."""
+    compute_input_units(net.work, units[step.first_unit : step.end_unit], offsets.change, n_lanes)
+    before = net.layers[0].inputs_at + step.first_unit * BLOCK
+    for at in range(0, (step.end_unit - step.first_unit) * BLOCK, LANES):
+        change = load(net.work, offsets.change + at) - load(net.work, before + at)
+        store(net.work, offsets.change + at, change)
+
+
+@jit_inline
+def _add_change(
+    net: PackedNetwork,
+    offsets: VariationOffsets,
+    step: VariationRecord,
+    layer: LayerRecord,
+    member_at: int,
+    n_lanes: int,
+) -> None:
+    """Leave a first layer's net inputs after the step in its output lines."""
+    source = offsets.unchanged if step.is_fresh else offsets.running
+    _copy_lines(net.work, layer.outputs_at, source + member_at, layer.n_units)
+    matmul(
+        Matrix(net.work, layer.outputs_at, BLOCK, 1),
+        Matrix(net.weights, layer.weights_at + step.first_unit * layer.stride, 1, layer.stride),
+        Matrix(net.work, offsets.change, BLOCK, 1),
+        (layer.n_units, step.end_unit - step.first_unit, n_lanes),
+        ADD,
+    )
+    if offsets.running != offsets.unchanged:
+        _copy_lines(net.work, offsets.running + member_at, layer.outputs_at, layer.n_units)
