@@ -20,14 +20,14 @@ Result = TypeVar("Result")
 
 @functools.cache
 def _usable_cores() -> int:
-    """joblib also knows about container quotas, but takes a tenth of a second to load."""
+    """Count the cores. joblib also knows of container quotas, but is too slow to load for this."""
     if joblib := sys.modules.get("joblib"):
         return joblib.cpu_count()
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _is_a_task() -> bool:
-    """Whether this is one of joblib's or Dask's parallel tasks, whose siblings fill the cores."""
+    """Return whether this is one of joblib's or Dask's tasks, whose siblings fill the cores."""
     if distributed := sys.modules.get("distributed"):
         with suppress(ValueError):
             return bool(distributed.get_worker())
@@ -36,7 +36,7 @@ def _is_a_task() -> bool:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """As in scikit-learn, -1 is all cores and -2 all but one."""
+    """Return the threads to use. As in scikit-learn, -1 is all cores and -2 all but one."""
     if n_jobs is not None:
         return n_jobs if n_jobs > 0 else max(_usable_cores() + 1 + n_jobs, 1)
     if os.environ.get("NUMBA_NUM_THREADS", "").isdigit():
@@ -45,7 +45,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def chosen_backend() -> Any:
-    """The joblib back end of other processes that the user has made active, or None."""
+    """Return the joblib back end of other processes that the user has made active, or None."""
     joblib = sys.modules.get("joblib")
     if joblib is None or _is_a_task():
         return None

@@ -7,8 +7,7 @@ import numpy as np
 
 from plainprop.arrays import Floats, Records
 from plainprop.kernels.columns import as_block, iter_blocks
-from plainprop.kernels.forward import SIGMOID
-from plainprop.kernels.layout import pack_networks
+from plainprop.kernels.layout import SIGMOID, pack_networks
 from plainprop.kernels.predict import predict_rows
 from plainprop.kernels.simd import LANES
 from plainprop.nn.network import Network

@@ -180,10 +180,9 @@ def test_the_parts_of_a_schedule_add_up_to_the_whole(solver, schedule):
 def test_an_activation_or_loss_that_the_kernels_lack_is_an_error(monkeypatch):
     monkeypatch.setitem(ACTIVATIONS, "new", ACTIVATIONS["tanh"])
     monkeypatch.setattr("plainprop.nn.network.HIDDEN_ACTIVATIONS", ("tanh", "new"))
-    with pytest.raises(NotImplementedError, match="activation"):
+    with pytest.raises(NotImplementedError, match="KERNEL_ACTIVATIONS"):
         train_network(make_job(activation="new"), Monitor())
-    monkeypatch.setattr("plainprop.training.packing.LOSSES", (*LOSSES, "new"))
-    with pytest.raises(NotImplementedError, match="loss"):
+    with pytest.raises(NotImplementedError, match="KERNEL_LOSSES"):
         train_network(make_job(loss="new"), Monitor())
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 
 import joblib
@@ -37,16 +38,25 @@ QUICK = Options(hidden=(16,), members=6, max_epochs=20)
 ENDLESS = Options(hidden=(16,), members=6, max_epochs=10**7, validation=0)
 
 
-@pytest.fixture(scope="module")
-def client():
+@contextmanager
+def local_cluster(n_workers):
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
+            n_workers=n_workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             silence_logs=50,
         ) as local,
         Client(local, set_as_default=False) as client,
-    ):  # fmt: skip
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_cluster(2) as client:
         yield client
 
 
@@ -72,13 +82,7 @@ def tasks_done(client):
 
 
 def test_a_cluster_of_one_thread_does_the_work_too():
-    with (
-        LocalCluster(
-            n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        ) as local,
-        Client(local, set_as_default=False) as client,
-    ):  # fmt: skip
+    with local_cluster(1) as client:
         with joblib.parallel_config(backend="dask", client=client):
             there = fit_and_predict(QUICK)
         assert sum(tasks_done(client).values()) == QUICK.members

@@ -75,9 +75,14 @@ def test_cross_entropy_without_a_hidden_layer_is_logistic_regression(solver, cla
     X, y = curve(noise=0.5)
     y = np.digitize(y, [-0.3, 0.4][: classes - 1])
     model = BPClassifier(
-        preset="textbook", solver=solver, hidden=(), scaling="none", weight_decay=1 / 60,
-        loss="cross_entropy", output="softmax" if classes > 2 else "sigmoid",
-    )  # fmt: skip
+        preset="textbook",
+        solver=solver,
+        hidden=(),
+        scaling="none",
+        weight_decay=1 / 60,
+        loss="cross_entropy",
+        output="softmax" if classes > 2 else "sigmoid",
+    )
     oracle = LogisticRegression(C=1.0, tol=1e-10).fit(X, y)
     np.testing.assert_allclose(model.fit(X, y).predict_proba(X), oracle.predict_proba(X), atol=2e-3)
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from plainprop.arrays import Indices, Records, Singles
 from plainprop.kernels.forward import (
-    SOFTMAX,
     activate,
     compute_input_units,
     forward,
@@ -18,7 +17,14 @@ from plainprop.kernels.forward import (
     softmax,
 )
 from plainprop.kernels.jit import jit_helper, jit_inline, kernel
-from plainprop.kernels.layout import BLOCK, LayerRecord, PackedNetwork, Single, pad_to_lanes
+from plainprop.kernels.layout import (
+    BLOCK,
+    SOFTMAX,
+    LayerRecord,
+    PackedNetwork,
+    Single,
+    pad_to_lanes,
+)
 from plainprop.kernels.matmul import ADD, MULTIPLY, REPLACE, Matrix, matmul, transpose
 from plainprop.kernels.simd import (
     LANES,
@@ -34,10 +40,10 @@ from plainprop.kernels.simd import (
     store,
     sum_lanes,
 )
-from plainprop.nn.losses import LOSSES
 
-SQUARED = LOSSES.index("squared")
-CROSS_ENTROPY = LOSSES.index("cross_entropy")
+KERNEL_LOSSES = ("squared", "cross_entropy")
+SQUARED, CROSS_ENTROPY = range(len(KERNEL_LOSSES))
+"""The losses that `unit_loss` has a branch for."""
 
 _NARROW_LAYER = 4
 """Up to this many units, a layer's gradient is cheaper as dot products than as a matrix product."""
@@ -92,18 +98,19 @@ def batch_gradient(
     """
     sums = LossSums(0.0, 0.0, 0.0, 0.0)
     for first in range(start, end, BLOCK):
-        n_rows = BLOCK if first + BLOCK < end else end - first
+        n_rows = _block_size(end - first)
         block_seed = (seed + first * 0x9E3779B1) % 0xFFFFFFFF + 1  # a hash, never 0
-        sums = add_sums(sums, _run_block(net, data, data.rows[first : first + n_rows], block_seed))
+        sums = add_sums(sums, _run_block(net, data, data.rows[first:end], block_seed))
         _prefetch_rows(data, data.rows[first + n_rows : first + 2 * n_rows])
         backward(net, n_rows, gradient, REPLACE if first == start else ADD)
     return sums
 
 
-@jit_helper
+@jit_inline
 def backward(net: PackedNetwork, n_rows: int, gradient: Singles, mode: int) -> None:
     """Send a block's output errors back, and by `mode` set or add to each weight's gradient."""
     work = net.work
+    n_rows = _block_size(n_rows)
     n_lanes = pad_to_lanes(n_rows)
     for k in range(len(net.layers) - 1, -1, -1):
         layer = net.layers[k]
@@ -151,7 +158,7 @@ def unit_loss(
         entropy = log(1.0 + exp(0.0 - absolute(log_odds)))
         entropy += maximum(log_odds, 0.0) - probability * log_odds
         return output, entropy, layer.gain * (smoothed - sigmoid(net_input, layer.gain))
-    raise NotImplementedError("kernels.backward.unit_loss has no branch for this loss.")
+    return output, broadcast(np.nan), broadcast(np.nan)
 
 
 @jit_helper
@@ -200,7 +207,7 @@ def sum_losses(net: PackedNetwork, data: TrainingData, rows: Indices) -> LossSum
     """Return the losses of these rows, without dropout and without learning from them."""
     sums = LossSums(0.0, 0.0, 0.0, 0.0)
     for first in range(0, len(rows), BLOCK):
-        sums = add_sums(sums, _run_block(net, data, rows[first : first + BLOCK], 0))
+        sums = add_sums(sums, _run_block(net, data, rows[first:], 0))
     return sums
 
 
@@ -218,29 +225,36 @@ def add_sums(a: LossSums, b: LossSums) -> LossSums:
     return LossSums(a.loss + b.loss, a.squared + b.squared, a.wrong + b.wrong, a.weight + b.weight)
 
 
+@jit_inline
+def _block_size(n_rows: int) -> int:
+    """Return min(n_rows, BLOCK). Told of this bound, the compiler makes quicker loops."""
+    return n_rows if n_rows < BLOCK else BLOCK
+
+
 @jit_helper
 def _run_block(net: PackedNetwork, data: TrainingData, rows: Indices, seed: int) -> LossSums:
-    """Run up to BLOCK rows forward, as far as their output errors."""
-    n_lanes = pad_to_lanes(len(rows))
-    _load_rows(net, data, rows)
+    """Run the first block of these rows forward, as far as their output errors."""
+    n_rows = _block_size(len(rows))
+    n_lanes = pad_to_lanes(n_rows)
+    _load_rows(net, data, rows, n_rows)
     compute_input_units(net.work, data.input_units, net.layers[0].inputs_at, n_lanes)
     forward(net, n_lanes, data.dropout_pool, seed)
     return output_error(net.work, data.loss, net.layers[len(net.layers) - 1], n_lanes)
 
 
 @jit_inline
-def _load_rows(net: PackedNetwork, data: TrainingData, rows: Indices) -> None:
+def _load_rows(net: PackedNetwork, data: TrainingData, rows: Indices, n_rows: int) -> None:
     """Copy the rows into lines of the work array. Spare lanes repeat the last, with no weight."""
     work, scratch_at = net.work, net.layers[0].scratch_at
     width = data.loss.row_width
     stride = pad_to_lanes(width)
-    n_lanes = pad_to_lanes(len(rows))
+    n_lanes = pad_to_lanes(n_rows)
     for column in range(0, stride, LANES):
         for lane in range(n_lanes):
-            row = rows[np.uint64(lane if lane < len(rows) else len(rows) - 1)]
+            row = rows[np.uint64(lane if lane < n_rows else n_rows - 1)]
             store(work, scratch_at + lane * stride + column, load(data.table, row * width + column))
     transpose(Matrix(work, 0, BLOCK, 1), Matrix(work, scratch_at, stride, 1), n_lanes, stride)
-    for lane in range(len(rows), n_lanes):
+    for lane in range(n_rows, n_lanes):
         work[(width - 1) * BLOCK + lane] = 0.0
 
 

@@ -5,9 +5,8 @@ import numpy as np
 from plainprop.arrays import Floats, Indices, Singles
 from plainprop.kernels.backward import LossSums, TrainingData, sum_losses
 from plainprop.kernels.columns import mix_bits
-from plainprop.kernels.forward import SIGMOID, SOFTMAX, STEP, TANH
 from plainprop.kernels.jit import jit_helper, jit_inline
-from plainprop.kernels.layout import PackedNetwork
+from plainprop.kernels.layout import SIGMOID, SOFTMAX, STEP, TANH, PackedNetwork
 from plainprop.kernels.state import (
     DIVERGED,
     MAX_EPOCHS,

@@ -5,16 +5,24 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from plainprop.arrays import Records, Singles
 from plainprop.kernels.jit import jit_helper, jit_inline
 from plainprop.kernels.layout import (
     BLOCK,
     LEVEL,
+    LINEAR,
     MISSING,
+    RELU,
+    SIGMOID,
+    SILU,
+    SOFTMAX,
     SQUASHED,
+    STEP,
+    TANH,
     LayerRecord,
     PackedNetwork,
-    activation_code,
 )
 from plainprop.kernels.matmul import REPLACE, Matrix, matmul
 from plainprop.kernels.simd import (
@@ -34,13 +42,6 @@ from plainprop.nn.activations import sigmoid_slope, silu_slope
 jit_inline(sigmoid_slope)
 jit_inline(silu_slope)
 
-SOFTMAX = activation_code("softmax")
-SIGMOID = activation_code("sigmoid")
-TANH = activation_code("tanh")
-RELU = activation_code("relu")
-SILU = activation_code("silu")
-LINEAR = activation_code("linear")
-STEP = activation_code("step")
 
 DROPOUT_POOL = 4096
 """Dropout masks are cut from a pool of this many random factors, which is cheaper than drawing."""
@@ -80,10 +81,10 @@ def activate(f: ActivationValues, net_input: Vector) -> tuple[Vector, Vector]:
         return output, 1.0 - output * output
     if f.code == SIGMOID:
         return output, sigmoid_slope(output, f.span, f.width)
-    raise NotImplementedError("kernels.forward.activate has no branch for this activation.")
+    return broadcast(np.nan), broadcast(np.nan)  # a `raise` here would slow the loops
 
 
-@jit_inline
+@jit_helper
 def forward(net: PackedNetwork, n_lanes: int, dropout_pool: Singles, seed: int) -> None:
     """Go from the input units to the last layer's net inputs. A `seed` of 0 turns dropout off."""
     for k in range(len(net.layers)):

@@ -47,7 +47,10 @@ def jit_helper(function: Function) -> Function:
 
 
 def jit_inline(function: Function) -> Function:
-    """Like `jit_helper`, for a small function that is to be inlined into its callers' loops."""
+    """Like `jit_helper`, for a function that is to be inlined into its callers.
+
+    Numba compiles a function anew for each kind of caller: kernel, helper or inlined.
+    """
     register_jitable(pipeline_class=_HelperCompiler, forceinline=True, **_FLAGS)(function)
     return function
 

@@ -19,11 +19,14 @@ import numpy as np
 from plainprop.arrays import Records, Singles
 from plainprop.kernels.jit import jit_inline
 from plainprop.kernels.simd import LANES
-from plainprop.nn.activations import ACTIVATIONS
 from plainprop.nn.backprop import Layer
 from plainprop.nn.network import Network
 
 BLOCK = 64
+
+KERNEL_ACTIVATIONS = ("softmax", "sigmoid", "tanh", "relu", "silu", "linear", "step")
+SOFTMAX, SIGMOID, TANH, RELU, SILU, LINEAR, STEP = range(len(KERNEL_ACTIVATIONS))
+"""The activations that `forward.activate` has a branch for."""
 
 LARGEST_FEATURE = 1e15
 """Features are held within this, so that their squares fit in float32."""
@@ -44,13 +47,12 @@ def record_dtype(declaration: Any) -> np.dtype:
 
 def as_record(instance: Instance) -> Instance:
     """Copy a dataclass into a record, whose fields both Python and kernels can read and set."""
-    dtype = np.dtype((np.record, record_dtype(type(instance))))  # type: ignore[arg-type]
-    return np.array([tuple(vars(instance).values())], dtype)[0]
+    return np.array([tuple(vars(instance).values())], _attribute_dtype(type(instance)))[0]  # type: ignore[arg-type]
 
 
-def activation_code(name: str) -> int:
-    """Return the number by which kernels know an activation."""
-    return list(ACTIVATIONS).index(name)
+@functools.cache
+def _attribute_dtype(declaration: Any) -> np.dtype:
+    return np.dtype((np.record, record_dtype(declaration)))
 
 
 @dataclass
@@ -169,6 +171,8 @@ def pack_networks(networks: Sequence[Network], row_width: int) -> PackedNetwork:
         inputs_at = BLOCK * pad_to_lanes(row_width)
         outputs_at = inputs_at + BLOCK * (network.sizes[0] + 1)
         for weights, activation in zip(network.weights, network.activations, strict=True):
+            if activation.name not in KERNEL_ACTIVATIONS:
+                raise NotImplementedError(f"KERNEL_ACTIVATIONS lacks {activation.name!r}.")
             n_inputs, n_units = weights.shape
             stride = _stride(n_units)
             errors_at = outputs_at + BLOCK * (n_units + 1)
@@ -181,7 +185,7 @@ def pack_networks(networks: Sequence[Network], row_width: int) -> PackedNetwork:
             layer["inputs_at"] = inputs_at
             layer["outputs_at"] = outputs_at
             layer["errors_at"] = errors_at
-            layer["activation"] = activation_code(activation.name)
+            layer["activation"] = KERNEL_ACTIVATIONS.index(activation.name)
             layer["gain"] = activation.gain
             layer["low"] = low
             layer["span"] = high - low
@@ -215,8 +219,8 @@ def flatten(layers: Records, values: Sequence[Layer]) -> Singles:
 def unflatten(layers: Records, flat: np.ndarray) -> list[Layer]:
     """Return views of each layer's weights and biases in an array that `flatten` laid out."""
     views = []
-    for layer in layers:
-        start, stride = layer["weights_at"], layer["stride"]
-        rows = flat[start : start + (layer["n_inputs"] + 1) * stride].reshape(-1, stride)
-        views.append(Layer(rows[:-1, : layer["n_units"]], rows[-1, : layer["n_units"]]))
+    columns = (layers[name].tolist() for name in ("weights_at", "n_inputs", "n_units", "stride"))
+    for start, n_inputs, n_units, stride in zip(*columns, strict=True):
+        rows = flat[start : start + (n_inputs + 1) * stride].reshape(-1, stride)
+        views.append(Layer(rows[:-1, :n_units], rows[-1, :n_units]))
     return views

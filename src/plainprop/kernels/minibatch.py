@@ -7,7 +7,7 @@ import numpy as np
 from plainprop.arrays import Singles
 from plainprop.kernels.backward import TrainingData, batch_gradient
 from plainprop.kernels.epoch import end_epoch, random_bits, shuffle_rows
-from plainprop.kernels.jit import jit_helper, jit_inline, kernel
+from plainprop.kernels.jit import jit_inline, kernel
 from plainprop.kernels.layout import BLOCK, PackedNetwork
 from plainprop.kernels.simd import (
     LANES,
@@ -47,6 +47,7 @@ from plainprop.nn.optimizers import (
     warm_cosine,
 )
 
+# The kernels compile the very formulas of `nn.optimizers`.
 for _rule in (adam_increment, momentum_increment, rprop_step, running_mean, bias_correction):
     jit_inline(_rule)
 for _schedule in (schedule_factor, one_over_t, warm_cosine, annealed_decay, averaging_beta):
@@ -146,7 +147,7 @@ def note_change(progress: ProgressRecord, change: float) -> None:
         progress.largest_change = change
 
 
-@jit_helper
+@jit_inline
 def _descent_update(
     net: PackedNetwork,
     settings: SettingsRecord,
@@ -223,7 +224,7 @@ def _adam_step(settings: SettingsRecord, progress: ProgressRecord, n_rows: int) 
 
 @jit_inline
 def _adam_direction(moments: AdamMoments, at: int, gradient: Vector, step: _AdamStep) -> Vector:
-    """Update the moments of the vector of parameters at `at`, and return its increment at rate 1."""
+    """Update the moments of the parameters at `at`, and return their increments at rate 1."""
     gradient += _ADAM_DENORMAL_GUARD
     mean = running_mean(load(moments.mean, at), gradient, step.beta1)
     mean_square = running_mean(load(moments.mean_square, at), gradient * gradient, step.beta2)
@@ -232,7 +233,7 @@ def _adam_direction(moments: AdamMoments, at: int, gradient: Vector, step: _Adam
     return adam_increment(mean, mean_square * step.correction2, step.correction1)
 
 
-@jit_helper
+@jit_inline
 def _adam_update(
     net: PackedNetwork,
     settings: SettingsRecord,

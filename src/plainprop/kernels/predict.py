@@ -12,7 +12,6 @@ import numpy as np
 from plainprop.arrays import Floats, Records, Singles
 from plainprop.kernels.columns import scale_value
 from plainprop.kernels.forward import (
-    SOFTMAX,
     activate_layer,
     compute_input_units,
     compute_net_inputs,
@@ -22,6 +21,7 @@ from plainprop.kernels.jit import jit_helper, jit_inline, kernel
 from plainprop.kernels.layout import (
     BLOCK,
     LEAST_PROBABILITY,
+    SOFTMAX,
     LayerRecord,
     PackedNetwork,
     pad_to_lanes,
@@ -70,7 +70,7 @@ def predict_rows(
     return n_unusual
 
 
-@jit_inline
+@jit_helper
 def _load_block(net: PackedNetwork, features: Records, units: Records, block: Floats) -> int:
     """Fill the lines of the features and input units, and return the count of unusual cells."""
     n_lanes = pad_to_lanes(len(block))

@@ -10,9 +10,9 @@ import numpy as np
 from plainprop.arrays import Indices, Singles
 from plainprop.kernels.backward import TrainingData
 from plainprop.kernels.epoch import end_epoch, shuffle_rows
-from plainprop.kernels.forward import SIGMOID, ActivationValues, activate, read_activation
+from plainprop.kernels.forward import ActivationValues, activate, read_activation
 from plainprop.kernels.jit import jit_helper, jit_inline, kernel
-from plainprop.kernels.layout import LayerRecord, PackedNetwork
+from plainprop.kernels.layout import SIGMOID, LayerRecord, PackedNetwork
 from plainprop.kernels.minibatch import DENORMAL_GUARD, descent_rate_factor, note_change
 from plainprop.kernels.simd import (
     LANES,

@@ -18,7 +18,12 @@ STOP_REASONS = (
     "interrupted",
     "max_seconds",
 )
-RUNNING, MAX_EPOCHS, PATIENCE, TARGET_LOSS, TARGET_ERROR_RATE, MIN_WEIGHT_CHANGE = range(6)
+RUNNING = STOP_REASONS.index("running")
+MAX_EPOCHS = STOP_REASONS.index("max_epochs")
+PATIENCE = STOP_REASONS.index("patience")
+TARGET_LOSS = STOP_REASONS.index("target_loss")
+TARGET_ERROR_RATE = STOP_REASONS.index("target_error_rate")
+MIN_WEIGHT_CHANGE = STOP_REASONS.index("min_weight_change")
 DIVERGED = STOP_REASONS.index("diverged")
 
 HISTORY_COLUMNS = ("epoch", "updates", "training_loss", "validation_loss")

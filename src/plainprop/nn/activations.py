@@ -1,6 +1,7 @@
 """Activation functions, each output rule beside its slope.
 
-To add one, add a row to `ACTIVATIONS` and a branch to `kernels.forward.activate`.
+To add one, add a row to `ACTIVATIONS` here, its name to `kernels.layout.KERNEL_ACTIVATIONS`, and a
+branch to `kernels.forward.activate`.
 """
 
 from collections.abc import Callable

@@ -1,7 +1,7 @@
 """Losses, each with the output error that goes with it. Errors are target minus output.
 
-To add one, add its name to `LOSSES`, and a branch to `row_losses`, to `output_error` and to
-`kernels.backward.unit_loss`.
+To add one, add its name to `LOSSES` and a branch to `row_losses` and `output_error`. Then do the
+same in `kernels.backward`, for `KERNEL_LOSSES` and `unit_loss`.
 """
 
 from plainprop.arrays import Array

@@ -79,7 +79,7 @@ class Network:
     def with_layers(self, layers: Sequence[tuple[ArrayLike, ArrayLike]]) -> "Network":
         """Return a network with the same activations and other (weights, biases)."""
         weights, biases = zip(*layers, strict=True)
-        return replace(self, weights=weights, biases=biases)  # type: ignore[arg-type]
+        return replace(self, weights=weights, biases=biases)
 
     def with_first_weights(self, weights: ArrayLike) -> "Network":
         """Return a network with other first-layer weights, which may be for other inputs."""

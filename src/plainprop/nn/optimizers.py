@@ -1,7 +1,7 @@
 """Update rules and learning-rate schedules, as pure functions with their state passed in.
 
 All is plain arithmetic, so the kernels and JAX compile these very functions. `xp` is NumPy or
-`jax.numpy`.
+`jax.numpy`. Gradients are -dE/dw, and increments are added.
 """
 
 from plainprop.arrays import Array
@@ -23,13 +23,15 @@ def momentum_increment(gradient: Array, previous: Array, rate: float, momentum: 
     return rate * gradient + momentum * previous
 
 
-def running_mean(mean: Array, value: Array, beta: float) -> Array:
+def running_mean(mean: Array, value: Array, beta: Array) -> Array:
     """Return an exponential moving average after one more value."""
     return beta * mean + (1.0 - beta) * value
 
 
 def bias_correction(beta: float, step: float) -> float:
     """Return the factor that undoes a running mean's start at 0, after `step` = 1, 2, ..."""
+    if step * (1.0 - beta) > 40.0:  # beta**step is then lost in rounding, and slow to compute
+        return 1.0
     return 1.0 / (1.0 - beta**step)
 
 

@@ -51,7 +51,7 @@ def _find_gpu() -> Any:
     install = 'pip install "plainprop[gpu]"'
     try:
         import jax
-        import optax  # noqa: F401
+        import optax  # type: ignore[import-untyped]  # noqa: F401
     except ImportError as error:
         raise PlainpropError(
             _GPU, f" needs JAX and optax. Install them with {install}", *_OR_NO_GPU
@@ -116,7 +116,7 @@ def train_on_workers(
     n_jobs: int | None,
     monitor: Monitor,
 ) -> dict[Job, Result]:
-    """Run train(job, monitor) on a joblib back end, for the jobs sent before `monitor` says stop."""
+    """Run train(job, monitor) on a joblib back end, sending jobs until `monitor` says stop."""
     import joblib
 
     parallel = joblib.Parallel(
@@ -184,7 +184,8 @@ class _RemoteJob:
         rows = self.fields["rows"]
         if rows.dtype == np.uint8:
             rows = np.flatnonzero(np.unpackbits(rows))
-        return Job(**self.fields | {"samples": samples, "rows": rows})
+        fields: dict[str, Any] = self.fields | {"samples": samples, "rows": rows}
+        return Job(**fields)
 
 
 def _run_remote_job(

@@ -52,12 +52,12 @@ _MOST_CASE_CELLS = 50_000_000
 def train_first_order(job: Job, restart: int, monitor: Monitor) -> TrainResult:
     """Train one restart of a job by Adam, gradient descent or Rprop."""
     start = job.starting_network(restart)
-    net, link_mask = pack_network(job, start)
+    net = pack_network(job, start)
     data = make_training_data(job)
     settings = as_record(make_settings(job))
     is_adam = job.config.solver == "adam"
-    adam = _make_adam_state(job, net, link_mask) if is_adam else None
-    descent = None if is_adam else _make_descent_state(job, net, link_mask, start)
+    adam = _make_adam_state(job, net) if is_adam else None
+    descent = None if is_adam else _make_descent_state(job, net, start)
     arrays = _name_state_arrays(job, net, adam, descent)
     restore_state(arrays, job.optimizer_state)
     # Restarts of gradient descent meet the rows in one order, as they must in vector lanes.
@@ -97,14 +97,14 @@ def _plan_calls(
     monitor.advance(n_networks * (1.0 - progress.updates / planned))
 
 
-def _make_adam_state(job: Job, net: PackedNetwork, link_mask: Singles) -> AdamState:
+def _make_adam_state(job: Job, net: PackedNetwork) -> AdamState:
     size = len(net.weights)
     n_scales = pad_to_lanes(len(job.input_units)) if job.config.scale_rate else 0
     average = aligned_zeros(size if job.config.averaging else 0)
     average[:] = net.weights[: len(average)]
     return AdamState(
         moments=AdamMoments(aligned_zeros(size), aligned_zeros(size)),
-        link_mask=aligned_zeros(0) if job.links is None else link_mask,
+        link_mask=aligned_zeros(0) if job.links is None else flatten(net.layers, job.link_masks),
         average=average,
         scales=np.ones(n_scales, dtype=np.float32),
         old_scales=aligned_zeros(n_scales),
@@ -112,9 +112,7 @@ def _make_adam_state(job: Job, net: PackedNetwork, link_mask: Singles) -> AdamSt
     )
 
 
-def _make_descent_state(
-    job: Job, net: PackedNetwork, link_mask: Singles, start: Network
-) -> DescentState:
+def _make_descent_state(job: Job, net: PackedNetwork, start: Network) -> DescentState:
     size = len(net.weights)
     remedies = RemediesRecord(rate_factor=job.saved_number("rate_share", 1.0), last_loss=0.0)
     accepted_weights = aligned_zeros(0)
@@ -124,7 +122,7 @@ def _make_descent_state(
     n_rprop_steps = size if job.config.solver == "rprop" else 0
     return DescentState(
         previous=aligned_zeros(size),
-        link_mask=link_mask,
+        link_mask=flatten(net.layers, job.link_masks),
         rprop_steps=np.full(n_rprop_steps, RPROP_FIRST_STEP, dtype=np.float32),
         accepted_weights=accepted_weights,
         remedies=as_record(remedies),
@@ -199,7 +197,7 @@ def suits_vector_restarts(job: Job, n_restarts: int) -> bool:
 def train_vector_restarts(job: Job, restarts: range, monitor: Monitor) -> list[TrainResult]:
     """Train up to LANES restarts of case update at once, each to the result it would have alone."""
     starts = [job.starting_network(restart) for restart in restarts]
-    net, link_mask = pack_network(job, starts[0])
+    net = pack_network(job, starts[0])
     shared = as_record(make_progress(job, steps_per_epoch(job)))
     packed_weights = np.array([flatten(net.layers, start.layers) for start in starts])
     layouts = unflatten(net.layers, np.arange(len(net.weights)))
@@ -217,7 +215,7 @@ def train_vector_restarts(job: Job, restarts: range, monitor: Monitor) -> list[T
     data = make_training_data(job)
     table = make_case_table(job)
     settings = as_record(make_settings(job))
-    descent = _make_descent_state(job, net, link_mask, starts[0])
+    descent = _make_descent_state(job, net, starts[0])
     for n_steps in _plan_calls(shared, LANES * len(lanes.weights), monitor, len(starts)):
         run_restarts(net, data, table, settings, shared, descent, lanes, n_steps)
 

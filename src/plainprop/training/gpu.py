@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
+import optax  # type: ignore[import-untyped]
 
 from plainprop.arrays import Array
 from plainprop.data.encoder import expand
@@ -102,7 +102,7 @@ def train_on_gpu(
     tables = {
         samples: jax.device_put(samples.table, device) for samples in {j.samples for j in jobs}
     }
-    groups = defaultdict(list)
+    groups: dict[Hashable, list[tuple[Job, int]]] = defaultdict(list)
     for job in jobs:
         groups[_stack_key(job)] += [(job, restart) for restart in range(job.config.restarts)]
     stacks = []
@@ -113,7 +113,7 @@ def train_on_gpu(
     def train(stack: list[tuple[Job, int]]) -> list[TrainResult]:
         if monitor.stop_reason:
             return []
-        return _train_stack(stack, tables[stack[0][0].samples], monitor)
+        return _Stack(stack, tables[stack[0][0].samples]).train(monitor)
 
     results = defaultdict(list)
     trained = map_threads(train, stacks, _STACKS_AT_ONCE, monitor)
@@ -137,76 +137,90 @@ def _floats_needed(job: Job) -> int:
     return 8 * job.n_weights + 4 * len(job.rows) + 3 * n_rows * sum(job.sizes)
 
 
-def _train_stack(
-    restarts: Sequence[tuple[Job, int]], table: Array, monitor: Monitor
-) -> list[TrainResult]:
-    """Train restarts that have one `_stack_key`, in step with each other."""
-    jobs = [job for job, _ in restarts]
-    starts = [job.starting_network(restart) for job, restart in restarts]
-    per_epoch = steps_per_epoch(jobs[0])
-    check_every = make_settings(jobs[0]).check_every
-    config = _StaticConfig(
-        activations=tuple(starts[0].activations),
-        loss=jobs[0].config.loss,
-        schedule=make_settings(jobs[0]).schedule,
-        n_features=jobs[0].samples.n_features,
-        multiclass=jobs[0].samples.multiclass,
-        batch_size=max(map(batch_size, jobs)),
-        steps_per_epoch=per_epoch,
-        has_dropout=any(job.config.dropout for job in jobs),
-    )
-    runs = [make_progress(job, per_epoch, restart) for job, restart in restarts]
-    histories = [empty_history() for _ in jobs]
-    first_states = list(map(_first_state, jobs, starts))
-    fixed = _stack(list(map(_make_fixed, jobs, runs)), table.device)
-    states = _stack(first_states, table.device)
-    kept = states.average
-    must_measure = np.array([make_settings(job).measure_every_epoch for job in jobs])
+class _Stack:
+    """Restarts that have one `_stack_key`, with their arrays stacked on the device."""
 
-    planned = [max(run.last_update, 1) for run in runs]
-    done, reported = 0, 0.0
-    while running := [k for k, run in enumerate(runs) if run.stop == RUNNING]:
-        last_steps = np.zeros(len(runs), dtype=np.int32)
-        for k in running:
-            if reason := monitor.stop_reason:
-                request_stop(runs[k], reason)
-            last_steps[k] = min(runs[k].last_update, 2**31 - 1)
-        if done % per_epoch == 0:
-            orders = _shuffle_rows(fixed, done // per_epoch)
-        n_steps = min(per_epoch - done % per_epoch, check_every - done % check_every)
-        end = min(done + min(n_steps, _MOST_STEPS_IN_A_CALL), int(last_steps.max()))
-        states = _take_steps(config, table, fixed, states, orders, last_steps, done, end)
-        jax.block_until_ready(states)
-        done = end
-        for k in running:
-            runs[k].updates = min(runs[k].last_update, done)
+    def __init__(self, restarts: Sequence[tuple[Job, int]], table: Array) -> None:
+        self._table = table
+        self._jobs = jobs = [job for job, _ in restarts]
+        self._settings = [make_settings(job) for job in jobs]
+        self._starts = [job.starting_network(restart) for job, restart in restarts]
+        self._progress = [make_progress(job, steps_per_epoch(job), k) for job, k in restarts]
+        self._histories = [empty_history() for _ in jobs]
+        self._config = _StaticConfig(
+            activations=tuple(self._starts[0].activations),
+            loss=jobs[0].config.loss,
+            schedule=self._settings[0].schedule,
+            n_features=jobs[0].samples.n_features,
+            multiclass=jobs[0].samples.multiclass,
+            batch_size=max(map(batch_size, jobs)),
+            steps_per_epoch=steps_per_epoch(jobs[0]),
+            has_dropout=any(job.config.dropout for job in jobs),
+        )
+        self._first_states = list(map(_first_state, jobs, self._starts))
+        self._fixed = _stack(list(map(_make_fixed, jobs, self._progress)), table.device)
+        self._states = _stack(self._first_states, table.device)
+        self._kept = self._states.average
 
-        if done % check_every == 0 or done == last_steps.max():
-            sums = np.array(states.epoch_sums, dtype=np.float64)
-            held_out = _sum_losses(config, table, fixed, states.average, fixed.held_out).tolist()
-            if must_measure.any():
-                measured = _sum_losses(config, table, fixed, states.average, fixed.rows).tolist()
-            is_kept = np.zeros(len(runs), dtype=bool)
+    def train(self, monitor: Monitor) -> list[TrainResult]:
+        """Train all the networks in step, each until one of its stopping rules fires."""
+        runs = self._progress
+        per_epoch, check_every = self._config.steps_per_epoch, self._settings[0].check_every
+        planned = [max(run.last_update, 1) for run in runs]
+        part = monitor.child(steps=len(runs))
+        done = 0
+        while running := [k for k, run in enumerate(runs) if run.stop == RUNNING]:
+            last_steps = np.zeros(len(runs), dtype=np.int32)
             for k in running:
-                loss, weight, change = sums[k]
-                training = LossSums(*measured[k] if must_measure[k] else (loss, 0, np.nan, weight))
-                is_kept[k] = record_epoch(
-                    runs[k], histories[k], training, LossSums(*held_out[k]), change, True
-                )
-            kept = _choose(is_kept, states.average, kept)
-            states = states._replace(epoch_sums=jnp.zeros_like(states.epoch_sums))
-        fraction = sum(run.updates / n for run, n in zip(runs, planned, strict=True))
-        monitor.advance(fraction - reported)
-        reported = fraction
-    monitor.advance(len(runs) - reported)
+                if reason := monitor.stop_reason:
+                    request_stop(runs[k], reason)
+                last_steps[k] = min(runs[k].last_update, 2**31 - 1)
+            if done % per_epoch == 0:
+                orders = _shuffle_rows(self._fixed, done // per_epoch)
+            to_next_pause = min(per_epoch - done % per_epoch, check_every - done % check_every)
+            end = min(done + to_next_pause, done + _MOST_STEPS_IN_A_CALL, int(last_steps.max()))
+            self._states = _take_steps(
+                self._config, self._table, self._fixed, self._states, orders, last_steps, done, end
+            )
+            jax.block_until_ready(self._states)
+            done = end
+            for k in running:
+                runs[k].updates = min(runs[k].last_update, done)
+            if done % check_every == 0 or done == last_steps.max():
+                self._end_epoch(running)
+            part.advance_to(float(np.mean(np.divide([run.updates for run in runs], planned))))
+        part.advance_to(1.0)
+        return self._results()
 
-    states = jax.device_get(states._replace(average=kept))
-    results = []
-    for k, job in enumerate(jobs):
-        state = _unstack(states, k, first_states[k])
-        saved = _name_state_arrays(job, state) | save_counts(job, runs[k])
-        results.append(make_result(job, starts[k], state.average, runs[k], histories[k], saved))
-    return results
+    def _end_epoch(self, running: list[int]) -> None:
+        states, fixed = self._states, self._fixed
+        sum_losses = partial(_sum_losses, self._config, self._table, fixed, states.average)
+        held_out = sum_losses(fixed.held_out).tolist()
+        if any(settings.measure_every_epoch for settings in self._settings):
+            measured = sum_losses(fixed.rows).tolist()
+        epoch_sums = states.epoch_sums.tolist()
+        is_kept = np.zeros(len(self._jobs), dtype=bool)
+        for k in running:
+            loss, weight, change = epoch_sums[k]
+            training = LossSums(loss, np.nan, np.nan, weight)
+            if self._settings[k].measure_every_epoch:
+                training = LossSums(*measured[k])
+            progress, history = self._progress[k], self._histories[k]
+            is_kept[k] = record_epoch(
+                progress, history, training, LossSums(*held_out[k]), change, may_stop_early=True
+            )
+        self._kept = _choose(is_kept, states.average, self._kept)
+        self._states = states._replace(epoch_sums=0 * states.epoch_sums)
+
+    def _results(self) -> list[TrainResult]:
+        states = jax.device_get(self._states._replace(average=self._kept))
+        results = []
+        for k, job in enumerate(self._jobs):
+            start, progress, history = self._starts[k], self._progress[k], self._histories[k]
+            state = _unstack(states, k, self._first_states[k])
+            saved = _name_state_arrays(job, state) | save_counts(job, progress)
+            results.append(make_result(job, start, state.average, progress, history, saved))
+        return results
 
 
 def _as_params(layers: Sequence[Layer], scales: Array) -> Params:
@@ -244,7 +258,7 @@ def _first_state(job: Job, start: Network) -> _State:
     layers = jax.tree.map(np.multiply, start.layers, job.link_masks)
     params = _as_params(layers, np.ones(job.sizes[0]))
     adam = optax.ScaleByAdamState(
-        count=int(job.saved_number("steps", 0)),  # type: ignore[arg-type]
+        count=int(job.saved_number("steps", 0)),
         mu=jax.tree.map(np.zeros_like, params),
         nu=jax.tree.map(np.zeros_like, params),
     )
@@ -258,8 +272,8 @@ def _name_state_arrays(job: Job, state: _State) -> Params:
     """Return the state's arrays by their keys in `OptimizerState`."""
     arrays = {"scales": state.params["scales"]}
     for key in state.params:
-        arrays[f"mean.{key}"] = state.adam.mu[key]  # type: ignore[index, call-overload]
-        arrays[f"mean_square.{key}"] = state.adam.nu[key]  # type: ignore[index, call-overload]
+        arrays[f"mean.{key}"] = state.adam.mu[key]
+        arrays[f"mean_square.{key}"] = state.adam.nu[key]
     return {key: arrays[key] for key in arrays if job.config.scale_rate or "scales" not in key}
 
 
@@ -269,7 +283,9 @@ def _stack(trees: Sequence[Any], device: Any) -> Any:
     def stack_arrays(*arrays: Array) -> Array:
         is_integer = np.asarray(arrays[0]).dtype.kind == "i"
         shape = np.max([np.shape(array) for array in arrays], axis=0)
-        stacked = np.zeros((len(arrays), *shape), dtype=np.int32 if is_integer else np.float32)
+        stacked: Array = np.zeros(
+            (len(arrays), *shape), dtype=np.int32 if is_integer else np.float32
+        )
         for k, array in enumerate(arrays):
             stacked[k, *map(slice, np.shape(array))] = array
         return stacked
@@ -427,4 +443,4 @@ def _adam_update(
         return mask * (value + rate_factor * rate * (direction - decay_factor * decay * value))
 
     params = jax.tree.map(update, params, directions, fixed.rates, fixed.decays, fixed.masks)
-    return params, adam_state  # type: ignore[return-value]
+    return params, adam_state

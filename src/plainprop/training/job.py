@@ -64,7 +64,7 @@ class TrainConfig:
     steepness_factor: float = 1.0
     weight_decay: float = 0.0
     decoupled_decay: float = 0.0
-    """A weight decay given as the fraction of each weight that a step at the full rate takes away."""
+    """A weight decay, as the fraction of each weight that a step at the full rate takes away."""
     anneal_decay: bool = False
     """Whether both decays fade to 0 over the second half of training."""
     penalty: float = 0.0

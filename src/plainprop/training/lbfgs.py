@@ -48,8 +48,8 @@ class _Objective:
     """The mean loss, penalty included, as a function of the weights that may move."""
 
     def __init__(self, job: Job, start: Network) -> None:
-        self.net, link_mask = pack_network(job, start)
-        self.free = np.flatnonzero(link_mask)
+        self.net = pack_network(job, start)
+        self.free = np.flatnonzero(flatten(self.net.layers, job.link_masks))
         self.training = NO_ROWS  # the sums at the latest weights
         self._data = make_training_data(job)
         self._gradient = aligned_zeros(len(self.net.weights))

@@ -19,7 +19,7 @@ from plainprop.nn.backprop import Layer, Signals, forward, propagate
 from plainprop.nn.losses import as_probability, is_misclassified, row_losses
 from plainprop.nn.network import Network
 from plainprop.training.job import Job, TrainResult, chunk_rows
-from plainprop.training.stopping import EarlyStopping
+from plainprop.training.stopping import NO_ROWS, EarlyStopping
 
 MOST_LM_WEIGHTS = 4_000
 FIRST_MU = 1e-3
@@ -45,6 +45,7 @@ def train_levenberg_marquardt(job: Job, restart: int, monitor: Monitor) -> Train
     penalties = _first_penalties(job, start)[objective.free]
     stopping = EarlyStopping(job, monitor, weights)
     fit = objective.evaluate(weights, objective.training)
+    n_targets = job.n_counted * job.samples.n_outputs
     mu = FIRST_MU
     n_small_gains = 0
     while stopping.is_running and mu <= LARGEST_MU and n_small_gains < _MOST_SMALL_GAINS:
@@ -52,7 +53,9 @@ def train_levenberg_marquardt(job: Job, restart: int, monitor: Monitor) -> Train
             break
         hessian, gradient = equations
         if job.config.bayesian and stopping.progress.updates % 2:  # it costs more than the step
-            penalties = _reestimate_penalties(job, penalties, hessian, weights, fit.sums.loss)
+            penalties = _reestimate_penalties(
+                job, penalties, hessian, weights, fit.sums.loss, n_targets
+            )
         gradient -= penalties * weights
         before = after = fit.sums.loss + 0.5 * (penalties * weights) @ weights
         while mu <= LARGEST_MU and not after < before:
@@ -67,7 +70,10 @@ def train_levenberg_marquardt(job: Job, restart: int, monitor: Monitor) -> Train
                 mu *= 10.0
         is_small_gain = job.config.bayesian and after > (1.0 - _SMALL_GAIN) * before
         n_small_gains = n_small_gains + 1 if is_small_gain else 0
-        stopping.end_epoch(weights, fit.sums, objective.evaluate(weights, objective.held_out).sums)
+        held_out = NO_ROWS
+        if objective.held_out:
+            held_out = objective.evaluate(weights, objective.held_out).sums
+        stopping.end_epoch(weights, fit.sums, held_out)
     saved = {"penalty": penalties[:1].astype(np.float32)} if job.config.bayesian else {}
     return stopping.finish(start, objective.layers(stopping.kept_weights), saved)
 
@@ -228,7 +234,7 @@ def _first_penalties(job: Job, start: Network) -> Floats:
 
 
 def _reestimate_penalties(
-    job: Job, penalties: Floats, hessian: Floats, weights: Floats, loss: float
+    job: Job, penalties: Floats, hessian: Floats, weights: Floats, loss: float, n_targets: float
 ) -> Floats:
     """Apply MacKay's update of alpha / beta, from gamma, the number of well-determined weights."""
     from scipy.linalg import lapack
@@ -240,7 +246,7 @@ def _reestimate_penalties(
     gamma = max(len(weights) - float(penalties @ np.einsum("ij,ij->j", inverse, inverse)), 1e-3)
     noise = 1.0
     if job.config.loss == "squared":
-        noise = 2.0 * loss / max(job.n_counted * job.samples.n_outputs - gamma, 1.0)
+        noise = 2.0 * loss / max(n_targets - gamma, 1.0)
     estimate = noise * gamma / max(float(weights @ weights), 1e-12)
     # From an untrained network's residuals, one whole update would crush the weights for good.
     return np.clip(estimate, np.maximum(penalties / 10.0, 1e-10), np.minimum(penalties * 2.0, 1e4))

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from plainprop.arrays import Floats, Singles
-from plainprop.kernels.backward import LossRecord, TrainingData
+from plainprop.kernels.backward import KERNEL_LOSSES, LossRecord, TrainingData
 from plainprop.kernels.forward import DROPOUT_POOL
 from plainprop.kernels.layout import BLOCK, PLAIN, PackedNetwork, as_record, flatten, pack_networks
 from plainprop.kernels.sgd import CaseTable
 from plainprop.kernels.simd import LANES
 from plainprop.kernels.state import SettingsRecord
-from plainprop.nn.losses import LOSSES, as_probability
+from plainprop.nn.losses import as_probability
 from plainprop.nn.network import Network
 from plainprop.nn.optimizers import SCHEDULES
 from plainprop.training.job import Job, chunk_rows
@@ -46,21 +46,23 @@ def layer_rates(job: Job) -> tuple[Singles, Floats]:
     return rates, config.weight_decay + config.decoupled_decay / rates
 
 
-def pack_network(job: Job, start: Network) -> tuple[PackedNetwork, Singles]:
-    """Return the network with its rates set and its cut links at 0, and the mask of its links."""
+def pack_network(job: Job, start: Network) -> PackedNetwork:
+    """Return the network with its rates set and its cut links at 0."""
     net = pack_networks([start], job.samples.width)
     net.layers["rate"], net.layers["decay"] = layer_rates(job)
     net.layers["bias_rate"] = job.config.bias_learning_rate
-    link_mask = flatten(net.layers, job.link_masks)
-    net.weights[:] *= link_mask
-    return net, link_mask
+    if job.links is not None:
+        net.weights[:] *= flatten(net.layers, job.link_masks)
+    return net
 
 
 def make_training_data(job: Job) -> TrainingData:
     """Return the job's rows. The table is shared, and the lists of rows are copies."""
     samples, config = job.samples, job.config
+    if config.loss not in KERNEL_LOSSES:
+        raise NotImplementedError(f"KERNEL_LOSSES lacks {config.loss!r}.")
     loss = LossRecord(
-        code=LOSSES.index(config.loss),
+        code=KERNEL_LOSSES.index(config.loss),
         row_width=samples.width,
         first_target=samples.n_features,
         multiclass=samples.multiclass,
@@ -91,9 +93,7 @@ def make_settings(job: Job) -> SettingsRecord:
 
     has_target = config.target_loss is not None or config.target_error_rate is not None
     has_remedy = config.schedule == "adaptive" or config.steepness_factor > 1
-    reuse_gradient = (
-        not is_adam and config.batch_size != 1 and per_epoch == 1 and not config.dropout
-    )
+    reuse_gradient = not is_adam and len(job.rows) > 1 and per_epoch == 1 and not config.dropout
     penalty, row_weight_scale = _penalty_and_weight_scale(job)
     return SettingsRecord(
         batch_size=batch_size(job),

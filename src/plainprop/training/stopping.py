@@ -111,7 +111,9 @@ class EarlyStopping:
         """Record new weights, given their losses on the training and the held-out rows."""
         progress = self.progress
         progress.updates += 1
-        change = float(np.abs(weights - self._last_weights).max())
+        change = math.nan
+        if self._job.config.min_weight_change is not None:
+            change = float(np.abs(weights - self._last_weights).max())
         self._last_weights = weights.copy()
         if record_epoch(progress, self._history, training, held_out, change, may_stop_early=True):
             self.kept_weights = self._last_weights

@@ -47,7 +47,7 @@ def train_many(jobs: Sequence[Job], options: Options, monitor: Monitor) -> list[
 
 
 def try_many(jobs: Sequence[Job], options: Options, monitor: Monitor) -> list[Outcome | None]:
-    """Like `train_many`, but return each job's error, and None for one that had no time to start."""
+    """Like `train_many`, but return each job's error, or None if it had no time to start."""
     elsewhere = _train_elsewhere(jobs, options, monitor)
     n_threads = thread_count(options.n_jobs)
     threads_each = max(n_threads // max(len(jobs), 1), 1)
