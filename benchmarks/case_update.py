@@ -9,6 +9,7 @@ import ctypes.util
 import os
 import time
 from functools import partial
+from itertools import pairwise
 
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
 
@@ -19,12 +20,21 @@ import numpy as np
 from plainprop import BPClassifier
 
 RATE, ROWS = 0.5, 2000
+NETWORKS = [  # sizes, epochs, restarts
+    ((10, 8, 1), 200, 1),
+    ((30, 16, 1), 100, 1),
+    ((64, 64, 1), 100, 1),
+    ((10, 8, 4), 200, 1),
+    ((10, 12, 8, 1), 100, 1),
+    ((4, 5, 1), 50, 64),
+    ((10, 8, 1), 50, 64),
+]
 XOR = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], dtype=float), np.array([0, 1, 1, 0])
 FANN_SIGMOID, FANN_INCREMENTAL, FANN_LINEAR_ERROR = 3, 0, 0
 
 
 def seconds(run, repeats=3):
-    """The least CPU time, after a first run that compiles."""
+    """Return the least CPU time, after a first run that compiles."""
     times = []
     for _ in range(repeats + 1):
         before = time.process_time()
@@ -33,31 +43,35 @@ def seconds(run, repeats=3):
     return min(times[1:])
 
 
-def ours(X, y, hidden, epochs, restarts):
+def ours(X, y, sizes, epochs, restarts):
     model = BPClassifier(
-        preset="textbook", hidden=hidden, learning_rate=RATE, max_epochs=epochs,
-        restarts=restarts, n_jobs=1,
-    )  # fmt: skip
+        preset="textbook",
+        hidden=sizes[1:-1],
+        learning_rate=RATE,
+        max_epochs=epochs,
+        restarts=restarts,
+        n_jobs=1,
+    )
     return seconds(lambda: model.fit(X, y))
 
 
-def fann(X, y, hidden, epochs, restarts):
+def fann(X, targets, sizes, epochs, restarts):
     library = ctypes.CDLL(ctypes.util.find_library("floatfann"))
     library.fann_create_standard_array.restype = ctypes.c_void_p
     library.fann_create_train_from_callback.restype = ctypes.c_void_p
     floats, whole, real = ctypes.POINTER(ctypes.c_float), ctypes.c_uint, ctypes.c_float
 
     @ctypes.CFUNCTYPE(None, whole, whole, whole, floats, floats)
-    def fill(row, n_inputs, _, inputs, outputs):
+    def fill(row, n_inputs, n_outputs, inputs, outputs):
         np.ctypeslib.as_array(inputs, (n_inputs,))[:] = X[row]
-        outputs[0] = y[row]
+        np.ctypeslib.as_array(outputs, (n_outputs,))[:] = targets[row]
 
-    data = ctypes.c_void_p(library.fann_create_train_from_callback(*X.shape, 1, fill))
+    data = ctypes.c_void_p(library.fann_create_train_from_callback(*X.shape, sizes[-1], fill))
 
     def run():
         for _ in range(restarts):
-            sizes = (whole * 3)(X.shape[1], hidden, 1)
-            net = ctypes.c_void_p(library.fann_create_standard_array(3, sizes))
+            widths = (whole * len(sizes))(*sizes)
+            net = ctypes.c_void_p(library.fann_create_standard_array(len(sizes), widths))
             library.fann_set_training_algorithm(net, FANN_INCREMENTAL)
             library.fann_set_train_error_function(net, FANN_LINEAR_ERROR)
             library.fann_set_activation_function_hidden(net, FANN_SIGMOID)
@@ -70,52 +84,59 @@ def fann(X, y, hidden, epochs, restarts):
     return seconds(run)
 
 
-def jitted(X, y, hidden, epochs, restarts):
-    def case(weights, row):
-        (w, b, v, c), (x, target) = weights, row
-        outputs = jax.nn.sigmoid(x @ w + b)
-        output = jax.nn.sigmoid(outputs @ v + c)
-        step = RATE * output * (1 - output) * (target - output)
-        steps = outputs * (1 - outputs) * v * step
-        return (w + jnp.outer(x, steps), b + steps, v + step * outputs, c + step), None
+def jitted(X, targets, sizes, epochs, restarts):
+    def update(layers, row):
+        x, target = row
+        outputs = [x]
+        for weights, biases in layers:
+            outputs.append(jax.nn.sigmoid(outputs[-1] @ weights + biases))
+        carried, updated = RATE * (target - outputs[-1]), []
+        for k in reversed(range(len(layers))):
+            weights, biases = layers[k]
+            step = outputs[k + 1] * (1 - outputs[k + 1]) * carried
+            carried = weights @ step
+            updated.insert(0, (weights + jnp.outer(outputs[k], step), biases + step))
+        return updated, None
 
-    def train(weights, rows):
-        return jax.lax.fori_loop(0, epochs, lambda _, w: jax.lax.scan(case, w, rows)[0], weights)
+    def train(layers, rows):
+        return jax.lax.fori_loop(0, epochs, lambda _, w: jax.lax.scan(update, w, rows)[0], layers)
 
-    random, many = np.random.default_rng(0), (restarts,) if restarts > 1 else ()
-    shapes = (X.shape[1], hidden), (hidden,), (hidden,), ()
-    weights = tuple(jnp.float32(random.uniform(-0.5, 0.5, many + shape)) for shape in shapes)
-    run = jax.jit(jax.vmap(train, (0, None)) if many else train)
-    run = partial(run, weights, (jnp.float32(X), jnp.float32(y)))
+    def uniform(*shape):
+        stacked = (restarts, *shape) if restarts > 1 else shape
+        return jnp.float32(random.uniform(-0.5, 0.5, stacked))
+
+    random = np.random.default_rng(0)
+    layers = [(uniform(inputs, units), uniform(units)) for inputs, units in pairwise(sizes)]
+    run = jax.jit(jax.vmap(train, (0, None)) if restarts > 1 else train)
+    run = partial(run, layers, (jnp.float32(X), jnp.float32(targets)))
     return seconds(lambda: jax.block_until_ready(run()))
 
 
-def table(inputs):
-    X = np.random.default_rng(0).random((ROWS, inputs))
-    return X, (np.sin(4 * X[:, 0]) + X[:, 1] > 1).astype(int)
+def make_table(n_inputs, n_outputs):
+    """Return inputs, classes, and the classes as the outputs' targets."""
+    X = np.random.default_rng(0).random((ROWS, n_inputs))
+    score = np.sin(4 * X[:, 0]) + X[:, 1]
+    if n_outputs == 1:
+        y = (score > 1).astype(int)
+        return X, y, y[:, None]
+    y = np.digitize(score, np.quantile(score, np.arange(1, n_outputs) / n_outputs))
+    return X, y, np.eye(n_outputs)[y]
 
 
 def main():
-    races = [
-        ("10-8-1", *table(10), 8, 200, 1),
-        ("30-16-1", *table(30), 16, 100, 1),
-        ("64-64-1", *table(64), 64, 100, 1),
-        ("4-5-1, 64 restarts", *table(4), 5, 50, 64),
-        ("10-8-1, 64 restarts", *table(10), 8, 50, 64),
-        ("XOR, 2-2-1", *XOR, 2, 100_000, 1),
-        ("XOR, 2-4-1", *XOR, 4, 100_000, 1),
-    ]
     print("Nanoseconds for each row and network.\n")
     print("| Network | Epochs | plainprop | FANN | JAX | Times FANN | Times the faster peer |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for name, X, y, hidden, epochs, restarts in races:
-        updates = len(X) * epochs * restarts
-        mine = ours(X, y, hidden, epochs, restarts) / updates
+    for sizes, epochs, restarts in NETWORKS:
+        X, y, targets = make_table(sizes[0], sizes[-1])
+        updates = ROWS * epochs
+        mine = ours(X, y, sizes, epochs, restarts) / (updates * restarts)
         few = min(restarts, 4)  # FANN trains restarts one after another
         peers = [
-            fann(X, y, hidden, epochs, few) / (len(X) * epochs * few),
-            jitted(X, y, hidden, epochs, restarts) / updates,
+            fann(X, targets, sizes, epochs, few) / (updates * few),
+            jitted(X, targets, sizes, epochs, restarts) / (updates * restarts),
         ]
+        name = "-".join(map(str, sizes)) + (f", {restarts} restarts" if restarts > 1 else "")
         cells = " | ".join(f"{1e9 * each:.1f}" for each in (mine, *peers))
         print(
             f"| {name} | {epochs:,} | {cells} | {peers[0] / mine:.1f} | {min(peers) / mine:.1f} |"

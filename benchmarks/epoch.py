@@ -33,9 +33,17 @@ SLOW_PEER_EPOCHS = 2
 
 def ours(X, y, sizes, batch, epochs):
     model = BPRegressor(
-        hidden=sizes[1:-1], activation="relu", solver="adam", batch_size=batch, max_epochs=epochs,
-        learning_rate=RATE, schedule="constant", scaling="none", members=1, validation=0,
-    )  # fmt: skip
+        hidden=sizes[1:-1],
+        activation="relu",
+        solver="adam",
+        batch_size=batch,
+        max_epochs=epochs,
+        learning_rate=RATE,
+        schedule="constant",
+        scaling="none",
+        members=1,
+        validation=0,
+    )
     return lambda: model.fit(X, y)
 
 

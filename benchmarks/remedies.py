@@ -1,6 +1,6 @@
 """What each of the textbook's remedies does: python benchmarks/remedies.py
 
-A cell gives the share of seeds that reach the loss, and the median epochs of those that do.
+A cell gives the fraction of seeds that reach the loss, and the median epochs of those that do.
 """
 
 import itertools

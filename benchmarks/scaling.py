@@ -18,8 +18,8 @@ from plainprop import BPRegressor, search
 def timed(rows: int, candidates: int, **options: object) -> tuple[float, np.ndarray]:
     X, y = make_friedman1(rows, noise=1.0, random_state=0)
     began = time.perf_counter()
-    found = search(BPRegressor(**options), X, y, candidates)
-    return time.perf_counter() - began, found.best.predict(X[:100])
+    result = search(BPRegressor(**options), X, y, candidates)
+    return time.perf_counter() - began, result.best.predict(X[:100])
 
 
 def on_workers(count: int) -> tuple[float, np.ndarray]:
@@ -45,10 +45,10 @@ def main() -> None:
         title = "30 candidates on 5,000 rows"
         runs = {"one worker": on_workers(1), "two workers": on_workers(2)}
         runs["two threads"] = timed(5_000, 30, n_jobs=2)
-    first_seconds, first_answers = next(iter(runs.values()))
+    first_seconds, first_y_pred = next(iter(runs.values()))
     print(f"| {title} | Seconds | Times as fast | Same model |\n|---|---|---|---|")
     for name, (seconds, y_pred) in runs.items():
-        same = "yes" if np.array_equal(y_pred, first_answers) else "no"
+        same = "yes" if np.array_equal(y_pred, first_y_pred) else "no"
         print(f"| {name} | {seconds:.1f} | {first_seconds / seconds:.2f} | {same} |")
 
 

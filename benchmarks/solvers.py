@@ -23,14 +23,25 @@ def race(solver: str, rows: int, hidden: int) -> list[float]:
     ours, theirs = SOLVERS[solver]
     models = (
         BPRegressor(
-            solver=solver, hidden=hidden, activation="tanh", scaling="none", members=1,
-            validation=0, max_epochs=EPOCHS, **ours,
+            solver=solver,
+            hidden=hidden,
+            activation="tanh",
+            scaling="none",
+            members=1,
+            validation=0,
+            max_epochs=EPOCHS,
+            **ours,
         ),
         MLPRegressor(
-            hidden_layer_sizes=hidden, activation="tanh", max_iter=EPOCHS, tol=0,
-            n_iter_no_change=EPOCHS, random_state=0, **theirs,
+            hidden_layer_sizes=hidden,
+            activation="tanh",
+            max_iter=EPOCHS,
+            tol=0,
+            n_iter_no_change=EPOCHS,
+            random_state=0,
+            **theirs,
         ),
-    )  # fmt: skip
+    )
     return [1e3 * best_seconds(lambda m=m: m.fit(X, y), repeats=2) / m.n_iter_ for m in models]
 
 
