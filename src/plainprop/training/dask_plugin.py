@@ -1,8 +1,8 @@
 """Keeping a table on every worker of a Dask cluster for as long as it is in use here.
 
 It goes as a worker plugin, which the scheduler hands once to each worker, those that join later
-included. joblib's `scatter=` would send it again for each round of jobs, and gives Ctrl-C no way
-to a running task.
+included. joblib would send it again for each round of jobs, unless the user's own back end had
+`scatter=`, and gives Ctrl-C no way to a running task.
 """
 
 import uuid

@@ -365,7 +365,8 @@ def _take_steps(
     settings = fixed.settings
 
     def take_step(step: Array, old: _State) -> _State:
-        size, places = settings["batch_size"].astype(int), jnp.arange(config.batch_size)
+        size = settings["batch_size"].astype(int)  # this network's, which may be below the stack's
+        places = jnp.arange(config.batch_size)
         first = (step - 1) % config.steps_per_epoch * size
         rows = jnp.where(places < size, order.at[first + places].get(mode="fill", fill_value=0), 0)
         old_layers = _as_layers(old.params)
@@ -374,9 +375,8 @@ def _take_steps(
 
         layers = _as_layers(params)
         is_due = (step % AVERAGE_EVERY == 0) | (step % settings["check_every"] == 0)
-        beta = jnp.where(
-            is_due | (step == last_step), averaging_beta(settings["averaging"], step), 1
-        )
+        is_due |= step == last_step
+        beta = jnp.where(is_due, averaging_beta(settings["averaging"], step), 1.0)
         average = jax.tree.map(partial(running_mean, beta=beta), old.average, layers)
         changes = jax.tree.map(lambda a, b: jnp.abs(a - b).max(), layers, old_layers)
         change = jnp.stack([old.epoch_sums[2], *jax.tree.leaves(changes)]).max()
