@@ -3,9 +3,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from plainprop.kernels.layout import LANES
+from plainprop.kernels.simd import LANES
 from plainprop.out_of_core import ShuffleBuffer
-from plainprop.training.samples import Samples
+from plainprop.training.job import Samples
 
 
 def numbered(first, count):

@@ -7,8 +7,7 @@ from plainprop.errors import PlainpropError, PlainpropNotice
 if TYPE_CHECKING:
     from plainprop.estimators import BPClassifier, BPRegressor, load, search
     from plainprop.explain.rules.extract import Rules
-    from plainprop.nn.network import Network
-    from plainprop.nn.trace import Trace
+    from plainprop.nn.network import Network, Trace
     from plainprop.tables.read import read_table
 
 __all__ = [
@@ -36,7 +35,7 @@ def __getattr__(name: str) -> Any:
 
         return Network
     if name == "Trace":
-        from plainprop.nn.trace import Trace
+        from plainprop.nn.network import Trace
 
         return Trace
     if name == "Rules":

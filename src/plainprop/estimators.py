@@ -26,7 +26,7 @@ from plainprop.explain.rules.extract import Rules, extract_rules
 from plainprop.explain.shapley import explain
 from plainprop.export import export_model
 from plainprop.io import FilePath
-from plainprop.kernels.watching import HISTORY_COLUMNS
+from plainprop.kernels.state import HISTORY_COLUMNS
 from plainprop.metrics import accuracy_score
 from plainprop.model import Model
 from plainprop.model_file import load_model, save_model

@@ -18,8 +18,7 @@ from plainprop.monitor import CUT_SHORT
 from plainprop.nn.network import Network
 from plainprop.options import Options
 from plainprop.predictor import Predictor
-from plainprop.training.config import TrainConfig
-from plainprop.training.job import OptimizerState
+from plainprop.training.job import OptimizerState, TrainConfig
 
 _ESTIMATORS = {"classification": "BPClassifier", "regression": "BPRegressor"}
 """scikit-learn's contract wants an error about X's width to name the estimator."""

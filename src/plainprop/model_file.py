@@ -33,7 +33,7 @@ from plainprop.model import Member, Model
 from plainprop.nn.network import Network
 from plainprop.options import Options, check_options, option_values
 from plainprop.tables.table import ColumnFormat
-from plainprop.training.config import TrainConfig
+from plainprop.training.job import TrainConfig
 
 FORMAT_VERSION = 1
 

@@ -35,24 +35,22 @@ from plainprop.ensemble.intervals import residual_sizes
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.evaluation.baselines import baseline_names, predict_baseline
 from plainprop.evaluation.scoring import Fold, evaluate_folds
-from plainprop.kernels.layout import LANES
+from plainprop.kernels.simd import LANES
 from plainprop.metadata import RowCounts
 from plainprop.metrics import Evaluation, Scheme
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
-from plainprop.nn.schedules import one_over_t, warm_cosine
+from plainprop.nn.optimizers import one_over_t, warm_cosine
 from plainprop.options import Options, Roles, resolve_seed
 from plainprop.parallel import serial_blas
 from plainprop.tables.read import Chunks, estimated_shape
 from plainprop.tables.table import ReadOptions, Table
 from plainprop.text.formatting import counted, quoted
-from plainprop.training.config import TrainConfig
-from plainprop.training.dispatch import train_many
-from plainprop.training.gpu import gpu_for
-from plainprop.training.job import Job, Run
-from plainprop.training.lessons import HISTORY_ENTRIES
-from plainprop.training.samples import Samples, make_samples
+from plainprop.training.backends import require_gpu
+from plainprop.training.job import Job, Run, Samples, TrainConfig, make_samples
+from plainprop.training.stopping import HISTORY_ENTRIES
+from plainprop.training.trainer import train_many
 
 LARGE_CELLS = 25_000_000  # training on this many in memory takes about a gigabyte
 LARGE_ROWS = 100_000  # the sample of a shorter file would be most of it
@@ -216,7 +214,7 @@ class FileSample:
 def sample_file(chunks: Chunks, roles: Roles, options: Options, monitor: Monitor) -> FileSample:
     """Go through a file once, for a sample of its training rows and for the held-out rows."""
     if options.device == "gpu":
-        gpu_for(options)  # a missing GPU is reported before the long passes
+        require_gpu(options)  # a missing GPU is reported before the long passes
     options = replace(options, random_state=resolve_seed(options.random_state))
     random = np.random.default_rng([options.random_state, 2])
     roles = resolve_roles(roles, chunks.sample.frame.columns)

@@ -17,7 +17,7 @@ from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.options import Options
-from plainprop.training.dispatch import train_many
+from plainprop.training.trainer import train_many
 
 NUMBER, CLOCK, CODE = "a\"b'c */ 温度 ??/", "=1+1", "<script>\\ {x}_$%#&~^"
 LEVELS = ["=1+1", "*/", "a\"b'c", "<r>&</r>", "红色", "Dark Red", "Straße", "Été", "AA", "aa", "*"]

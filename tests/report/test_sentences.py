@@ -1,6 +1,6 @@
 import pytest
 
-from plainprop.kernels.watching import STOP_REASONS
+from plainprop.kernels.state import STOP_REASONS
 from plainprop.report.sentences import describe_layout, describe_stop_reason, join_items
 from plainprop.tables.table import Layout
 from plainprop.text.translation import use_language

@@ -14,7 +14,7 @@ from plainprop.errors import OptionRef, PlainpropError, PlainpropNotice
 from plainprop.model_file import load_model, save_model
 from plainprop.monitor import Monitor
 from plainprop.options import Options
-from plainprop.training.dispatch import try_many
+from plainprop.training.trainer import try_many
 from plainprop.tuning.search import search_model
 
 QUICK = Options(max_epochs=30)

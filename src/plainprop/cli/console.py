@@ -131,7 +131,7 @@ def _to_json(value: Any) -> Any:
 @contextmanager
 def announce_compiling() -> Iterator[threading.Event]:
     """Say so, and set the event, if a kernel has to be compiled. It can decorate a command."""
-    from plainprop.kernels.jit import announcing
+    from plainprop.kernels.jit import announce_compilation
 
     has_compiled = threading.Event()
 
@@ -139,7 +139,7 @@ def announce_compiling() -> Iterator[threading.Event]:
         has_compiled.set()
         print_status("One moment: compiling for this processor. Later runs skip it.")
 
-    with announcing(announce):
+    with announce_compilation(announce):
         yield has_compiled
 
 

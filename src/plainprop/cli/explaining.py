@@ -31,8 +31,7 @@ from plainprop.text.translation import use_language
 
 if TYPE_CHECKING:
     from plainprop.explain.rules.extract import Rules
-    from plainprop.nn.network import Network
-    from plainprop.nn.trace import Trace
+    from plainprop.nn.network import Network, Trace
     from plainprop.workflows.explanation import EncodedRows, FileSensitivity, UnitEncoding
 
 _MOST_LINES = 25

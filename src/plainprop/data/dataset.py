@@ -13,7 +13,7 @@ from plainprop.data.fingerprint import Hashes, row_hashes
 from plainprop.data.schema import Column, Schema, read_inputs, refuse_infinities
 from plainprop.data.targets import Target, Task, read_targets
 from plainprop.errors import OptionRef, PlainpropError, notify
-from plainprop.kernels.columns import blocks, widen_ranges
+from plainprop.kernels.columns import iter_blocks, widen_ranges
 from plainprop.options import Options, refuse_options
 from plainprop.text.formatting import counted, quoted
 
@@ -227,7 +227,7 @@ def describe_columns(
     low = np.full(values.shape[1], np.inf)
     high = np.full(values.shape[1], -np.inf)
     n_missing = np.zeros(values.shape[1])
-    for _, block in blocks(values):
+    for _, block in iter_blocks(values):
         widen_ranges(block, low, high, n_missing)
     is_empty = n_missing == len(values)
     low[is_empty] = high[is_empty] = 0.0

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plainprop.arrays import Floats, Mask
-from plainprop.kernels.columns import as_block, blocks, hash_rows
+from plainprop.kernels.columns import as_block, hash_rows, iter_blocks
 
 Hashes = NDArray[np.uint64]
 
@@ -24,10 +24,10 @@ _LAST_BITS = np.uint64(0xFFFF)
 def row_hashes(values: Floats, y_true: Floats | None = None) -> Hashes:
     """Hash each row's values, and its targets if they are given, to about 11 digits."""
     hashes = np.zeros(len(values), dtype=np.uint64)
-    for rows, block in blocks(values):
+    for rows, block in iter_blocks(values):
         hash_rows(_round_off(block), 0, hashes[rows])
     if y_true is not None:
-        for rows, block in blocks(y_true):
+        for rows, block in iter_blocks(y_true):
             hash_rows(_round_off(block), values.shape[1], hashes[rows])
     return hashes
 

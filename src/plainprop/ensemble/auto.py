@@ -17,7 +17,7 @@ from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
 from plainprop.options import Options
-from plainprop.training.config import TrainConfig
+from plainprop.training.job import TrainConfig
 
 _SMALL_TABLE = 2_400
 """Below this many rows, one held-out part is too few rows to choose by, so all take turns."""

@@ -30,10 +30,8 @@ from plainprop.monitor import Monitor
 from plainprop.nn.backprop import forward
 from plainprop.nn.network import Network
 from plainprop.options import Options
-from plainprop.training.config import TrainConfig
-from plainprop.training.dispatch import train_many
-from plainprop.training.job import Job, Run
-from plainprop.training.losses import mean_loss
+from plainprop.training.job import Job, Run, TrainConfig, mean_loss
+from plainprop.training.trainer import train_many
 
 WIDE = 32
 """With more input units than this, some are selected."""

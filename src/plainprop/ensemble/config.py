@@ -11,7 +11,7 @@ from plainprop.data.targets import Target
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.nn.network import Network
 from plainprop.options import Options, refuse_options
-from plainprop.training.config import TrainConfig
+from plainprop.training.job import TrainConfig
 
 CONFIG_OPTIONS = tuple(
     option.name for option in fields(Options) if option.name in TrainConfig.__dataclass_fields__

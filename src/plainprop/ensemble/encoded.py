@@ -21,9 +21,7 @@ from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
 from plainprop.options import Options, resolve_seed
 from plainprop.predictor import Predictor
-from plainprop.training.config import TrainConfig
-from plainprop.training.job import Job, Run
-from plainprop.training.samples import Samples, make_samples
+from plainprop.training.job import Job, Run, Samples, TrainConfig, make_samples
 
 _MOST_HELD_OUT = 20_000
 """More held-out rows than this would tell little more, so the rest are learned from."""

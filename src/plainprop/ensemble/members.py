@@ -15,9 +15,8 @@ from plainprop.ensemble.config import even_batch_size
 from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.model import Model
 from plainprop.monitor import CUT_SHORT
-from plainprop.training.config import TrainConfig
-from plainprop.training.dispatch import train_many
-from plainprop.training.job import Job, Run
+from plainprop.training.job import Job, Run, TrainConfig
+from plainprop.training.trainer import train_many
 
 _TINY_TABLE = 120
 """Below this many rows, picking an epoch by a fold flatters the score on that fold."""

@@ -10,7 +10,7 @@ from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
 from plainprop.options import Options
-from plainprop.training.config import TrainConfig
+from plainprop.training.job import TrainConfig
 
 _SIZE_FORMULA = "sqrt+5"
 

@@ -16,7 +16,7 @@ from plainprop.metrics import BASELINE_WORDS, Verdict, each_target, log_losses
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.options import Options
-from plainprop.training.dispatch import train_many
+from plainprop.training.trainer import train_many
 
 _MOST_QUADRATIC_ROWS = 200
 _MOST_QUADRATIC_COLUMNS = 20

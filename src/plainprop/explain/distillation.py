@@ -15,10 +15,8 @@ from plainprop.monitor import Monitor
 from plainprop.nn import backprop
 from plainprop.nn.losses import row_losses
 from plainprop.nn.network import Network
-from plainprop.training.adam import train_adam
-from plainprop.training.config import TrainConfig
-from plainprop.training.job import Job
-from plainprop.training.samples import make_samples
+from plainprop.training.job import Job, TrainConfig, make_samples
+from plainprop.training.trainer import train_network
 
 _MOST_NOISE = 0.9
 """The part of a synthetic row's distance from its group's mean that is new, on a small table."""
@@ -229,7 +227,7 @@ class Distiller:
             start=network,
             links=None if may_add_links else student.links,
         )
-        trained = replace(student, network=train_adam(job, self._monitor).network)
+        trained = replace(student, network=train_network(job, self._monitor).network)
         return min(trained, student, key=self._loss)
 
     def _loss(self, student: SparseNetwork) -> float:

@@ -15,11 +15,11 @@ from plainprop.kernels.layout import (
     LEAST_PROBABILITY,
     PLAIN,
     SQUASHED,
-    Packed,
+    PackedNetwork,
     aligned_zeros,
-    padded,
+    pad_to_lanes,
 )
-from plainprop.kernels.variation import STEP, Spaces, vary_rows
+from plainprop.kernels.predict import VARIATION, VariationOffsets, vary_rows
 from plainprop.model import Model
 from plainprop.nn import backprop
 from plainprop.nn.losses import output_error
@@ -71,16 +71,18 @@ class PerturbedPredictor(Predictor):
         """
         replacements = np.asarray(replacements, dtype=np.float64)
         replacements = np.broadcast_to(replacements, (len(replacements), len(values)))
-        steps = np.zeros(len(replacements), STEP)
+        steps = np.zeros(len(replacements), VARIATION)
         steps["column"] = columns
         steps["is_fresh"] = np.arange(len(steps)) % path_length == 0
         steps["first_unit"] = self._unit_starts[steps["column"]]
         steps["end_unit"] = self._unit_starts[steps["column"] + 1]
 
         features, units, layers, weights = self._arrays
-        start = padded(self._room)
+        start = pad_to_lanes(self._room)
         size = self._first_units * BLOCK
-        spaces = Spaces(start, start + size if path_length > 1 else start, start + 2 * size)
+        spaces = VariationOffsets(
+            start, start + size if path_length > 1 else start, start + 2 * size
+        )
         work_size = spaces.change + BLOCK * int(np.diff(self._unit_starts).max())
         y_pred = np.empty((len(steps), len(values), len(self._readout)))
 
@@ -88,7 +90,7 @@ class PerturbedPredictor(Predictor):
             block = as_block(values[rows])
             new_cells = as_block(replacements[:, rows])
             flat = np.empty((len(steps) * len(block), len(self._readout)))
-            net = Packed(layers, weights, aligned_zeros(work_size))
+            net = PackedNetwork(layers, weights, aligned_zeros(work_size))
             vary_rows(net, spaces, features, units, self._readout, block, steps, new_cells, flat)
             y_pred[:, rows] = flat.reshape(len(steps), len(block), -1)
 

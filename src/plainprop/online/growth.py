@@ -33,8 +33,7 @@ from plainprop.tables.frames import read_frame
 from plainprop.tables.parse import level_key
 from plainprop.tables.table import Table
 from plainprop.text.formatting import quoted
-from plainprop.training.config import TrainConfig
-from plainprop.training.job import Run, TrainResult
+from plainprop.training.job import Run, TrainConfig, TrainResult
 
 _FEWEST_TO_SCALE = 10
 """A stream that starts with fewer rows has only provisional scaling."""

@@ -23,12 +23,9 @@ from plainprop.monitor import Monitor
 from plainprop.online.growth import grow_for_rows, start_stream, widen_ranges
 from plainprop.options import Options, option_values, refuse_options
 from plainprop.parallel import map_threads, thread_count
-from plainprop.training.config import TrainConfig
-from plainprop.training.job import Job, TrainResult
-from plainprop.training.lessons import HISTORY_ENTRIES
-from plainprop.training.losses import mean_loss
-from plainprop.training.samples import Samples, make_samples
-from plainprop.training.train import train
+from plainprop.training.job import Job, Samples, TrainConfig, TrainResult, make_samples, mean_loss
+from plainprop.training.stopping import HISTORY_ENTRIES
+from plainprop.training.trainer import train_network
 
 _SHAPE_OPTIONS = (
     "preset", "hidden", "activation", "output", "sigmoid_amplitude", "sigmoid_width", "scaling",
@@ -106,10 +103,10 @@ def update_model(
     monitor = monitor or Monitor(options.max_seconds)
     monitor.plan(len(jobs))
     if len(samples.table) < _FEWEST_FOR_THREADS:
-        results = [train(job, monitor) for job in jobs]
+        results = [train_network(job, monitor) for job in jobs]
     else:
         n_threads = thread_count(options.n_jobs)
-        results = map_threads(lambda job: train(job, monitor), jobs, n_threads, monitor)
+        results = map_threads(lambda job: train_network(job, monitor), jobs, n_threads, monitor)
 
     state = replace(state, drift=drift)
     return replace(

@@ -23,8 +23,7 @@ from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
 from plainprop.options import HIDDEN_FORMULAS, Options, check_options, option_values
 from plainprop.text.formatting import quoted
-from plainprop.training.config import TrainConfig
-from plainprop.training.job import Job
+from plainprop.training.job import Job, TrainConfig
 
 Changes = Mapping[str, Any]
 """Option values by name, to be laid over the user's."""

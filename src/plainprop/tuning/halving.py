@@ -19,8 +19,8 @@ from plainprop.ensemble.members import blend_weights, scaled_errors
 from plainprop.errors import PlainpropError
 from plainprop.monitor import CUT_SHORT, Monitor
 from plainprop.options import Options
-from plainprop.training.dispatch import Outcome, capacity, try_many
 from plainprop.training.job import Job, Run, TrainResult
+from plainprop.training.trainer import Outcome, capacity, try_many
 from plainprop.tuning.candidates import Candidate
 
 FACTOR = 3

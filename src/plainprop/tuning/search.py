@@ -28,8 +28,8 @@ from plainprop.nn.network import Network
 from plainprop.options import Options, check_options, resolve_seed
 from plainprop.parallel import serial_blas
 from plainprop.text.formatting import counted
-from plainprop.training.dispatch import capacity, try_many
 from plainprop.training.job import Job, Run
+from plainprop.training.trainer import capacity, try_many
 from plainprop.tuning.candidates import Candidate, Changes, SearchSpace
 from plainprop.tuning.halving import (
     FACTOR,

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from plainprop.nn.network import Network
-from plainprop.nn.trace import Trace
+from plainprop.nn.network import Network, Trace
 from plainprop.tables.table import ColumnFormat, ReadOptions
 from plainprop.workflows import MODEL_SUFFIX
 

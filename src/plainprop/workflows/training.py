@@ -20,7 +20,7 @@ from plainprop.data.prepare import PreparedTable, prepare_table, sub_table
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.evaluation.cross_validation import fit_and_evaluate
 from plainprop.explain.pruning import PruningResult, prune_on
-from plainprop.kernels.watching import HISTORY_COLUMNS
+from plainprop.kernels.state import HISTORY_COLUMNS
 from plainprop.metrics import Evaluation, Scores, score
 from plainprop.model import Model
 from plainprop.model_file import load_model
@@ -34,7 +34,7 @@ from plainprop.tables.read import read_chunks, read_file
 from plainprop.tables.table import ColumnFormat, ReadOptions, Table
 from plainprop.tables.write import write_table
 from plainprop.text.formatting import counted, quoted
-from plainprop.training.cluster import connected
+from plainprop.training.backends import connect_cluster
 from plainprop.tuning.search import search_model
 from plainprop.workflows.files import (
     InputSpec,
@@ -267,7 +267,7 @@ def _train(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
 def _search(
     request: TrainRequest, monitor: Monitor, candidates: Any, cluster: str | None
 ) -> TrainOutcome:
-    with connected(cluster):
+    with connect_cluster(cluster):
         prepared = _read_training_table(request)
         options = replace(prepared.options, max_seconds=None)  # the monitor has the limit
         best = search_model(

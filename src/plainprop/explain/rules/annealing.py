@@ -39,8 +39,8 @@ from plainprop.explain.rules.boxes import (
 )
 from plainprop.explain.rules.conditions import Rule
 from plainprop.explain.rules.teacher import Examples
-from plainprop.kernels.columns import scrambled
-from plainprop.kernels.jit import kernel, part
+from plainprop.kernels.columns import mix_bits
+from plainprop.kernels.jit import jit_helper, kernel
 from plainprop.parallel import map_threads
 
 
@@ -190,7 +190,7 @@ def _anneal(
     return best_cost
 
 
-@part
+@jit_helper
 def _cost(
     data: BinnedData, boxes: BoxList, budget: RuleBudget, holds_default: bool, buffers: BoxBuffers
 ) -> float:
@@ -205,7 +205,7 @@ def _cost(
     return cost
 
 
-@part
+@jit_helper
 def _perturb(
     data: BinnedData, boxes: BoxList, penalty: float, max_conditions: int, buffers: BoxBuffers
 ) -> bool:
@@ -234,7 +234,7 @@ def _perturb(
     return True
 
 
-@part
+@jit_helper
 def _insert_rule(
     data: BinnedData, boxes: BoxList, penalty: float, max_conditions: int, buffers: BoxBuffers
 ) -> bool:
@@ -263,7 +263,7 @@ def _insert_rule(
     return False
 
 
-@part
+@jit_helper
 def _draw_wrong_row(data: BinnedData, boxes: BoxList, buffers: BoxBuffers) -> tuple[int, int]:
     """Return one of three random wrong rows, favouring loss, and its rule; or (-1, -1)."""
     n_rows = 64 * data.n_words
@@ -283,7 +283,7 @@ def _draw_wrong_row(data: BinnedData, boxes: BoxList, buffers: BoxBuffers) -> tu
     return worst
 
 
-@part
+@jit_helper
 def _narrow_rule(
     data: BinnedData, boxes: BoxList, rule: int, row: int, buffers: BoxBuffers
 ) -> bool:
@@ -310,27 +310,27 @@ def _narrow_rule(
     return True
 
 
-@part
+@jit_helper
 def _copy_list(data: BinnedData, source: BoxList, target: BoxList) -> None:
     target.n_rules[0] = source.n_rules[0]
     for rule in range(source.n_rules[0] + 1):
         copy_rule(data, source, rule, target, rule)
 
 
-@part
+@jit_helper
 def _make_room(data: BinnedData, boxes: BoxList, rule: int) -> None:
     for later in range(boxes.n_rules[0], rule - 1, -1):
         copy_rule(data, boxes, later, boxes, later + 1)
     boxes.n_rules[0] += 1
 
 
-@part
+@jit_helper
 def _uniform(buffers: BoxBuffers) -> float:
     """Draw from [0, 1) by SplitMix64."""
     buffers.random_state[0] += np.uint64(0x9E3779B97F4A7C15)
-    return float(scrambled(buffers.random_state[0]) >> np.uint64(11)) / 2.0**53
+    return float(mix_bits(buffers.random_state[0]) >> np.uint64(11)) / 2.0**53
 
 
-@part
+@jit_helper
 def _randint(count: int, buffers: BoxBuffers) -> int:
     return int(_uniform(buffers) * count)

@@ -12,7 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from plainprop.arrays import Floats, Indices, Mask, Singles
-from plainprop.kernels.jit import inlined, kernel, part
+from plainprop.kernels.jit import jit_helper, jit_inline, kernel
 
 BINS = 64
 MISSING_BIN = BINS - 1
@@ -107,14 +107,14 @@ def allocate_buffers(data: BinnedData, seed: int = 0) -> BoxBuffers:
     )
 
 
-@inlined
+@jit_inline
 def row_loss(data: BinnedData, row: int, outcome: np.float32) -> np.float32:
     """Return the weighted loss of giving a row this outcome."""
     error = data.outcomes[row] - outcome
     return data.weights[row] * (np.float32(error != 0) if data.n_classes else error * error)
 
 
-@part
+@jit_helper
 def rule_length(boxes: BoxList, rule: int) -> int:
     """Count one rule's conditions."""
     length = 0
@@ -123,7 +123,7 @@ def rule_length(boxes: BoxList, rule: int) -> int:
     return length
 
 
-@part
+@jit_helper
 def list_length(boxes: BoxList) -> int:
     """Count the conditions of all rules."""
     length = 0
@@ -132,7 +132,7 @@ def list_length(boxes: BoxList) -> int:
     return length
 
 
-@part
+@jit_helper
 def copy_rule(data: BinnedData, source: BoxList, rule: int, target: BoxList, place: int) -> None:
     """Copy a rule over the one at `place`."""
     for column in range(len(data.n_bins)):
@@ -143,7 +143,7 @@ def copy_rule(data: BinnedData, source: BoxList, rule: int, target: BoxList, pla
     target.outcomes[place] = source.outcomes[rule]
 
 
-@part
+@jit_helper
 def remove_rule(data: BinnedData, boxes: BoxList, rule: int) -> None:
     """Take a rule out, and move the later ones up."""
     for later in range(rule, boxes.n_rules[0]):
@@ -151,7 +151,7 @@ def remove_rule(data: BinnedData, boxes: BoxList, rule: int) -> None:
     boxes.n_rules[0] -= 1
 
 
-@part
+@jit_helper
 def update_coverage(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> None:
     """Work out a rule's coverage from its masks, and fill `buffers.meeting`."""
     covered = boxes.coverage[rule]
@@ -174,7 +174,7 @@ def update_coverage(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuf
             covered[word] &= meeting[word]
 
 
-@part
+@jit_helper
 def update_reaching(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> None:
     """Fill `buffers.reaching` for a rule."""
     reaching = buffers.reaching
@@ -186,7 +186,7 @@ def update_reaching(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuf
             reaching[word] &= ~covered[word]
 
 
-@part
+@jit_helper
 def list_gains(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> int:
     """List the rows that a rule decides, with their gains, in the buffers. Return their count."""
     selected, covered = buffers.selected, boxes.coverage[rule]
@@ -195,7 +195,7 @@ def list_gains(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers)
     return _list_selected(data, boxes, rule, buffers)
 
 
-@part
+@jit_helper
 def _list_near_misses(
     data: BinnedData, boxes: BoxList, rule: int, column: int, buffers: BoxBuffers
 ) -> int:
@@ -211,7 +211,7 @@ def _list_near_misses(
     return _list_selected(data, boxes, rule, buffers)
 
 
-@part
+@jit_helper
 def _list_selected(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> int:
     selected, outcome = buffers.selected, boxes.outcomes[rule]
     count = 0
@@ -231,7 +231,7 @@ def _list_selected(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuff
     return count
 
 
-@part
+@jit_helper
 def sum_gains(count: int, buffers: BoxBuffers) -> tuple[float, float]:
     """Return what the listed rows gain, and what they lose."""
     gained = lost = 0.0
@@ -242,7 +242,7 @@ def sum_gains(count: int, buffers: BoxBuffers) -> tuple[float, float]:
     return gained, lost
 
 
-@part
+@jit_helper
 def fill_histograms(data: BinnedData, count: int, buffers: BoxBuffers) -> None:
     """Sum the listed rows' gains by bin, for every column."""
     histograms = buffers.histograms
@@ -255,7 +255,7 @@ def fill_histograms(data: BinnedData, count: int, buffers: BoxBuffers) -> None:
             histograms[column, bins[column]] += gain
 
 
-@part
+@jit_helper
 def find_best_mask(data: BinnedData, column: int, histogram: Singles) -> tuple[int, float, float]:
     """Return the run of bins or set of levels that gains most, its gain, and that of all bins."""
     mask = run_mask = 0
@@ -275,7 +275,7 @@ def find_best_mask(data: BinnedData, column: int, histogram: Singles) -> tuple[i
     return mask, gain, total + histogram[MISSING_BIN]
 
 
-@part
+@jit_helper
 def _refit_outcome(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> float:
     """Give a rule the commonest class or the mean of the rows it decides. Return their loss."""
     class_weights, covered = buffers.class_weights, boxes.coverage[rule]
@@ -305,7 +305,7 @@ def _refit_outcome(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuff
     return weight - class_weights[commonest]
 
 
-@part
+@jit_helper
 def refit_rule(
     data: BinnedData, boxes: BoxList, rule: int, penalty: float, room: int, buffers: BoxBuffers
 ) -> float:
@@ -341,7 +341,7 @@ def refit_rule(
     return rule_gain
 
 
-@part
+@jit_helper
 def refit_list(
     data: BinnedData, boxes: BoxList, penalty: float, max_conditions: int, buffers: BoxBuffers
 ) -> None:
@@ -354,13 +354,13 @@ def refit_list(
             remove_rule(data, boxes, rule)
 
 
-@part
+@jit_helper
 def is_over_budget(boxes: BoxList, budget: RuleBudget) -> bool:
     """Return whether the list has too many rules or conditions."""
     return boxes.n_rules[0] > budget.max_rules or list_length(boxes) > budget.max_conditions
 
 
-@part
+@jit_helper
 def trim_list(data: BinnedData, boxes: BoxList, budget: RuleBudget, buffers: BoxBuffers) -> None:
     """Remove the condition or rule that gains least for its length, until the list fits."""
     while is_over_budget(boxes, budget):
@@ -387,7 +387,7 @@ def trim_list(data: BinnedData, boxes: BoxList, budget: RuleBudget, buffers: Box
             update_coverage(data, boxes, weakest_rule, buffers)
 
 
-@part
+@jit_helper
 def list_cost(data: BinnedData, boxes: BoxList, budget: RuleBudget, buffers: BoxBuffers) -> float:
     """Give every rule its best outcome, and return the list's loss plus its penalties."""
     cost = budget.condition_penalty * list_length(boxes) + budget.rule_penalty * boxes.n_rules[0]
