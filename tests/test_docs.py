@@ -1,4 +1,5 @@
-"""The examples in the manual run, its links lead somewhere, and its option list is whole."""
+"""The examples in the manual run and print what it shows, its links lead somewhere, and its
+option list is whole."""
 
 import re
 import shlex
@@ -16,25 +17,33 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples_in(page):
-    """("python", code) for each Python block, and ("sh", words) for each plainprop command."""
+    """Yield Python code, the words of each plainprop command, and the output shown for them."""
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
-        if language == "python":
+        if language in ("python", "output"):
             yield language, code
         elif language == "sh":
             for command in re.findall(r"(?:^|bin/)plainprop (.*)", code.replace("\\\n", ""), re.M):
                 yield language, shlex.split(command, comments=True)
 
 
+def wording(text):
+    """Return the words alone. Numbers and bars move a little from one processor to another."""
+    return " ".join(re.sub(r"[-+#\d][-#\d.,%]*", " ", text).split())
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples_in(p))], ids=lambda p: p.name)
-def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+def test_the_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    namespace = {}
+    namespace, printed = {}, ""
     for language, example in examples_in(page):
         if language == "python":
             exec(example, namespace)
-        else:
+        elif language == "sh":
             assert not main(example), capsys.readouterr().err
+        else:
+            printed += wording("\n".join(capsys.readouterr()))
+            assert [line for line in example.splitlines() if wording(line) not in printed] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
