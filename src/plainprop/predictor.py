@@ -13,8 +13,6 @@ from plainprop.kernels.simd import LANES
 from plainprop.nn.network import Network
 from plainprop.parallel import map_threads, thread_count
 
-_WORK_IN_ONE_CALL = 2e7
-"""Weights times rows up to which the table is converted and predicted in one go."""
 
 _WORK_IN_A_TASK = 1e8
 """Weights times rows: worth a thread, yet short enough for Ctrl-C to be seen at once."""
@@ -39,7 +37,6 @@ class Predictor:
         self._arrays = (features.copy(), units.copy(), layers, weights)
         self._readout = readout
         self._room = len(work) + LANES  # the size of the kernel's buffer
-        self._rows_in_one_call = max(min(int(_WORK_IN_ONE_CALL / len(weights)), 4096), 64)
         self._rows_in_a_task = max(int(_WORK_IN_A_TASK / len(weights)), 256)
 
     def predict(self, values: Floats, n_jobs: int | None = None) -> tuple[Floats, bool]:
@@ -48,7 +45,7 @@ class Predictor:
         That is, missing, an unknown level, or far out of its column's range.
         """
         y_pred = np.empty((len(values), len(self._readout)))
-        if len(values) <= self._rows_in_one_call:
+        if len(values) <= min(self._rows_in_a_task / 2, 4096):  # few enough to convert at once
             buffer = np.empty(self._room, np.float32)
             n_unusual = predict_rows(as_block(values), *self._arrays, buffer, self._readout, y_pred)
             return y_pred, n_unusual > 0

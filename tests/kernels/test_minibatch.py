@@ -14,7 +14,7 @@ from plainprop.kernels.layout import FEATURE, PLAIN, UNIT
 from plainprop.monitor import Monitor
 from plainprop.nn import backprop
 from plainprop.nn.activations import ACTIVATIONS, HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS
-from plainprop.nn.losses import LOSSES, row_losses
+from plainprop.nn.backprop import LOSSES, row_losses
 from plainprop.training.job import Job, TrainConfig, make_samples
 from plainprop.training.trainer import train_network
 

@@ -8,7 +8,7 @@ import pytest
 from plainprop import Network, PlainpropError
 from plainprop.nn import backprop
 from plainprop.nn.activations import Activation
-from plainprop.nn.losses import output_error, row_losses
+from plainprop.nn.backprop import output_error, row_losses
 
 SMOOTH_ENDINGS = [
     ("linear", "squared"),

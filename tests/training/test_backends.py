@@ -6,9 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import contextmanager
-from dataclasses import replace
 
 import joblib
 import numpy as np
@@ -187,16 +185,6 @@ def test_a_fit_inside_a_parallel_search_takes_one_thread(monkeypatch):
     tasks = (joblib.delayed(thread_count)(None) for _ in range(2))
     assert joblib.Parallel(2, backend="threading")(tasks) == [1, 1]
     assert chosen_backend() is None
-
-
-def test_rows_travel_unchanged():
-    config = base_config(DATASET)
-    encoded = EncodedDataset(DATASET, Options(), config, Monitor())
-    job = encoded.job(config, encoded.splits(1, 0.2)[0])
-    for rows in (job.rows, job.rows[::-1], np.array([3, 3, 5])):
-        remote = backends._RemoteJob.pack(replace(job, rows=rows), "name", Monitor(5))
-        np.testing.assert_array_equal(remote.unpack(job.samples).rows, rows)
-        assert remote.deadline == pytest.approx(time.time() + 5, abs=2)
 
 
 def test_an_ordinary_fit_loads_no_joblib():

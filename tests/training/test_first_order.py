@@ -229,7 +229,7 @@ def test_restarts_in_lanes_equal_restarts_in_turn(options, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "train_first_order", lambda *_: pytest.fail("not in lanes"))
         together = BPClassifier(**options).fit(X, y, weights)
-    monkeypatch.setattr(trainer, "suits_vector_restarts", lambda *_: False)
+    monkeypatch.setattr(trainer, "suits_lanes", lambda *_: False)
     in_turn = BPClassifier(**options).fit(X, y, weights)
     Paper(in_turn.networks_[0]).check(together, 1e-3)
     assert together.stop_reason_ == in_turn.stop_reason_

@@ -54,7 +54,7 @@ def assert_as_the_kernels(jobs):
     return stacked
 
 
-def test_one_stack_of_unlike_networks_follows_the_kernels(on_cpu_back_end):
+def test_stacks_of_unlike_settings_follow_the_kernels(on_cpu_back_end):
     encoded, config = encoded_for(Y, "regression")
     plain = {"per_fan_in": False, "scale_rate": 0.0, "decoupled_decay": 0.0, "averaging": 0.0}
     configs = [
@@ -64,6 +64,7 @@ def test_one_stack_of_unlike_networks_follows_the_kernels(on_cpu_back_end):
         replace(config, penalty=3.0, schedule="constant", max_epochs=3.5),
         replace(config, target_loss=0.4),
         replace(config, min_weight_change=0.05, patience=4),
+        replace(config, learning_rate=0.02, weight_decay=0.1, restarts=2),
         replace(config, max_epochs=0),
     ]
     splits = encoded.splits(len(configs), 0.2)

@@ -9,44 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from plainprop.arrays import Indices, Records, Singles
-from plainprop.kernels.forward import (
-    activate,
-    compute_input_units,
-    forward,
-    read_activation,
-    softmax,
-)
+from plainprop.kernels import forward, simd
 from plainprop.kernels.jit import jit_helper, jit_inline, kernel
-from plainprop.kernels.layout import (
-    BLOCK,
-    SOFTMAX,
-    LayerRecord,
-    PackedNetwork,
-    Single,
-    pad_to_lanes,
-)
-from plainprop.kernels.matmul import ADD, MULTIPLY, REPLACE, Matrix, matmul, transpose
-from plainprop.kernels.simd import (
-    LANES,
-    Vector,
-    absolute,
-    broadcast,
-    exp,
-    load,
-    log,
-    maximum,
-    prefetch,
-    sigmoid,
-    store,
-    sum_lanes,
-)
+from plainprop.kernels.layout import BLOCK, SOFTMAX, LayerRecord, PackedNetwork, pad_to_lanes
+from plainprop.kernels.simd import LANES, Matrix, Vector, broadcast, load, matmul, maximum, store
 
 KERNEL_LOSSES = ("squared", "cross_entropy")
 SQUARED, CROSS_ENTROPY = range(len(KERNEL_LOSSES))
 """The losses that `unit_loss` has a branch for."""
 
-_NARROW_LAYER = 4
-"""Up to this many units, a layer's gradient is cheaper as dot products than as a matrix product."""
+NARROW_LAYER = 4
+"""A layer of up to this many units is worked unit by unit: vectors across it would be idle."""
 
 _HUGE = 1e30
 
@@ -61,7 +34,7 @@ class LossRecord:
     first_target: int
     multiclass: bool
     """Whether there is one target: the number of the output that should be on."""
-    label_smoothing: Single
+    label_smoothing: float
 
 
 class TrainingData(NamedTuple):
@@ -98,11 +71,12 @@ def batch_gradient(
     """
     sums = LossSums(0.0, 0.0, 0.0, 0.0)
     for first in range(start, end, BLOCK):
-        n_rows = _block_size(end - first)
+        n_rows = min(end - first, BLOCK)
         block_seed = (seed + first * 0x9E3779B1) % 0xFFFFFFFF + 1  # a hash, never 0
         sums = add_sums(sums, _run_block(net, data, data.rows[first:end], block_seed))
-        _prefetch_rows(data, data.rows[first + n_rows : first + 2 * n_rows])
-        backward(net, n_rows, gradient, REPLACE if first == start else ADD)
+        for row in data.rows[first + n_rows : first + 2 * n_rows]:  # shuffled rows lie far apart
+            prefetch_row(data.table, row, data.loss.row_width)
+        backward(net, n_rows, gradient, simd.REPLACE if first == start else simd.ADD)
     return sums
 
 
@@ -110,17 +84,16 @@ def batch_gradient(
 def backward(net: PackedNetwork, n_rows: int, gradient: Singles, mode: int) -> None:
     """Send a block's output errors back, and by `mode` set or add to each weight's gradient."""
     work = net.work
-    n_rows = _block_size(n_rows)
     n_lanes = pad_to_lanes(n_rows)
     for k in range(len(net.layers) - 1, -1, -1):
         layer = net.layers[k]
         errors = Matrix(work, layer.errors_at, BLOCK, 1)
         # -dE/dw_ij = Err_j O_i, summed over the rows
-        if layer.n_units <= _NARROW_LAYER:
+        if layer.n_units <= NARROW_LAYER:
             _narrow_gradient(work, layer, n_lanes, gradient, mode)
         else:
             errors_by_row = Matrix(work, layer.scratch_at, layer.stride, 1)
-            transpose(errors_by_row, errors, layer.n_units, n_lanes)
+            simd.transpose(errors_by_row, errors, layer.n_units, n_lanes)
             matmul(
                 Matrix(gradient, layer.weights_at, layer.stride, 1),
                 Matrix(work, layer.inputs_at, BLOCK, 1),
@@ -135,7 +108,7 @@ def backward(net: PackedNetwork, n_rows: int, gradient: Singles, mode: int) -> N
                 Matrix(net.weights, layer.weights_at, layer.stride, 1),
                 errors,
                 (layer.n_inputs, layer.n_units, n_lanes),
-                MULTIPLY,
+                simd.MULTIPLY,
             )
 
 
@@ -144,7 +117,7 @@ def unit_loss(
     loss: LossRecord, layer: LayerRecord, net_input: Vector, target: Vector
 ) -> tuple[Vector, Vector, Vector]:
     """Return one output unit's output, loss and error. For softmax, `net_input` is the output."""
-    output, slope = activate(read_activation(layer), net_input)
+    output, slope = forward.activate(forward.read_activation(layer), net_input)
     if loss.code == SQUARED:
         residual = target - output
         return output, 0.5 * residual * residual, slope * residual
@@ -153,11 +126,11 @@ def unit_loss(
         uniform = 1.0 / layer.n_units if layer.activation == SOFTMAX else 0.5
         smoothed = probability + loss.label_smoothing * (uniform - probability)
         if layer.activation == SOFTMAX:
-            return output, 0.0 - probability * log(output), smoothed - output
+            return output, 0.0 - probability * simd.log(output), smoothed - output
         log_odds = layer.gain * net_input
-        entropy = log(1.0 + exp(0.0 - absolute(log_odds)))
+        entropy = simd.log(1.0 + simd.exp(0.0 - simd.absolute(log_odds)))
         entropy += maximum(log_odds, 0.0) - probability * log_odds
-        return output, entropy, layer.gain * (smoothed - sigmoid(net_input, layer.gain))
+        return output, entropy, layer.gain * (smoothed - simd.sigmoid(net_input, layer.gain))
     return output, broadcast(np.nan), broadcast(np.nan)
 
 
@@ -165,7 +138,7 @@ def unit_loss(
 def output_error(work: Singles, loss: LossRecord, layer: LayerRecord, n_lanes: int) -> LossSums:
     """Turn the last layer's net inputs into its errors times the rows' weights, and sum losses."""
     if layer.activation == SOFTMAX:
-        softmax(work, layer, n_lanes)
+        forward.softmax(work, layer, n_lanes)
     middle = layer.low + 0.5 * layer.span
     losses = squares = wrongs = weights = broadcast(0.0)
     for lane in range(0, n_lanes, LANES):
@@ -174,7 +147,11 @@ def output_error(work: Singles, loss: LossRecord, layer: LayerRecord, n_lanes: i
         true_class = best_other = broadcast(-_HUGE)
         for unit in range(layer.n_units):
             at = unit * BLOCK + lane
-            target = _load_target(work, loss, layer, unit, lane)
+            if loss.multiclass:
+                is_class = load(work, loss.first_target * BLOCK + lane) == unit
+                target = layer.low + layer.span * is_class
+            else:
+                target = load(work, (loss.first_target + unit) * BLOCK + lane)
             output, value, error = unit_loss(loss, layer, load(work, layer.outputs_at + at), target)
             store(work, layer.errors_at + at, weight * error)
             residual = target - output
@@ -182,7 +159,7 @@ def output_error(work: Singles, loss: LossRecord, layer: LayerRecord, n_lanes: i
             squared += 0.5 * residual * residual
             mean_residual += residual * output
             is_on = target >= middle
-            any_wrong = maximum(any_wrong, absolute(is_on - (output >= middle)))
+            any_wrong = maximum(any_wrong, simd.absolute(is_on - (output >= middle)))
             true_class = maximum(true_class, output - _HUGE * (1.0 - is_on))
             best_other = maximum(best_other, output - _HUGE * is_on)
         if layer.activation == SOFTMAX and loss.code != CROSS_ENTROPY:
@@ -195,10 +172,10 @@ def output_error(work: Singles, loss: LossRecord, layer: LayerRecord, n_lanes: i
         wrongs += weight * (best_other >= true_class if loss.multiclass else any_wrong)
         weights += weight
     return LossSums(
-        np.float64(sum_lanes(losses)),
-        np.float64(sum_lanes(squares)),
-        np.float64(sum_lanes(wrongs)),
-        np.float64(sum_lanes(weights)),
+        np.float64(simd.sum_lanes(losses)),
+        np.float64(simd.sum_lanes(squares)),
+        np.float64(simd.sum_lanes(wrongs)),
+        np.float64(simd.sum_lanes(weights)),
     )
 
 
@@ -225,20 +202,14 @@ def add_sums(a: LossSums, b: LossSums) -> LossSums:
     return LossSums(a.loss + b.loss, a.squared + b.squared, a.wrong + b.wrong, a.weight + b.weight)
 
 
-@jit_inline
-def _block_size(n_rows: int) -> int:
-    """Return min(n_rows, BLOCK). Told of this bound, the compiler makes quicker loops."""
-    return n_rows if n_rows < BLOCK else BLOCK
-
-
 @jit_helper
 def _run_block(net: PackedNetwork, data: TrainingData, rows: Indices, seed: int) -> LossSums:
     """Run the first block of these rows forward, as far as their output errors."""
-    n_rows = _block_size(len(rows))
+    n_rows = min(len(rows), BLOCK)
     n_lanes = pad_to_lanes(n_rows)
     _load_rows(net, data, rows, n_rows)
-    compute_input_units(net.work, data.input_units, net.layers[0].inputs_at, n_lanes)
-    forward(net, n_lanes, data.dropout_pool, seed)
+    forward.compute_input_units(net.work, data.input_units, net.layers[0].inputs_at, n_lanes)
+    forward.forward(net, n_lanes, data.dropout_pool, seed)
     return output_error(net.work, data.loss, net.layers[len(net.layers) - 1], n_lanes)
 
 
@@ -253,27 +224,16 @@ def _load_rows(net: PackedNetwork, data: TrainingData, rows: Indices, n_rows: in
         for lane in range(n_lanes):
             row = rows[np.uint64(lane if lane < n_rows else n_rows - 1)]
             store(work, scratch_at + lane * stride + column, load(data.table, row * width + column))
-    transpose(Matrix(work, 0, BLOCK, 1), Matrix(work, scratch_at, stride, 1), n_lanes, stride)
+    simd.transpose(Matrix(work, 0, BLOCK, 1), Matrix(work, scratch_at, stride, 1), n_lanes, stride)
     for lane in range(n_rows, n_lanes):
         work[(width - 1) * BLOCK + lane] = 0.0
 
 
 @jit_inline
-def _prefetch_rows(data: TrainingData, rows: Indices) -> None:
-    """Ask for rows a block early, since shuffled ones come from far-off memory."""
-    width = data.loss.row_width
-    for row in rows:
-        for column in range(0, width + LANES - 1, LANES):
-            prefetch(data.table, row * width + column)
-
-
-@jit_inline
-def _load_target(
-    work: Singles, loss: LossRecord, layer: LayerRecord, unit: int, lane: int
-) -> Vector:
-    if loss.multiclass:
-        return layer.low + layer.span * (load(work, loss.first_target * BLOCK + lane) == unit)
-    return load(work, (loss.first_target + unit) * BLOCK + lane)
+def prefetch_row(table: Singles, row: int, width: int) -> None:
+    """Start fetching a row of the table that will soon be needed."""
+    for column in range(0, width + LANES - 1, LANES):
+        simd.prefetch(table, row * width + column)
 
 
 @jit_inline
@@ -293,5 +253,5 @@ def _narrow_gradient(
                 outputs = load(work, inputs_at + source * BLOCK + lane)
                 products += outputs * load(work, errors_at + lane)
             at = np.uint64(first_weight + source * stride)
-            total = sum_lanes(products)
-            gradient[at] = total if mode == REPLACE else gradient[at] + total
+            total = simd.sum_lanes(products)
+            gradient[at] = total if mode == simd.REPLACE else gradient[at] + total

@@ -1,4 +1,9 @@
-"""What happens between epochs: shuffling, the remedies, the history and the stopping rules."""
+"""A training run's state, and what happens between its epochs: stopping rules and remedies."""
+
+import inspect
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,22 +12,26 @@ from plainprop.kernels.backward import LossSums, TrainingData, sum_losses
 from plainprop.kernels.columns import mix_bits
 from plainprop.kernels.jit import jit_helper, jit_inline
 from plainprop.kernels.layout import SIGMOID, SOFTMAX, STEP, TANH, PackedNetwork
-from plainprop.kernels.state import (
-    DIVERGED,
-    MAX_EPOCHS,
-    MIN_WEIGHT_CHANGE,
-    PATIENCE,
-    RUNNING,
-    TARGET_ERROR_RATE,
-    TARGET_LOSS,
-    DescentState,
-    ProgressRecord,
-    SettingsRecord,
-    TrainState,
-)
-from plainprop.nn.optimizers import ADAPTIVE, adaptive_factor
+from plainprop.nn import optimizers
 
-jit_inline(adaptive_factor)
+for _, _formula in inspect.getmembers(optimizers, inspect.isfunction):  # let kernels call them
+    jit_inline(_formula)
+
+STOP_REASONS = (
+    "running",
+    "max_epochs",
+    "patience",
+    "target_loss",
+    "target_error_rate",
+    "min_weight_change",
+    "diverged",
+    "converged",
+    "interrupted",
+    "max_seconds",
+)
+RUNNING, MAX_EPOCHS, PATIENCE, TARGET_LOSS, TARGET_ERROR_RATE, SMALL_CHANGE, DIVERGED = range(7)
+
+HISTORY_COLUMNS = ("epoch", "updates", "training_loss", "validation_loss")
 
 FLAT_EPOCHS = 20
 FLAT_FALL = 0.001
@@ -32,66 +41,141 @@ ESCAPE_EPOCHS = 200
 ESCAPE_FALL = 0.1
 """The steepness factor stays until the loss falls by this fraction, or for ESCAPE_EPOCHS."""
 
-_SATURATING = (SIGMOID, TANH, STEP, SOFTMAX)
-
-_LARGEST_RATE_FACTOR = 1e12
-"""On a loss that falls for ever, the adaptive rate would otherwise overflow."""
-
 _SEED_STEP = 0x1E3779B97F4A7C15
 
 
+@dataclass
+class SettingsRecord:
+    """What stays fixed in a run of Adam, gradient descent or Rprop. See `TrainConfig` too."""
+
+    batch_size: int
+    shuffle: bool
+    measure_every_epoch: bool
+    """Whether the training loss is measured on the epoch's final weights, or summed on the way."""
+    measure_last_epoch: bool
+    schedule: int
+    schedule_start: float
+    schedule_pace: float
+    """Update 1, 2, ... is the fraction start + pace * (update - 0.5) into the schedule."""
+    earlier_steps: float
+    earlier_epochs: float
+    momentum: float
+    """Also Adam's first beta."""
+    penalty: float
+    """This times each weight is taken from its gradient."""
+    beta2: float
+    anneal_decay: bool
+    scale_rate: float
+    scale_decay: float
+    averaging: float
+    summed: bool
+    row_weight_scale: float
+    steepness_factor: float
+    large_loss: float
+    """A flat loss above this is a plateau."""
+
+
+@dataclass
+class ProgressRecord:
+    """Where one network's training stands, and its stopping rules. A rule that is off is NaN."""
+
+    steps_per_epoch: int
+    last_update: int
+    patience: float
+    target_loss: float
+    target_error_rate: float
+    min_weight_change: float
+    select_by_squared_error: bool
+    keep_best: bool
+    """Whether the result is the best epoch's weights, or the last one's."""
+    seed: int
+    """The state of this network's own random stream, so that threads cannot change a result."""
+
+    updates: int = 0
+    stop: int = RUNNING
+    requested_stop: int = RUNNING
+    """A reason from outside, which the next end of an epoch makes the `stop`."""
+    best_score: float = math.inf
+    best_epoch: float = 0.0
+    best_updates: int = 0
+    n_epochs_ended: int = 0
+    last_entry: int = 0
+    log_every: int = 1
+
+    # Since the last end of an epoch
+    loss_sum: float = 0.0
+    weight_sum: float = 0.0
+    largest_change: float = 0.0
+
+    # The adaptive rate and the steepness factor
+    adaptive_rate: float = 1.0
+    last_loss: float = math.inf
+    is_factor_on: bool = False
+    reference_loss: float = math.inf
+    """The loss when the watch for a plateau, or for its end, began."""
+    epochs_watched: int = 0
+
+
+class TrainState(NamedTuple):
+    """What Adam, gradient descent and Rprop all need for one network, besides its weights."""
+
+    data: TrainingData
+    settings: SettingsRecord
+    progress: ProgressRecord
+    history: Floats
+    """(entries, HISTORY_COLUMNS). When it fills, every second entry goes."""
+    kept_weights: Singles
+    """The result so far."""
+
+
+class DescentState(NamedTuple):
+    """The arrays of gradient descent and Rprop. Those of a feature that is off are empty."""
+
+    previous: Singles
+    """Each weight's last increment; for Rprop, the sign of its last gradient."""
+    rprop_steps: Singles
+    accepted_weights: Singles
+    """For the adaptive rate, the weights from before this epoch."""
+
+
 @jit_inline
-def end_epoch(
-    net: PackedNetwork,
-    data: TrainingData,
-    settings: SettingsRecord,
-    state: TrainState,
-    descent: DescentState | None,
-) -> None:
+def end_epoch(net: PackedNetwork, state: TrainState, descent: DescentState | None) -> None:
     """Measure the losses, apply the remedies, keep the weights if they are best, and maybe stop."""
-    progress = state.progress
+    data, settings, progress = state.data, state.settings, state.progress
+    training = LossSums(progress.loss_sum, np.nan, np.nan, progress.weight_sum)
     is_last = progress.updates >= progress.last_update
-    training = LossSums(progress.loss_sum, np.nan, progress.wrong_sum, progress.weight_sum)
     if settings.measure_every_epoch or (is_last and settings.measure_last_epoch):
         training = sum_losses(net, data, data.rows)
-    change = progress.largest_change
-    may_stop_early = True
-    if descent is not None:
-        may_stop_early = not descent.remedies.is_factor_on
-        if settings.schedule == ADAPTIVE and _adapt_rate(net, descent, mean_of(training)):
-            training = LossSums(descent.remedies.last_loss, np.nan, np.nan, 1.0)
-            change = np.nan
+    if descent is not None and settings.schedule == optimizers.ADAPTIVE:
+        training = _adapt_rate(net, progress, descent, training)
     held_out = LossSums(0.0, 0.0, 0.0, 0.0)
     if len(data.held_out):
         held_out = sum_losses(net, data, data.held_out)
-    if record_epoch(progress, state.history, training, held_out, change, may_stop_early):
+    if record_epoch(progress, state.history, training, held_out):
         _copy(net.weights, state.kept_weights)
-    if descent is not None and settings.steepness_factor > 1.0:
-        if descent.remedies.is_factor_on:
-            progress.best_epoch += 1  # patience stands still meanwhile
-        _watch_for_plateau(net, data, settings, descent, mean_of(training))
+    if descent is not None and _should_switch_factor(settings, progress, _mean_loss(training)):
+        progress.is_factor_on = not progress.is_factor_on
+        factor = settings.steepness_factor
+        _divide_net_inputs(net, descent, factor if progress.is_factor_on else 1 / factor)
+        # The change of factor moves the loss, which is neither progress nor a rise.
+        progress.last_loss = progress.reference_loss = _mean_loss(sum_losses(net, data, data.rows))
     progress.loss_sum = progress.weight_sum = progress.largest_change = 0.0
 
 
 @jit_inline
 def record_epoch(
-    progress: ProgressRecord,
-    history: Floats,
-    training: LossSums,
-    held_out: LossSums,
-    largest_change: float,
-    may_stop_early: bool,
+    progress: ProgressRecord, history: Floats, training: LossSums, held_out: LossSums
 ) -> bool:
     """Log an epoch, set `progress.stop` if a rule fires, and return whether to keep the weights.
 
     The solvers whose loops are in Python call this too, uncompiled.
     """
     epoch = progress.updates / progress.steps_per_epoch
-    loss = score = mean_of(training)
+    loss = score = _mean_loss(training)
     error_rate = training.wrong / training.weight if training.weight > 0.0 else np.nan
     validation_loss = np.nan
     if held_out.weight > 0.0:
-        validation_loss = score = mean_of(held_out)
+        validation_loss = score = _mean_loss(held_out)
         if progress.select_by_squared_error:
             score = held_out.squared / held_out.weight
     _log_epoch(progress, history, epoch, loss, validation_loss)
@@ -105,33 +189,24 @@ def record_epoch(
         progress.stop = DIVERGED
     elif progress.requested_stop != RUNNING:
         progress.stop = progress.requested_stop
-    elif may_stop_early:
-        progress.stop = _early_stop(progress, epoch, loss, error_rate, largest_change)
+    elif progress.is_factor_on:  # no rule applies meanwhile, and patience stands still
+        progress.best_epoch += 1
+    elif loss <= progress.target_loss:
+        progress.stop = TARGET_LOSS
+    elif error_rate < progress.target_error_rate or error_rate == progress.target_error_rate == 0:
+        progress.stop = TARGET_ERROR_RATE
+    elif progress.largest_change < progress.min_weight_change:
+        progress.stop = SMALL_CHANGE
+    elif epoch - progress.best_epoch >= progress.patience:
+        progress.stop = PATIENCE
     if progress.stop == RUNNING and progress.updates >= progress.last_update:
         progress.stop = MAX_EPOCHS
     return is_best or not progress.keep_best
 
 
 @jit_inline
-def mean_of(sums: LossSums) -> float:
-    """Return the mean loss of some rows, or 0 if they have no weight."""
+def _mean_loss(sums: LossSums) -> float:
     return sums.loss / sums.weight if sums.weight > 0.0 else 0.0
-
-
-@jit_inline
-def _early_stop(
-    progress: ProgressRecord, epoch: float, loss: float, error_rate: float, largest_change: float
-) -> int:
-    """Return the first stopping rule that fires, or RUNNING."""
-    if loss <= progress.target_loss:
-        return TARGET_LOSS
-    if error_rate < progress.target_error_rate or error_rate == progress.target_error_rate == 0.0:
-        return TARGET_ERROR_RATE
-    if largest_change < progress.min_weight_change:
-        return MIN_WEIGHT_CHANGE
-    if epoch - progress.best_epoch >= progress.patience:
-        return PATIENCE
-    return RUNNING
 
 
 @jit_inline
@@ -156,56 +231,42 @@ def _log_epoch(
 
 
 @jit_helper
-def _adapt_rate(net: PackedNetwork, descent: DescentState, loss: float) -> bool:
-    """Change the adaptive rate, and return whether the epoch was undone."""
-    remedies = descent.remedies
-    factor, is_undone = adaptive_factor(loss, remedies.last_loss)
-    if remedies.rate_factor * factor < _LARGEST_RATE_FACTOR:
-        remedies.rate_factor *= factor
+def _adapt_rate(
+    net: PackedNetwork, progress: ProgressRecord, descent: DescentState, training: LossSums
+) -> LossSums:
+    """Change the adaptive rate, and perhaps undo the epoch. Return the losses as they then are."""
+    factor, is_undone = optimizers.adaptive_factor(_mean_loss(training), progress.last_loss)
+    if progress.adaptive_rate * factor < 1e12:  # a loss that falls for ever would overflow it
+        progress.adaptive_rate *= factor
     if is_undone:
         _copy(descent.accepted_weights, net.weights)
         for at in range(len(descent.previous)):
             descent.previous[at] = 0.0
-        remedies.has_gradient = False
-    else:
-        _copy(net.weights, descent.accepted_weights)
-        remedies.last_loss = loss
-    return is_undone
-
-
-@jit_helper
-def _watch_for_plateau(
-    net: PackedNetwork,
-    data: TrainingData,
-    settings: SettingsRecord,
-    descent: DescentState,
-    loss: float,
-) -> None:
-    """Turn the steepness factor on when the loss is on a plateau, and off when it has left it."""
-    remedies = descent.remedies
-    remedies.epochs_watched += 1
-    if remedies.is_factor_on:
-        has_escaped = loss < (1.0 - ESCAPE_FALL) * remedies.reference_loss
-        if not has_escaped and remedies.epochs_watched < ESCAPE_EPOCHS:
-            return
-    elif remedies.epochs_watched < FLAT_EPOCHS:
-        return
-    elif loss < settings.large_loss or loss < (1.0 - FLAT_FALL) * remedies.reference_loss:
-        remedies.epochs_watched = 0
-        remedies.reference_loss = loss
-        return
-    remedies.is_factor_on = not remedies.is_factor_on
-    factor = settings.steepness_factor
-    _divide_net_inputs(net, descent, factor if remedies.is_factor_on else 1 / factor)
-    # The change of factor moves the loss, which is neither progress nor a rise.
-    remedies.last_loss = remedies.reference_loss = mean_of(sum_losses(net, data, data.rows))
-    remedies.epochs_watched = 0
-    remedies.has_gradient = False
-    if len(descent.accepted_weights):
-        _copy(net.weights, descent.accepted_weights)
+        progress.largest_change = np.nan
+        return LossSums(progress.last_loss, np.nan, np.nan, 1.0)
+    _copy(net.weights, descent.accepted_weights)
+    progress.last_loss = _mean_loss(training)
+    return training
 
 
 @jit_inline
+def _should_switch_factor(settings: SettingsRecord, progress: ProgressRecord, loss: float) -> bool:
+    """Watch the loss, and return whether it has just reached a plateau, or left it."""
+    progress.epochs_watched += 1
+    if progress.is_factor_on:
+        has_escaped = loss < (1.0 - ESCAPE_FALL) * progress.reference_loss
+        is_due = should_switch = has_escaped or progress.epochs_watched >= ESCAPE_EPOCHS
+    else:
+        is_flat = loss >= (1.0 - FLAT_FALL) * progress.reference_loss
+        is_due = settings.steepness_factor > 1.0 and progress.epochs_watched >= FLAT_EPOCHS
+        should_switch = is_due and is_flat and loss >= settings.large_loss
+    if is_due:
+        progress.epochs_watched = 0
+        progress.reference_loss = loss
+    return should_switch
+
+
+@jit_helper
 def _divide_net_inputs(net: PackedNetwork, descent: DescentState, factor: float) -> None:
     """Divide the weights of saturating layers by `factor`, and their rates by its square.
 
@@ -213,13 +274,15 @@ def _divide_net_inputs(net: PackedNetwork, descent: DescentState, factor: float)
     """
     for k in range(len(net.layers)):
         layer = net.layers[k]
-        if layer.activation in _SATURATING:
+        if layer.activation in (SIGMOID, TANH, STEP, SOFTMAX):
             layer.rate /= factor * factor
             layer.bias_rate /= factor * factor
             end = layer.weights_at + (layer.n_inputs + 1) * layer.stride
             for at in range(layer.weights_at, end):
                 net.weights[at] /= factor
                 descent.previous[at] /= factor
+    if len(descent.accepted_weights):
+        _copy(net.weights, descent.accepted_weights)
 
 
 @jit_inline
@@ -232,21 +295,13 @@ def _copy(source: Singles, destination: Singles) -> None:
 def random_bits(progress: ProgressRecord) -> int:
     """Draw 32 random bits from the network's stream."""
     progress.seed += _SEED_STEP
-    return _hash_seed(progress.seed)
+    return int(np.int64(mix_bits(np.uint64(progress.seed)) >> np.uint64(32)))
 
 
 @jit_helper
 def shuffle_rows(rows: Indices, progress: ProgressRecord) -> None:
     """Shuffle in place, by Fisher and Yates's method."""
-    seed = progress.seed
     for k in range(len(rows) - 1, 0, -1):
-        seed += _SEED_STEP
         at = np.uint64(k)
-        other = np.uint64(_hash_seed(seed) * (k + 1) >> 32)  # uniform from 0 to k
+        other = np.uint64(random_bits(progress) * (k + 1) >> 32)  # uniform from 0 to k
         rows[at], rows[other] = rows[other], rows[at]
-    progress.seed = seed
-
-
-@jit_inline
-def _hash_seed(seed: int) -> int:
-    return int(np.int64(mix_bits(np.uint64(seed)) >> np.uint64(32)))

@@ -8,40 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from plainprop.arrays import Records, Singles
+from plainprop.kernels import layout, simd
 from plainprop.kernels.jit import jit_helper, jit_inline
-from plainprop.kernels.layout import (
-    BLOCK,
-    LEVEL,
-    LINEAR,
-    MISSING,
-    RELU,
-    SIGMOID,
-    SILU,
-    SOFTMAX,
-    SQUASHED,
-    STEP,
-    TANH,
-    LayerRecord,
-    PackedNetwork,
-)
-from plainprop.kernels.matmul import REPLACE, Matrix, matmul
-from plainprop.kernels.simd import (
-    LANES,
-    Vector,
-    broadcast,
-    exp,
-    load,
-    maximum,
-    minimum,
-    sigmoid,
-    store,
-    where,
-)
+from plainprop.kernels.layout import BLOCK, LayerRecord, PackedNetwork
+from plainprop.kernels.simd import LANES, REPLACE, Matrix, Vector, broadcast, load, matmul, store
 from plainprop.nn.activations import sigmoid_slope, silu_slope
 
 jit_inline(sigmoid_slope)
 jit_inline(silu_slope)
-
 
 DROPOUT_POOL = 4096
 """Dropout masks are cut from a pool of this many random factors, which is cheaper than drawing."""
@@ -66,20 +40,20 @@ def read_activation(layer: LayerRecord) -> ActivationValues:
 @jit_inline
 def activate(f: ActivationValues, net_input: Vector) -> tuple[Vector, Vector]:
     """Return O = f(I) and the slope f'(I). Softmax needs all units, and is left to `softmax`."""
-    if f.code == RELU:
-        return maximum(net_input, 0.0), net_input > 0.0
-    if f.code == LINEAR or f.code == SOFTMAX:
+    if f.code == layout.RELU:
+        return simd.maximum(net_input, 0.0), net_input > 0.0
+    if f.code == layout.LINEAR or f.code == layout.SOFTMAX:
         return net_input, broadcast(1.0)
-    gate = sigmoid(net_input, f.gain)
-    if f.code == SILU:
+    gate = simd.sigmoid(net_input, f.gain)
+    if f.code == layout.SILU:
         output = net_input * gate
         return output, silu_slope(output, gate)
-    if f.code == STEP:
+    if f.code == layout.STEP:
         return net_input >= 0.0, sigmoid_slope(gate, 1.0, f.width)
     output = f.low + f.span * gate
-    if f.code == TANH:
+    if f.code == layout.TANH:
         return output, 1.0 - output * output
-    if f.code == SIGMOID:
+    if f.code == layout.SIGMOID:
         return output, sigmoid_slope(output, f.span, f.width)
     return broadcast(np.nan), broadcast(np.nan)  # a `raise` here would slow the loops
 
@@ -107,15 +81,15 @@ def compute_input_units(work: Singles, units: Records, units_at: int, n_lanes: i
         for lane in range(0, n_lanes, LANES):
             z = load(work, unit.feature * BLOCK + lane)
             is_known = z == z
-            if unit.kind == LEVEL:
-                base = where(z >= 0.0, z == unit.level, unit.fill)
-            elif unit.kind == MISSING:
+            if unit.kind == layout.LEVEL:
+                base = simd.where(z >= 0.0, z == unit.level, unit.fill)
+            elif unit.kind == layout.MISSING:
                 base = 1.0 - is_known
             else:
-                base = where(is_known, z, unit.fill)
-                if unit.kind == SQUASHED:
+                base = simd.where(is_known, z, unit.fill)
+                if unit.kind == layout.SQUASHED:
                     base = base * (1.0 + base * base * (1 / 9)) ** -0.5
-            value = minimum(maximum(unit.slope * base + unit.shift, unit.low), unit.high)
+            value = simd.minimum(simd.maximum(unit.slope * base + unit.shift, unit.low), unit.high)
             store(work, units_at + k * BLOCK + lane, value)
 
 
@@ -155,10 +129,10 @@ def softmax(work: Singles, layer: LayerRecord, n_lanes: int) -> None:
         first = layer.outputs_at + lane
         largest = load(work, first)
         for unit in range(layer.n_units):
-            largest = maximum(largest, load(work, first + unit * BLOCK))
+            largest = simd.maximum(largest, load(work, first + unit * BLOCK))
         total = broadcast(0.0)
         for unit in range(layer.n_units):
-            power = exp(load(work, first + unit * BLOCK) - largest)
+            power = simd.exp(load(work, first + unit * BLOCK) - largest)
             store(work, first + unit * BLOCK, power)
             total += power
         for unit in range(layer.n_units):

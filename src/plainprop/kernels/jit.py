@@ -8,8 +8,8 @@ import functools
 import hashlib
 import pickle
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -111,24 +111,14 @@ class _HelperCompiler(compiler.Compiler):
             self.state.library = _HelperLibrary(self.state.targetctx.codegen(), "helper")
 
 
-class _CompileListener(event.Listener):
-    """Calls a function when the first compilation starts."""
-
-    def __init__(self, announce: Callable[[], None]) -> None:
-        self._announce = announce
-        self._has_announced = False
-
-    def on_start(self, _: event.Event) -> None:
-        if not self._has_announced:
-            self._has_announced = True
-            self._announce()
-
-    def on_end(self, _: event.Event) -> None:
-        pass
-
-
-@contextmanager
-def announce_compilation(announce: Callable[[], None]) -> Iterator[None]:
+def announce_compilation(announce: Callable[[], None]) -> AbstractContextManager[None]:
     """Call `announce` once if anything has to be compiled, rather than loaded, meanwhile."""
-    with event.install_listener("numba:compile", _CompileListener(announce)):
-        yield
+    announce_once = functools.cache(announce)
+
+    class Listener(event.Listener):
+        def on_start(self, _: event.Event) -> None:
+            announce_once()
+
+        on_end = on_start  # Numba wants both
+
+    return event.install_listener("numba:compile", Listener())

@@ -47,12 +47,8 @@ def record_dtype(declaration: Any) -> np.dtype:
 
 def as_record(instance: Instance) -> Instance:
     """Copy a dataclass into a record, whose fields both Python and kernels can read and set."""
-    return np.array([tuple(vars(instance).values())], _attribute_dtype(type(instance)))[0]  # type: ignore[arg-type]
-
-
-@functools.cache
-def _attribute_dtype(declaration: Any) -> np.dtype:
-    return np.dtype((np.record, record_dtype(declaration)))
+    dtype = np.dtype((np.record, record_dtype(type(instance))))  # type: ignore[arg-type]
+    return np.array([tuple(vars(instance).values())], dtype)[0]
 
 
 @dataclass
@@ -174,7 +170,9 @@ def pack_networks(networks: Sequence[Network], row_width: int) -> PackedNetwork:
             if activation.name not in KERNEL_ACTIVATIONS:
                 raise NotImplementedError(f"KERNEL_ACTIVATIONS lacks {activation.name!r}.")
             n_inputs, n_units = weights.shape
-            stride = _stride(n_units)
+            stride = pad_to_lanes(n_units)
+            if stride % 128 == 0:  # rows this far apart would fight over a few sets of the cache
+                stride += LANES
             errors_at = outputs_at + BLOCK * (n_units + 1)
             low, high = activation.ends
             layer = next(records)
@@ -200,16 +198,10 @@ def pack_networks(networks: Sequence[Network], row_width: int) -> PackedNetwork:
     return PackedNetwork(layers, flat, aligned_zeros(work_end + scratch_size))
 
 
-def _stride(n_units: int) -> int:
-    """Return the floats from one row of weights to the next."""
-    stride = pad_to_lanes(n_units)
-    # Rows a large power of two apart would fight over a few sets of the cache.
-    return stride + LANES if stride % 128 == 0 else stride
-
-
 def flatten(layers: Records, values: Sequence[Layer]) -> Singles:
     """Lay out anything shaped like the weights and biases as the kernels expect."""
-    flat = aligned_zeros(int(((layers["n_inputs"] + 1) * layers["stride"]).sum()))
+    size = int(((layers["n_inputs"] + 1) * layers["stride"]).sum())
+    flat = aligned_zeros(size + LANES**2)[:size]  # `load_column` may read beyond the last row
     for view, (weights, biases) in zip(unflatten(layers, flat), values, strict=True):
         view.weights[:] = weights
         view.biases[:] = biases

@@ -10,25 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from plainprop.arrays import Floats, Records, Singles
+from plainprop.kernels import forward, layout, simd
 from plainprop.kernels.columns import scale_value
-from plainprop.kernels.forward import (
-    activate_layer,
-    compute_input_units,
-    compute_net_inputs,
-    softmax,
-)
 from plainprop.kernels.jit import jit_helper, jit_inline, kernel
-from plainprop.kernels.layout import (
-    BLOCK,
-    LEAST_PROBABILITY,
-    SOFTMAX,
-    LayerRecord,
-    PackedNetwork,
-    pad_to_lanes,
-    record_dtype,
-)
-from plainprop.kernels.matmul import ADD, REPLACE, Matrix, matmul
-from plainprop.kernels.simd import LANES, broadcast, load, store
+from plainprop.kernels.layout import BLOCK, LEAST_PROBABILITY, PackedNetwork, pad_to_lanes
+from plainprop.kernels.simd import LANES, Matrix, broadcast, load, matmul, store
 
 
 class _FeatureValues(NamedTuple):
@@ -65,7 +51,7 @@ def predict_rows(
             if len(block) == 1:
                 _net_inputs_of_one_row(net, layers[k])
             else:
-                compute_net_inputs(net, layers[k], pad_to_lanes(len(block)))
+                forward.compute_net_inputs(net, layers[k], pad_to_lanes(len(block)))
             _finish_layer(net, k, readout, y_pred[start : start + BLOCK])
     return n_unusual
 
@@ -85,12 +71,12 @@ def _load_block(net: PackedNetwork, features: Records, units: Records, block: Fl
             x = block[np.uint64(row), column]
             net.work[np.uint64(k * BLOCK + row)] = scale_value(scaling, x)  # type: ignore[arg-type]
             n_unusual += not ((x >= least) & (x <= most))
-    compute_input_units(net.work, units, net.layers[0].inputs_at, n_lanes)
+    forward.compute_input_units(net.work, units, net.layers[0].inputs_at, n_lanes)
     return n_unusual
 
 
 @jit_inline
-def _net_inputs_of_one_row(net: PackedNetwork, layer: LayerRecord) -> None:
+def _net_inputs_of_one_row(net: PackedNetwork, layer: layout.LayerRecord) -> None:
     """Make the sums of `compute_net_inputs` with vectors across units, so that no lane is idle."""
     net.work[layer.inputs_at + layer.n_inputs * BLOCK] = 1.0
     matmul(
@@ -98,7 +84,7 @@ def _net_inputs_of_one_row(net: PackedNetwork, layer: LayerRecord) -> None:
         Matrix(net.work, layer.inputs_at, 0, BLOCK),
         Matrix(net.weights, layer.weights_at, layer.stride, 1),
         (1, layer.n_inputs + 1, pad_to_lanes(layer.n_units)),
-        REPLACE,
+        simd.REPLACE,
     )
     for unit in range(layer.n_units):
         net_input = net.work[layer.errors_at + unit]
@@ -110,10 +96,10 @@ def _finish_layer(net: PackedNetwork, k: int, readout: Records, y_pred: Floats) 
     """Turn layer k's net inputs into outputs, and add a member's last ones to the predictions."""
     layer = net.layers[k]
     n_rows = len(y_pred)
-    if layer.activation == SOFTMAX:
-        softmax(net.work, layer, pad_to_lanes(n_rows))
+    if layer.activation == layout.SOFTMAX:
+        forward.softmax(net.work, layer, pad_to_lanes(n_rows))
     else:
-        activate_layer(net.work, layer, pad_to_lanes(n_rows))
+        forward.activate_layer(net.work, layer, pad_to_lanes(n_rows))
     for column in range(len(readout)):
         if k == 0:
             for row in range(n_rows):
@@ -124,23 +110,15 @@ def _finish_layer(net: PackedNetwork, k: int, readout: Records, y_pred: Floats) 
             for row in range(n_rows):
                 y_pred[row, column] += scale * net.work[line + row]
     if k == len(net.layers) - 1 and readout[0].is_probability:
-        _clip_probabilities(y_pred, readout[0].is_multiclass)
-
-
-@jit_inline
-def _clip_probabilities(y_pred: Floats, multiclass: bool) -> None:
-    """Hold probabilities away from 0 and 1, and make those of several classes sum to 1."""
-    for row in range(len(y_pred)):
-        total = 0.0
-        for column in range(y_pred.shape[1]):
-            if y_pred[row, column] < LEAST_PROBABILITY:
-                y_pred[row, column] = LEAST_PROBABILITY
-            if not multiclass and y_pred[row, column] > 1.0 - LEAST_PROBABILITY:
-                y_pred[row, column] = 1.0 - LEAST_PROBABILITY
-            total += y_pred[row, column]
-        if multiclass:
-            for column in range(y_pred.shape[1]):
-                y_pred[row, column] /= total
+        most = np.inf if readout[0].is_multiclass else 1.0 - LEAST_PROBABILITY
+        for row in range(n_rows):
+            total = 0.0
+            for column in range(len(readout)):
+                y_pred[row, column] = min(max(y_pred[row, column], LEAST_PROBABILITY), most)
+                total += y_pred[row, column]
+            if readout[0].is_multiclass:
+                for column in range(len(readout)):
+                    y_pred[row, column] /= total
 
 
 @dataclass
@@ -154,7 +132,7 @@ class VariationRecord:
     """Whether the step starts from the unchanged rows, or keeps the earlier steps' changes."""
 
 
-VARIATION = record_dtype(VariationRecord)
+VARIATION = layout.record_dtype(VariationRecord)
 
 
 class VariationOffsets(NamedTuple):
@@ -185,28 +163,48 @@ def vary_rows(
     `replacements` is (steps, rows) and `y_pred` is (steps * rows, outputs). Between two fresh
     steps, a column may change once.
     """
+    work, inputs_at = net.work, net.layers[0].inputs_at
     for start in range(0, len(values), BLOCK):
         block = values[start : start + BLOCK]
         n_lanes = pad_to_lanes(len(block))
         _load_block(net, features, units, block)
-        _keep_first_net_inputs(net, offsets, n_lanes)
         for s in range(len(steps)):
             step = steps[s]
             for k in range(len(features)):
                 if features[k].column == step.column:
                     for row in range(len(block)):
                         x = replacements[s, start + row]
-                        net.work[k * BLOCK + row] = scale_value(features[k], x)
-            _find_change(net, offsets, units, step, n_lanes)
+                        work[k * BLOCK + row] = scale_value(features[k], x)
+            moved = units[step.first_unit : step.end_unit]
+            forward.compute_input_units(work, moved, offsets.change, n_lanes)
+            for at in range(0, len(moved) * BLOCK, LANES):
+                before = load(work, inputs_at + step.first_unit * BLOCK + at)
+                store(work, offsets.change + at, load(work, offsets.change + at) - before)
+
             top = s * len(values) + start
-            member_at = 0
+            unchanged, running = offsets.unchanged, offsets.running
             for k in range(len(net.layers)):
                 layer = net.layers[k]
-                if layer.inputs_at == net.layers[0].inputs_at:
-                    _add_change(net, offsets, step, layer, member_at, n_lanes)
-                    member_at += layer.n_units * BLOCK
+                if layer.inputs_at == inputs_at:  # a member's first layer
+                    if s == 0:
+                        forward.compute_net_inputs(net, layer, n_lanes)
+                        _copy_lines(work, unchanged, layer.outputs_at, layer.n_units)
+                    source = unchanged if step.is_fresh else running
+                    _copy_lines(work, layer.outputs_at, source, layer.n_units)
+                    weights_at = layer.weights_at + step.first_unit * layer.stride
+                    matmul(
+                        Matrix(work, layer.outputs_at, BLOCK, 1),
+                        Matrix(net.weights, weights_at, 1, layer.stride),
+                        Matrix(work, offsets.change, BLOCK, 1),
+                        (layer.n_units, len(moved), n_lanes),
+                        simd.ADD,
+                    )
+                    if running != unchanged:
+                        _copy_lines(work, running, layer.outputs_at, layer.n_units)
+                    unchanged += layer.n_units * BLOCK
+                    running += layer.n_units * BLOCK
                 else:
-                    compute_net_inputs(net, layer, n_lanes)
+                    forward.compute_net_inputs(net, layer, n_lanes)
                 _finish_layer(net, k, readout, y_pred[top : top + len(block)])
 
 
@@ -214,54 +212,3 @@ def vary_rows(
 def _copy_lines(work: Singles, destination: int, source: int, n_lines: int) -> None:
     for at in range(0, n_lines * BLOCK, LANES):
         store(work, destination + at, load(work, source + at))
-
-
-@jit_helper
-def _keep_first_net_inputs(net: PackedNetwork, offsets: VariationOffsets, n_lanes: int) -> None:
-    """Compute the net inputs of each member's first layer into `offsets.unchanged`."""
-    destination = offsets.unchanged
-    for k in range(len(net.layers)):
-        layer = net.layers[k]
-        if layer.inputs_at == net.layers[0].inputs_at:
-            compute_net_inputs(net, layer, n_lanes)
-            _copy_lines(net.work, destination, layer.outputs_at, layer.n_units)
-            destination += layer.n_units * BLOCK
-
-
-@jit_inline
-def _find_change(
-    net: PackedNetwork,
-    offsets: VariationOffsets,
-    units: Records,
-    step: VariationRecord,
-    n_lanes: int,
-) -> None:
-    """Compute how the step's input units moved into `offsets.change`."""
-    compute_input_units(net.work, units[step.first_unit : step.end_unit], offsets.change, n_lanes)
-    before = net.layers[0].inputs_at + step.first_unit * BLOCK
-    for at in range(0, (step.end_unit - step.first_unit) * BLOCK, LANES):
-        change = load(net.work, offsets.change + at) - load(net.work, before + at)
-        store(net.work, offsets.change + at, change)
-
-
-@jit_inline
-def _add_change(
-    net: PackedNetwork,
-    offsets: VariationOffsets,
-    step: VariationRecord,
-    layer: LayerRecord,
-    member_at: int,
-    n_lanes: int,
-) -> None:
-    """Leave a first layer's net inputs after the step in its output lines."""
-    source = offsets.unchanged if step.is_fresh else offsets.running
-    _copy_lines(net.work, layer.outputs_at, source + member_at, layer.n_units)
-    matmul(
-        Matrix(net.work, layer.outputs_at, BLOCK, 1),
-        Matrix(net.weights, layer.weights_at + step.first_unit * layer.stride, 1, layer.stride),
-        Matrix(net.work, offsets.change, BLOCK, 1),
-        (layer.n_units, step.end_unit - step.first_unit, n_lanes),
-        ADD,
-    )
-    if offsets.running != offsets.unchanged:
-        _copy_lines(net.work, offsets.running + member_at, layer.outputs_at, layer.n_units)

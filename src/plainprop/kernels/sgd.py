@@ -1,59 +1,48 @@
-"""Case update with squared error: an update after every row, with vectors across a layer's units.
+"""Case update with squared error: an update after every row, for one network or for restarts.
 
-`minibatch` runs its vectors across rows, so with one row it is five to seven times slower.
+`minibatch` runs its vectors across rows, so with one row it is five to seven times slower. Here a
+vector holds LANES units of one network, or, "in lanes", one unit of each of LANES restarts.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from plainprop.arrays import Indices, Singles
-from plainprop.kernels.backward import TrainingData
-from plainprop.kernels.epoch import end_epoch, shuffle_rows
+from plainprop.arrays import Floats, Indices, Records, Singles
+from plainprop.kernels import epoch, simd
+from plainprop.kernels.backward import NARROW_LAYER, prefetch_row
+from plainprop.kernels.epoch import RUNNING, DescentState, TrainState
 from plainprop.kernels.forward import ActivationValues, activate, read_activation
-from plainprop.kernels.jit import jit_helper, jit_inline, kernel
+from plainprop.kernels.jit import jit_inline, kernel
 from plainprop.kernels.layout import SIGMOID, LayerRecord, PackedNetwork
-from plainprop.kernels.minibatch import DENORMAL_GUARD, descent_rate_factor, note_change
-from plainprop.kernels.simd import (
-    LANES,
-    Vector,
-    absolute,
-    broadcast,
-    load,
-    logistic_ratio,
-    max_lanes,
-    maximum,
-    prefetch,
-    store,
-    sum_lanes,
-)
-from plainprop.kernels.state import (
-    RUNNING,
-    DescentState,
-    ProgressRecord,
-    SettingsRecord,
-    TrainState,
-)
+from plainprop.kernels.minibatch import DENORMAL_GUARD, rate_factor
+from plainprop.kernels.simd import LANES, Vector, broadcast, load, maximum, store
 from plainprop.nn.optimizers import momentum_increment
 
 _ROWS_AHEAD = 4
-
 _ROWS_AT_ONCE = 1024
 """A longer sum of losses in float32 would lose its small terms."""
 
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
-class CaseTable(NamedTuple):
-    """Rows of input units, targets and a weight, end to end, with LANES floats to spare."""
+class Restarts(NamedTuple):
+    """Up to LANES restarts in lanes, with the fields of each one's `TrainState`."""
 
-    cells: Singles
-    row_width: int
+    net: PackedNetwork
+    """Each weight is a vector here, so a layer's `n_units` is LANES times its units."""
+    previous: Singles
+    packed_positions: Indices
+    """Where each vector of weights belongs in an ordinary `PackedNetwork`."""
+    progress: Records
+    histories: Floats
+    kept_weights: Singles
 
 
-class CaseRule(NamedTuple):
-    """What the updates of one epoch have in common."""
+class _Rule(NamedTuple):
+    """What the updates of some rows have in common."""
 
+    in_lanes: bool
     rate_factor: np.float32
     momentum: float
     row_weight_scale: float
@@ -64,189 +53,208 @@ class CaseRule(NamedTuple):
 @kernel
 def run_case_updates(
     net: PackedNetwork,
-    data: TrainingData,
-    table: CaseTable,
-    settings: SettingsRecord,
     state: TrainState,
+    table: Singles,
     descent: DescentState,
+    restarts: Restarts | None,
     n_steps: int,
 ) -> None:
-    """Make `n_steps` more updates, or a few more, unless training stops first."""
-    progress = state.progress
+    """Make about `n_steps` more updates. With `restarts`, `state` only counts them and shuffles.
+
+    `table` is (rows + LANES, input units + targets + a weight); the last rows are spare.
+    """
+    data, settings, progress = state.data, state.settings, state.progress
     end = progress.updates + n_steps
     while progress.stop == RUNNING and progress.updates < end:
-        rows, rule = next_cases(data, settings, progress, descent)
-        _learn_rows(net, table, rows, rule, descent.previous, progress)
-        if count_cases(progress, rows):
-            end_epoch(net, data, settings, state, descent)
+        first = progress.updates % len(data.rows)
+        if first == 0 and settings.shuffle:
+            epoch.shuffle_rows(data.rows, progress)
+        rows = data.rows[first : first + _ROWS_AT_ONCE][: progress.last_update - progress.updates]
+        rule = _Rule(
+            restarts is not None,
+            np.float32(rate_factor(settings, progress, progress.updates + (len(rows) + 1) // 2)),
+            settings.momentum,
+            settings.row_weight_scale,
+            settings.momentum > 0.0 or progress.min_weight_change > 0.0,
+        )
+        learner, previous = net, descent.previous
+        if restarts is not None:
+            learner, previous = restarts.net, restarts.previous
+        losses, weight_sum, changes = _learn_rows(learner, previous, table, rows, rule)
+        progress.updates += len(rows)
+        is_over = first + len(rows) == len(data.rows) or progress.updates == progress.last_update
+        if restarts is None:
+            progress.loss_sum += simd.sum_lanes(losses)
+            progress.weight_sum += weight_sum
+            progress.largest_change = max(progress.largest_change, simd.max_lanes(changes))
+            if is_over:
+                epoch.end_epoch(net, state, descent)
+        if restarts is not None:
+            store(net.work, 0, losses)
+            store(net.work, LANES, changes)
+            for lane, own in enumerate(restarts.progress):
+                own.loss_sum += net.work[lane]
+                own.weight_sum += weight_sum
+                own.largest_change = max(own.largest_change, net.work[LANES + lane])
+            if is_over:
+                _end_epoch_in_lanes(net, state, restarts)
 
 
 @jit_inline
-def next_cases(
-    data: TrainingData, settings: SettingsRecord, progress: ProgressRecord, descent: DescentState
-) -> tuple[Indices, CaseRule]:
-    """Return the next rows of this epoch, shuffling first if it is new, and the epoch's rule."""
-    epochs_done, first = divmod(progress.updates, len(data.rows))
-    if first == 0 and settings.shuffle:
-        shuffle_rows(data.rows, progress)
-    rows = data.rows[first : first + _ROWS_AT_ONCE][: progress.last_update - progress.updates]
-    rule = CaseRule(
-        np.float32(descent_rate_factor(settings, descent, epochs_done + 1)),
-        settings.momentum,
-        settings.row_weight_scale,
-        settings.momentum > 0.0 or progress.min_weight_change > 0.0,
-    )
-    return rows, rule
+def _end_epoch_in_lanes(net: PackedNetwork, state: TrainState, restarts: Restarts) -> None:
+    """End each restart's epoch in `net`. One that has stopped keeps its result, and idles on."""
+    shared = state.progress
+    any_running = False
+    for lane, own in enumerate(restarts.progress):
+        if own.stop == RUNNING:
+            own.updates = shared.updates
+            own.last_update = shared.last_update
+            own.requested_stop = shared.requested_stop
+            for k in range(len(restarts.packed_positions)):
+                net.weights[restarts.packed_positions[k]] = restarts.net.weights[k * LANES + lane]
+            history, kept = restarts.histories[lane], restarts.kept_weights[lane]
+            epoch.end_epoch(net, TrainState(state.data, state.settings, own, history, kept), None)
+            any_running |= own.stop == RUNNING
+    if not any_running:
+        shared.stop = restarts.progress[0].stop
 
 
 @jit_inline
-def count_cases(progress: ProgressRecord, rows: Indices) -> bool:
-    """Count the updates of these rows, and return whether they ended an epoch or the run."""
-    progress.updates += len(rows)
-    is_last = progress.updates == progress.last_update
-    return is_last or progress.updates % progress.steps_per_epoch == 0
-
-
-@jit_helper
 def _learn_rows(
-    net: PackedNetwork,
-    table: CaseTable,
-    rows: Indices,
-    rule: CaseRule,
-    previous: Singles,
-    progress: ProgressRecord,
-) -> None:
-    """Make one update for each row."""
+    net: PackedNetwork, previous: Singles, table: Singles, rows: Indices, rule: _Rule
+) -> tuple[Vector, float, Vector]:
+    """Make one update for each row. Return the sums of losses and weights, and largest changes."""
     work, last = net.work, net.layers[len(net.layers) - 1]
+    n_inputs, inputs_at = net.layers[0].n_inputs, net.layers[0].inputs_at
     losses = largest = broadcast(0.0)
+    weight_sum = 0.0
     for k in range(len(rows)):
-        row_at = locate_row(table, rows, k)
-        weight = table.cells[np.uint64(row_at + table.row_width - 1)]
+        if k + _ROWS_AHEAD < len(rows):
+            prefetch_row(table, rows[np.uint64(k + _ROWS_AHEAD)], table.shape[1])
+        cells = table[np.uint64(rows[np.uint64(k)])]
+        weight = cells[np.uint64(len(cells) - 1)]
+        for at in range(0, n_inputs * LANES if rule.in_lanes else n_inputs, LANES):
+            store(work, inputs_at + at, _load_cells(cells, 0, at, rule))
         for depth in range(len(net.layers)):
-            layer = net.layers[depth]
-            sources, first = (work, layer.inputs_at) if depth else (table.cells, row_at)
-            _forward_layer(net, layer, sources, first)
+            _forward_layer(net, net.layers[depth], rule)
         for unit in range(0, last.n_units, LANES):
-            target = load(table.cells, row_at + net.layers[0].n_inputs + unit)
-            residual = (target - load(work, last.outputs_at + unit)) * _is_unit(last, unit)
+            target = _load_cells(cells, n_inputs, unit, rule)
+            is_unit = load(_LANE_NUMBERS, 0) < last.n_units - unit
+            residual = (target - load(work, last.outputs_at + unit)) * is_unit
             slope = load(work, last.errors_at + unit) * (weight * rule.row_weight_scale)
             store(work, last.errors_at + unit, slope * residual)
             losses += weight * residual * residual
-        progress.weight_sum += weight
+        weight_sum += weight
         for depth in range(len(net.layers) - 1, -1, -1):
-            layer = net.layers[depth]
-            sources, first = (work, layer.inputs_at) if depth else (table.cells, row_at)
             if depth:
-                _hidden_errors(net, layer, net.layers[depth - 1].errors_at)
-            largest = maximum(largest, _update_layer(net, layer, sources, first, rule, previous))
-    progress.loss_sum += 0.5 * sum_lanes(losses)
-    note_change(progress, max_lanes(largest))
+                _hidden_errors(net, net.layers[depth], net.layers[depth - 1].errors_at, rule)
+            largest = maximum(largest, _update_layer(net, net.layers[depth], previous, rule))
+    return 0.5 * losses, weight_sum, largest
 
 
 @jit_inline
-def _is_unit(layer: LayerRecord, first_unit: int) -> Vector:
-    """Return 1 in the lanes that hold a unit, and 0 in the spare ones."""
-    return load(_LANE_NUMBERS, 0) < layer.n_units - first_unit
+def _load_cells(cells: Singles, first: int, at: int, rule: _Rule) -> Vector:
+    """Return the vector at `at` of the inputs or targets that start at cells[first]."""
+    if rule.in_lanes:  # unsigned indices spare Numba's test for negative ones
+        return broadcast(cells[np.uint64(first + at // LANES)])
+    return load(cells, first + at)
 
 
 @jit_inline
-def _forward_layer(net: PackedNetwork, layer: LayerRecord, sources: Singles, first: int) -> None:
-    """Store a layer's outputs and slopes, for the inputs that start at sources[first]."""
-    activation = read_activation(layer)
-    for unit in range(0, layer.n_units, LANES):
-        net_input = _net_input(net.weights, layer, unit, sources, first)
-        output, slope = activate_quickly(activation, net_input)
-        is_unit = _is_unit(layer, unit)
-        store(net.work, layer.outputs_at + unit, output * is_unit)
-        store(net.work, layer.errors_at + unit, slope * is_unit)
+def _load_unit(work: Singles, first: int, unit: int, rule: _Rule) -> Vector:
+    """Return one unit's value in every lane, for a layer that starts at work[first]."""
+    if rule.in_lanes:
+        return load(work, first + unit * LANES)
+    return broadcast(work[np.uint64(first + unit)])
 
 
 @jit_inline
-def _net_input(
-    weights: Singles, layer: LayerRecord, unit: int, sources: Singles, source: int
-) -> Vector:
-    """Return I_j for LANES units, as four sums that need not wait for each other."""
-    at, stride = layer.weights_at + unit, layer.stride
-    end = source + layer.n_inputs
-    a = load(weights, at + layer.n_inputs * stride)
-    if layer.n_inputs >= 4:
-        b = c = d = broadcast(0.0)
-        while source + 4 <= end:  # unsigned indices spare Numba's test for negative ones
-            a += sources[np.uint64(source)] * load(weights, at)
-            b += sources[np.uint64(source + 1)] * load(weights, at + stride)
-            c += sources[np.uint64(source + 2)] * load(weights, at + 2 * stride)
-            d += sources[np.uint64(source + 3)] * load(weights, at + 3 * stride)
+def _forward_layer(net: PackedNetwork, layer: LayerRecord, rule: _Rule) -> None:
+    """Store a layer's outputs and slopes. A record's fields are read once, before any store."""
+    work, weights, activation = net.work, net.weights, read_activation(layer)
+    n_inputs, first, stride = layer.n_inputs, layer.inputs_at, layer.stride
+    n_units, outputs_at, errors_at = layer.n_units, layer.outputs_at, layer.errors_at
+    for unit in range(0, n_units, LANES):
+        at = layer.weights_at + unit
+        a = load(weights, at + n_inputs * stride)
+        b = c = d = broadcast(0.0)  # I_j is four sums, which need not wait for each other
+        source = 0
+        while source + 4 <= n_inputs:
+            a += _load_unit(work, first, source, rule) * load(weights, at)
+            b += _load_unit(work, first, source + 1, rule) * load(weights, at + stride)
+            c += _load_unit(work, first, source + 2, rule) * load(weights, at + 2 * stride)
+            d += _load_unit(work, first, source + 3, rule) * load(weights, at + 3 * stride)
             source += 4
             at += 4 * stride
-        a = (a + b) + (c + d)
-    while source < end:
-        a += sources[np.uint64(source)] * load(weights, at)
-        source += 1
-        at += stride
-    return a
-
-
-@jit_inline
-def _hidden_errors(net: PackedNetwork, layer: LayerRecord, slopes_at: int) -> None:
-    """Turn the slopes of the layer before into its errors: Err_j = f'(I_j) sum_k Err_k w_jk."""
-    n_units, errors_at = layer.n_units, layer.errors_at
-    at, stride = layer.weights_at, layer.stride
-    for source in range(layer.n_inputs):
-        products = broadcast(0.0)
-        for unit in range(0, n_units, LANES):
-            products += load(net.weights, at + unit) * load(net.work, errors_at + unit)
-        net.work[np.uint64(slopes_at + source)] *= sum_lanes(products)
-        at += stride
-
-
-@jit_inline
-def _update_layer(
-    net: PackedNetwork,
-    layer: LayerRecord,
-    sources: Singles,
-    first: int,
-    rule: CaseRule,
-    previous: Singles,
-) -> Vector:
-    """Add the increments of a layer's weights and biases, and return the largest."""
-    n_inputs, stride = layer.n_inputs, layer.stride
-    largest = broadcast(0.0)
-    for unit in range(0, layer.n_units, LANES):
-        error = load(net.work, layer.errors_at + unit)
-        scaled_error = error * (rule.rate_factor * layer.rate)
-        bias_step = error * (rule.rate_factor * layer.bias_rate)
-        at = layer.weights_at + unit
-        for source in range(first, first + n_inputs):
-            step = scaled_error * sources[np.uint64(source)]
-            largest = maximum(largest, add_increment(net.weights, previous, at, step, rule))
+        while source < n_inputs:
+            a += _load_unit(work, first, source, rule) * load(weights, at)
+            source += 1
             at += stride
-        largest = maximum(largest, add_increment(net.weights, previous, at, bias_step, rule))
-    return largest
+        output, slope = _activate_quickly(activation, (a + b) + (c + d))
+        store(work, outputs_at + unit, output)
+        if not rule.in_lanes:  # spare lanes must learn nothing
+            slope *= load(_LANE_NUMBERS, 0) < n_units - unit
+        store(work, errors_at + unit, slope)
 
 
 @jit_inline
-def activate_quickly(f: ActivationValues, net_input: Vector) -> tuple[Vector, Vector]:
+def _activate_quickly(f: ActivationValues, net_input: Vector) -> tuple[Vector, Vector]:
     """Do what `activate` does, with fewer of the sigmoid's steps waiting for one another."""
     if f.code != SIGMOID:
         return activate(f, net_input)
-    numerator, denominator = logistic_ratio(net_input, f.gain)
+    numerator, denominator = simd.logistic_ratio(net_input, f.gain)
     output = (f.span * numerator) / denominator
     return output, output * (f.gain / f.span) * (f.span - output)
 
 
 @jit_inline
-def locate_row(table: CaseTable, rows: Indices, k: int) -> int:
-    """Return where rows[k] starts, and prefetch a later row, since shuffled ones lie far apart."""
-    if k + _ROWS_AHEAD < len(rows):
-        ahead = rows[k + _ROWS_AHEAD] * table.row_width
-        for at in range(ahead, ahead + table.row_width + LANES - 1, LANES):
-            prefetch(table.cells, at)
-    return rows[np.uint64(k)] * table.row_width
+def _hidden_errors(net: PackedNetwork, layer: LayerRecord, slopes_at: int, rule: _Rule) -> None:
+    """Turn the slopes of the layer before into its errors: Err_j = f'(I_j) sum_k Err_k w_jk."""
+    work, n_units, errors_at = net.work, layer.n_units, layer.errors_at
+    first, stride = layer.weights_at, layer.stride
+    if n_units <= NARROW_LAYER:  # for LANES sources at once, with no sum across lanes to wait for
+        for source in range(0, layer.n_inputs, LANES):
+            total = broadcast(0.0)
+            for unit in range(n_units):
+                weights = simd.load_column(net.weights, first + source * stride + unit)
+                total += _load_unit(work, errors_at, unit, rule) * weights
+            store(work, slopes_at + source, load(work, slopes_at + source) * total)
+        return
+    for source in range(layer.n_inputs):
+        total = broadcast(0.0)
+        for unit in range(0, n_units, LANES):
+            weights = load(net.weights, first + source * stride + unit)
+            total += load(work, errors_at + unit) * weights
+        if rule.in_lanes:
+            store(work, slopes_at + source * LANES, load(work, slopes_at + source * LANES) * total)
+        else:
+            work[np.uint64(slopes_at + source)] *= simd.sum_lanes(total)
 
 
 @jit_inline
-def add_increment(
-    weights: Singles, previous: Singles, at: int, step: Vector, rule: CaseRule
+def _update_layer(net: PackedNetwork, layer: LayerRecord, previous: Singles, rule: _Rule) -> Vector:
+    """Add the increments of a layer's weights and biases, and return the largest."""
+    n_inputs, first, stride = layer.n_inputs, layer.inputs_at, layer.stride
+    largest = broadcast(0.0)
+    rate, bias_rate = rule.rate_factor * layer.rate, rule.rate_factor * layer.bias_rate
+    errors_at, weights_at = layer.errors_at, layer.weights_at
+    for unit in range(0, layer.n_units, LANES):
+        error = load(net.work, errors_at + unit)
+        scaled_error = error * rate
+        at = weights_at + unit
+        for source in range(n_inputs):
+            step = scaled_error * _load_unit(net.work, first, source, rule)
+            largest = maximum(largest, _add_increment(net.weights, previous, at, step, rule))
+            at += stride
+        largest = maximum(
+            largest, _add_increment(net.weights, previous, at, error * bias_rate, rule)
+        )
+    return largest
+
+
+@jit_inline
+def _add_increment(
+    weights: Singles, previous: Singles, at: int, step: Vector, rule: _Rule
 ) -> Vector:
     """Add `step` = rate * Err_j O_i and the momentum. Return the increment's size, if tracked."""
     if not rule.tracks_increments:
@@ -255,4 +263,4 @@ def add_increment(
     increment = momentum_increment(step + DENORMAL_GUARD, load(previous, at), 1.0, rule.momentum)
     store(previous, at, increment)
     store(weights, at, load(weights, at) + increment)
-    return absolute(increment)
+    return simd.absolute(increment)

@@ -1,24 +1,29 @@
-"""A vector of 16 floats as a Numba type, with arithmetic, `exp` and `log`.
+"""Vector instructions for the kernels, emitted as LLVM code: arithmetic and the matrix product.
 
-It is LLVM's portable vector, so it is one register with AVX-512, two with AVX2 and four with
-NEON or SSE. A number that meets a vector is narrowed to float32, never the other way round.
-A comparison gives a vector of ones and zeros. No index is checked here.
+A `Vector` is 16 floats: one register with AVX-512, two with AVX2 and four with NEON or SSE.
+A number that meets a vector is narrowed to float32, never the other way round. A comparison gives
+a vector of ones and zeros. No index is checked here.
+
+On the small layers of a tabular network, a call of BLAS would cost more than the product.
 """
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from plainprop.kernels.jit import jit_inline
+from plainprop.arrays import Singles
+from plainprop.kernels.jit import jit_helper, jit_inline
 
 LANES = 16
-FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_FLOAT = ir.FloatType()
+_INDEX = ir.IntType(64)
+FLOATS = ir.VectorType(_FLOAT, LANES)
 INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 Vector = Any
 
@@ -43,15 +48,10 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, FLOATS)
 
 
-def emit_broadcast(builder: Any, number: Any) -> Any:
+def _emit_broadcast(builder: Any, number: Any) -> Any:
     """Emit a float32 repeated in every lane."""
     first = builder.insert_element(FLOATS(None), number, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, INTEGERS(None))
-
-
-def emit_vector_address(builder: Any, floats: Any, index: Any) -> Any:
-    """Emit the address of the vector that starts at floats[index]."""
-    return builder.bitcast(builder.gep(floats, [index]), FLOATS.as_pointer())
 
 
 def emit_data_pointer(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
@@ -59,7 +59,7 @@ def emit_data_pointer(context: Any, builder: Any, array_type: Any, array: Any) -
     return context.make_array(array_type)(context, builder, array).data
 
 
-def emit_intrinsic(builder: Any, name: str, *operands: Any, result: Any = FLOATS) -> Any:
+def _emit_intrinsic(builder: Any, name: str, *operands: Any, result: Any = FLOATS) -> Any:
     """Emit a call of one of LLVM's own functions on vectors."""
     shape = ir.FunctionType(result, [operand.type for operand in operands])
     function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.v{LANES}f32")
@@ -73,7 +73,7 @@ def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
         operands = [
             value
             if kind == vector
-            else emit_broadcast(builder, context.cast(builder, value, kind, types.float32))
+            else _emit_broadcast(builder, context.cast(builder, value, kind, types.float32))
             for kind, value in zip(signature.args, arguments, strict=True)
         ]
         return emit(builder, *operands)
@@ -106,7 +106,7 @@ for _symbols, _emit in (
     ((operator.sub, operator.isub), _arithmetic("fsub")),
     ((operator.mul, operator.imul), _arithmetic("fmul")),
     ((operator.truediv, operator.itruediv), _arithmetic("fdiv")),
-    ((operator.pow,), lambda builder, a, b: emit_intrinsic(builder, "pow", a, b)),
+    ((operator.pow,), lambda builder, a, b: _emit_intrinsic(builder, "pow", a, b)),
     ((operator.gt,), _comparison(">")),
     ((operator.ge,), _comparison(">=")),
     ((operator.lt,), _comparison("<")),
@@ -134,14 +134,12 @@ def _emit_exponent(builder: Any, x: Any) -> Any:
     return builder.sitofp(builder.sub(biased, INTEGERS(127)), FLOATS)
 
 
-def _emit_sum(builder: Any, x: Any) -> Any:
-    return emit_intrinsic(
-        builder, "vector.reduce.fadd", ir.FloatType()(0.0), x, result=ir.FloatType()
-    )
-
-
 def _emit_max(builder: Any, x: Any) -> Any:
-    return emit_intrinsic(builder, "vector.reduce.fmax", x, result=ir.FloatType())
+    return _emit_intrinsic(builder, "vector.reduce.fmax", x, result=_FLOAT)
+
+
+def _emit_sum(builder: Any, x: Any) -> Any:
+    return _emit_intrinsic(builder, "vector.reduce.fadd", _FLOAT(0.0), x, result=_FLOAT)
 
 
 def _emit_where(builder: Any, condition: Any, then: Any, otherwise: Any) -> Any:
@@ -149,8 +147,8 @@ def _emit_where(builder: Any, condition: Any, then: Any, otherwise: Any) -> Any:
 
 
 broadcast = _unary(lambda _, x: x)  # a number in every lane
-absolute = _unary(lambda builder, x: emit_intrinsic(builder, "fabs", x))
-rounded = _unary(lambda builder, x: emit_intrinsic(builder, "rint", x))
+absolute = _unary(lambda builder, x: _emit_intrinsic(builder, "fabs", x))
+rounded = _unary(lambda builder, x: _emit_intrinsic(builder, "rint", x))
 power_of_two = _unary(_emit_power_of_two)  # of whole numbers from -126 to 127
 exponent_of = _unary(_emit_exponent)  # floor(log2 x), of positive numbers
 sum_lanes = _unary(_emit_sum, types.float32)
@@ -160,46 +158,46 @@ minimum = _binary(_extremum("<"))
 where = intrinsic(lambda _, c, a, b: (vector(c, a, b), _lowering(_emit_where)))
 
 
-def _is_floats(array: Any) -> bool:
-    return array.dtype == types.float32 and array.layout == "C"
-
-
-@intrinsic
-def load(_: Any, array: Any, index: Any) -> Any:
-    """Return the vector that starts at array.flat[index]."""
+def _memory_access(emit: Callable[..., Any], result: Any, array: Any, *others: Any) -> Any:
+    """Return an intrinsic's signature and code. `emit` gets the address of array.flat[at]."""
 
     def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         data = emit_data_pointer(context, builder, array, arguments[0])
-        return builder.load(emit_vector_address(builder, data, arguments[1]), align=4)
+        return emit(builder, builder.gep(data, [arguments[1]]), *arguments[2:])
 
-    return (vector(array, types.int64), lower) if _is_floats(array) else None
-
-
-@intrinsic
-def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write a vector to array.flat[index:]."""
-
-    def lower(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        data = emit_data_pointer(context, builder, array, arguments[0])
-        builder.store(arguments[2], emit_vector_address(builder, data, arguments[1]), align=4)
-
-    return (types.void(array, types.int64, vector), lower) if _is_floats(array) else None
+    is_floats = array.dtype == types.float32 and array.layout == "C"
+    return (result(array, types.int64, *others), lower) if is_floats else None
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start fetching array.flat[index] into the second-level cache."""
+def _emit_load(builder: Any, address: Any) -> Any:
+    return builder.load(builder.bitcast(address, FLOATS.as_pointer()), align=4)
 
-    def lower(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        cell = builder.gep(emit_data_pointer(context, builder, array, arguments[0]), [arguments[1]])
-        hints = (0, 2, 1)  # for reading, into the second level, of data
-        operands = [builder.bitcast(cell, cgutils.voidptr_t), *map(ir.IntType(32), hints)]
-        shape = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0"), operands
-        )
 
-    return types.void(array, types.int64), lower
+def _emit_store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(address, FLOATS.as_pointer()), align=4)
+
+
+def _emit_load_column(builder: Any, address: Any) -> Any:
+    column = FLOATS(None)
+    for k in range(LANES):
+        number = builder.load(builder.gep(address, [_INDEX(k * LANES)]))
+        column = builder.insert_element(column, number, _INDEX(k))
+    return column
+
+
+def _emit_prefetch(builder: Any, address: Any) -> None:
+    hints = (0, 2, 1)  # for reading, into the second-level cache, of data
+    operands = [builder.bitcast(address, cgutils.voidptr_t), *map(ir.IntType(32), hints)]
+    shape = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+    function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+    builder.call(function, operands)
+
+
+# A vector starts at array.flat[at]. That of `load_column` is every LANES-th number from there.
+load = intrinsic(lambda _, array, at: _memory_access(_emit_load, vector, array))
+load_column = intrinsic(lambda _, array, at: _memory_access(_emit_load_column, vector, array))
+store = intrinsic(lambda _, array, at, x: _memory_access(_emit_store, types.void, array, vector))
+prefetch = intrinsic(lambda _, array, at: _memory_access(_emit_prefetch, types.void, array))
 
 
 @jit_inline
@@ -244,3 +242,144 @@ def sigmoid(x: Vector, gain: float) -> Vector:
     """Return 1 / (1 + exp(-gain x))."""
     numerator, denominator = logistic_ratio(x, gain)
     return numerator / denominator
+
+
+REPLACE, ADD, MULTIPLY = range(3)
+_TILE_HEIGHTS = (6, 5, 4, 3, 2, 1)
+
+
+class Matrix(NamedTuple):
+    """A view: element (i, j) is data[start + i * down + j * across]."""
+
+    data: Singles
+    start: int
+    down: int
+    across: int
+
+
+class _Operand:
+    """A `Matrix` while code is being emitted."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        array, start, self.down, self.across = cgutils.unpack_tuple(builder, value)
+        self.first = builder.gep(emit_data_pointer(context, builder, kind[0], array), [start])
+        self.builder = builder
+
+    def address(self, row: Any, offset: Any) -> Any:
+        builder = self.builder
+        return builder.gep(builder.gep(self.first, [builder.mul(row, self.down)]), [offset])
+
+
+def _emit_strips(builder: Any, length: Any, sizes: tuple[int, ...], emit: Any) -> None:
+    """Cover 0..length with as many strips of each size as fit, calling emit(start, size)."""
+    done = _INDEX(0)
+    for size in sizes:
+        end = builder.sub(length, builder.urem(builder.sub(length, done), _INDEX(size)))
+        with cgutils.for_range_slice(builder, done, end, _INDEX(size)) as (start, _):
+            emit(start, size)
+        done = end
+
+
+def _emit_tile(
+    builder: Any,
+    operands: list[_Operand],
+    rows: list[Any],
+    columns: list[Any],
+    depth: Any,
+    mode: Any,
+) -> None:
+    """Emit the product for some rows and some vectors of columns, summed in registers."""
+    out, left, right = operands
+    sums = [[cgutils.alloca_once_value(builder, FLOATS(0.0)) for _ in columns] for _ in rows]
+    with cgutils.for_range(builder, depth) as loop:
+        across = builder.mul(loop.index, left.across)
+        vectors = [_emit_load(builder, right.address(loop.index, at)) for at in columns]
+        for row, row_sums in zip(rows, sums, strict=True):
+            factor = _emit_broadcast(builder, builder.load(left.address(row, across)))
+            for values, running in zip(vectors, row_sums, strict=True):
+                added = _emit_intrinsic(builder, "fmuladd", factor, values, builder.load(running))
+                builder.store(added, running)
+    cells = [
+        (out.address(row, at), running)
+        for row, row_sums in zip(rows, sums, strict=True)
+        for at, running in zip(columns, row_sums, strict=True)
+    ]
+    for code, combine in ((ADD, builder.fadd), (MULTIPLY, builder.fmul)):
+        with builder.if_then(builder.icmp_signed("==", mode, _INDEX(code))):
+            for cell, running in cells:
+                builder.store(combine(_emit_load(builder, cell), builder.load(running)), running)
+    for cell, running in cells:
+        _emit_store(builder, cell, builder.load(running))
+
+
+@intrinsic
+def _matmul(_: Any, out: Any, left: Any, right: Any, shape: Any, mode: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        operands = [_Operand(context, builder, signature.args[k], arguments[k]) for k in range(3)]
+        n_rows, depth, n_columns = cgutils.unpack_tuple(builder, arguments[3])
+        features = config.CPU_FEATURES
+        if features is None:
+            features = codegen.get_host_cpu_features()
+        # In vectors. The largest tile fills the registers.
+        widths = (4, 3, 2, 1) if "+avx512f" in features.split(",") else (1,)
+
+        def emit_panel(left_edge: Any, width: int) -> None:
+            columns = [builder.add(left_edge, _INDEX(at)) for at in range(0, width, LANES)]
+
+            def emit_rows(top: Any, height: int) -> None:
+                rows = [builder.add(top, _INDEX(row)) for row in range(height)]
+                _emit_tile(builder, operands, rows, columns, depth, mode=arguments[4])
+
+            _emit_strips(builder, n_rows, _TILE_HEIGHTS, emit_rows)
+
+        _emit_strips(builder, n_columns, tuple(LANES * width for width in widths), emit_panel)
+        for attribute in ("noinline", "optsize"):  # one copy, not unrolled: quick to compile
+            builder.function.attributes.add(attribute)
+
+    return types.void(out, left, right, shape, types.int64), lower
+
+
+@jit_helper
+def matmul(
+    out: Matrix, left: Matrix, right: Matrix, shape: tuple[int, int, int], mode: int
+) -> None:
+    """Compute left @ right, which by `mode` replaces `out`, is added to it or multiplies it.
+
+    `shape` is (rows, depth, columns). `left` is read a number at a time, so it may lie either way
+    round. `right` and `out` are read in vectors: their `across` is 1, and the columns are a
+    multiple of LANES. Each sum runs in order of depth whatever the tile, so a row's result does
+    not depend on its neighbors.
+    """
+    _matmul(out, left, right, shape, mode)
+
+
+@intrinsic
+def _transpose_square(_: Any, out: Any, source: Any, row: Any, column: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to, origin = (_Operand(context, builder, signature.args[k], arguments[k]) for k in range(2))
+        top, left = arguments[2:]
+
+        def cells(matrix: _Operand, first: Any, at: Any) -> list[Any]:
+            return [matrix.address(builder.add(first, _INDEX(k)), at) for k in range(LANES)]
+
+        rows = [_emit_load(builder, cell) for cell in cells(origin, top, left)]
+        for span in (8, 4, 2, 1):  # swap the off-diagonal quarters of ever smaller squares
+            upper = INTEGERS([LANES + k - span if k & span else k for k in range(LANES)])
+            lower = INTEGERS([LANES + k if k & span else k + span for k in range(LANES)])
+            for k in (k for k in range(LANES) if not k & span):
+                pair = rows[k], rows[k + span]
+                rows[k] = builder.shuffle_vector(*pair, upper)
+                rows[k + span] = builder.shuffle_vector(*pair, lower)
+        for values, cell in zip(rows, cells(to, left, top), strict=True):
+            _emit_store(builder, cell, values)
+        builder.function.attributes.add("noinline")
+
+    return types.void(out, source, types.int64, types.int64), lower
+
+
+@jit_helper
+def transpose(out: Matrix, source: Matrix, rows: int, columns: int) -> None:
+    """Set out = source.T, in whole squares of LANES. Both have `across` 1."""
+    for row in range(0, rows, LANES):
+        for column in range(0, columns, LANES):
+            _transpose_square(out, source, row, column)

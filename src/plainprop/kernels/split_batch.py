@@ -81,46 +81,37 @@ def split_batch_gradient(
     _swap_status(task, _IDLE, _POSTED)
     sums = batch_gradient(net, data, start, middle, seed, gradient)
     _take_posted_half(net, data, half)
-    while _read_status(task) != _DONE:
+    while _swap_status(task, _DONE, _IDLE) != _DONE:
         pass
-    _swap_status(task, _DONE, _IDLE)
     for at in range(0, len(gradient), LANES):
         store(gradient, at, load(gradient, at) + load(half.gradient, at))
     return add_sums(sums, LossSums(half.sums[0], half.sums[1], half.sums[2], half.sums[3]))
 
 
 @jit_inline
-def _take_posted_half(net: PackedNetwork, data: TrainingData, half: SecondHalf) -> None:
+def _take_posted_half(net: PackedNetwork, data: TrainingData, half: SecondHalf) -> int:
+    """Do the second half if it is there to be claimed, and return the status that was found."""
     task = half.task
-    if _read_status(task) == _POSTED and _swap_status(task, _POSTED, _CLAIMED):
+    status = _swap_status(task, _POSTED, _CLAIMED)
+    if status == _POSTED:
         sums = batch_gradient(net, data, task[_START], task[_END], task[_SEED], half.gradient)
         half.sums[0], half.sums[1], half.sums[2], half.sums[3] = sums
         _swap_status(task, _CLAIMED, _DONE)
+    return status
 
 
 @kernel
 def _help_until_closed(net: PackedNetwork, data: TrainingData, half: SecondHalf) -> None:
-    while _read_status(half.task) != _CLOSED:
-        _take_posted_half(net, data, half)
-
-
-@intrinsic
-def _read_status(_: Any, task: Any) -> Any:
-    """Read task[_STATUS] atomically."""
-
-    def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        cell = emit_data_pointer(context, builder, task, arguments[0])
-        return builder.load_atomic(cell, "acquire", 8, typ=context.get_value_type(types.int64))
-
-    return types.int64(task), lower
+    while _take_posted_half(net, data, half) != _CLOSED:
+        pass
 
 
 @intrinsic
 def _swap_status(_: Any, task: Any, before: Any, after: Any) -> Any:
-    """Change task[_STATUS] if it is still `before`, atomically, and return whether it was."""
+    """Change task[_STATUS] if it is still `before`, atomically, and return what it was."""
 
     def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         cell = emit_data_pointer(context, builder, task, arguments[0])
-        return builder.extract_value(builder.cmpxchg(cell, *arguments[1:], "seq_cst"), 1)
+        return builder.extract_value(builder.cmpxchg(cell, *arguments[1:], "seq_cst"), 0)
 
-    return types.boolean(task, types.int64, types.int64), lower
+    return types.int64(task, types.int64, types.int64), lower

@@ -64,7 +64,7 @@ class Activation:
         """The factor g for which the unit's logistic part is logistic(g * net input)."""
         return {"tanh": 2.0, "silu": 1.0}.get(self.name, 1.0 / self.width)
 
-    def smoothed(self) -> "Activation":
+    def smoothed(self) -> Activation:
         """Return itself, or for the hard limit the sigmoid that gives its probabilities."""
         return Activation("sigmoid", 1.0, self.width) if self.name == "step" else self
 
@@ -81,7 +81,7 @@ class _Definition(NamedTuple):
 ACTIVATIONS = {
     "softmax": _Definition(
         output=lambda f, x, xp: xp.exp(log_softmax(x)),
-        slope=lambda f, x, y: x.__array_namespace__().ones_like(x),  # see `losses.output_error`
+        slope=lambda f, x, y: x.__array_namespace__().ones_like(x),  # see `output_error`
         in_hidden_layers=False,
     ),
     "sigmoid": _Definition(

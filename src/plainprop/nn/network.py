@@ -10,7 +10,9 @@ from plainprop.arrays import Floats
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.nn import backprop
 from plainprop.nn.activations import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS, Activation
-from plainprop.nn.trace import TracedUpdate, UpdateRule, trace_update
+from plainprop.nn.backprop import Layer
+from plainprop.nn.optimizers import momentum_increment
+from plainprop.nn.trace import TracedUpdate, UpdateRule
 from plainprop.text.formatting import counted
 
 
@@ -66,9 +68,9 @@ class Network:
         return sum(int(np.count_nonzero(layer)) for layer in self.weights)
 
     @property
-    def layers(self) -> list[backprop.Layer]:
+    def layers(self) -> list[Layer]:
         """The weights and biases of each layer after the input."""
-        return [backprop.Layer(*pair) for pair in zip(self.weights, self.biases, strict=True)]
+        return [Layer(*pair) for pair in zip(self.weights, self.biases, strict=True)]
 
     @property
     def activations(self) -> list[Activation]:
@@ -90,6 +92,7 @@ class Network:
         rows = _as_rows(inputs, self.sizes[0], "inputs")
         return backprop.forward(self.layers, self.activations, rows).outputs[-1]
 
+    @np.errstate(all="ignore")  # an overflow is reported at the end
     def trace(
         self,
         inputs: ArrayLike,
@@ -114,14 +117,38 @@ class Network:
         rule = UpdateRule(learning_rate, bias_rate, momentum, loss)
         self._check_trace(rows, target_rows, loss, previous)
 
-        zeros = [backprop.Layer(0 * weights, 0 * biases) for weights, biases in self.layers]
-        increments = previous.increments if previous else zeros
-        update = trace_update(self.layers, self.activations, rows, target_rows, rule, increments)
-        fields = dict(vars(update))
-        if np.ndim(inputs) < 2:  # one flat row in, flat arrays out
-            for name in ("net_inputs", "outputs", "errors"):
-                fields[name] = [array[0] for array in fields[name]]
-        return Trace(**fields, before=self, network=self.with_layers(update.new_layers))
+        layers, activations = self.layers, self.activations
+        result = backprop.backpropagate(layers, activations, loss, rows, target_rows)
+        net_inputs, outputs = result.signals
+        earlier = previous.increments if previous else [Layer(0 * w, 0 * b) for w, b in layers]
+        increments, new_layers = [], []
+        for layer, gradient, last in zip(layers, result.gradients, earlier, strict=True):
+            dw = momentum_increment(gradient.weights, last.weights, learning_rate, momentum)
+            db = momentum_increment(gradient.biases, last.biases, bias_rate, momentum)
+            increments.append(Layer(dw, db))
+            new_layers.append(Layer(layer.weights + dw, layer.biases + db))
+        if not all(np.isfinite(array).all() for layer in new_layers for array in layer):
+            raise PlainpropError(
+                "The update diverged. Lower ", OptionRef("learning_rate"), ", or scale the inputs."
+            )
+        losses = backprop.row_losses(loss, activations[-1], net_inputs[-1], target_rows)
+        shown = 0 if np.ndim(inputs) < 2 else slice(None)  # one flat row in, flat arrays out
+        return Trace(
+            rule=rule,
+            activations=activations,
+            old_layers=layers,
+            new_layers=new_layers,
+            inputs=rows,
+            targets=target_rows,
+            net_inputs=[array[shown] for array in net_inputs],
+            outputs=[array[shown] for array in outputs],
+            errors=[array[shown] for array in result.errors],
+            loss=float(losses.sum()),
+            increments=increments,
+            previous_increments=earlier,
+            before=self,
+            network=self.with_layers(new_layers),
+        )
 
     def __repr__(self) -> str:
         shape = "-".join(map(str, self.sizes))

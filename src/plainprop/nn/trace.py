@@ -11,9 +11,7 @@ import numpy as np
 from plainprop.arrays import Floats
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.nn.activations import Activation, logistic
-from plainprop.nn.backprop import Layer, backpropagate
-from plainprop.nn.losses import LOSSES, row_losses
-from plainprop.nn.optimizers import momentum_increment
+from plainprop.nn.backprop import LOSSES, Layer
 
 _MOST_TERMS = 24
 _MOST_LINES = 120
@@ -70,44 +68,6 @@ class TracedUpdate:
 
     def __str__(self) -> str:
         return self.text()
-
-
-@np.errstate(all="ignore")  # an overflow is reported at the end
-def trace_update(
-    layers: list[Layer],
-    activations: list[Activation],
-    inputs: Floats,
-    targets: Floats,
-    rule: UpdateRule,
-    previous_increments: list[Layer],
-) -> TracedUpdate:
-    """Work out one update. The rows' increments are summed, so several make an epoch update."""
-    signals, errors, gradients = backpropagate(layers, activations, rule.loss, inputs, targets)
-    increments, new_layers = [], []
-    for layer, gradient, previous in zip(layers, gradients, previous_increments, strict=True):
-        momentum = rule.momentum
-        dw = momentum_increment(gradient.weights, previous.weights, rule.learning_rate, momentum)
-        db = momentum_increment(gradient.biases, previous.biases, rule.bias_learning_rate, momentum)
-        increments.append(Layer(dw, db))
-        new_layers.append(Layer(layer.weights + dw, layer.biases + db))
-    if not all(np.isfinite(array).all() for layer in new_layers for array in layer):
-        raise PlainpropError(
-            "The update diverged. Lower ", OptionRef("learning_rate"), ", or scale the inputs."
-        )
-    return TracedUpdate(
-        rule=rule,
-        activations=activations,
-        old_layers=layers,
-        new_layers=new_layers,
-        inputs=inputs,
-        targets=targets,
-        net_inputs=signals.net_inputs,
-        outputs=signals.outputs,
-        errors=errors,
-        loss=float(row_losses(rule.loss, activations[-1], signals.net_inputs[-1], targets).sum()),
-        increments=increments,
-        previous_increments=previous_increments,
-    )
 
 
 class _Line(NamedTuple):

@@ -3,20 +3,17 @@
 joblib is slow to load, and Dask and JAX are optional, so each is imported where it is used.
 """
 
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
-
-import numpy as np
 
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.monitor import Monitor
 from plainprop.options import Options
 from plainprop.parallel import chosen_backend, map_threads, serial_blas
-from plainprop.training.job import Job, Samples
+from plainprop.training.job import Job
 
 Result = TypeVar("Result")
 
@@ -78,7 +75,7 @@ def connect_cluster(address: str | None) -> Iterator[None]:
     try:
         from distributed import Client
 
-        from plainprop.training.dask_plugin import free_tables
+        from plainprop.training.cluster import free_tables
     except ImportError as error:
         raise PlainpropError(
             'A cluster needs Dask. Install it with: pip install "plainprop[cluster]"'
@@ -115,95 +112,50 @@ def train_on_workers(
     backend: Any,
     n_jobs: int | None,
     monitor: Monitor,
-) -> dict[Job, Result]:
-    """Run train(job, monitor) on a joblib back end, sending jobs until `monitor` says stop."""
+) -> list[Result]:
+    """Return train(job, a monitor) for each job, run on a joblib back end."""
     import joblib
 
-    parallel = joblib.Parallel(
-        worker_count(backend, n_jobs),
-        return_as="generator_unordered" if backend.supports_return_generator else "list",
-        batch_size=1,
-        mmap_mode="c",
-    )
-    client = getattr(backend, "client", None)
-    tables: dict[Samples, Samples | str] = {job.samples: job.samples for job in jobs}
-    if client is not None:
-        from plainprop.training.dask_plugin import interrupt_workers, send_table
+    n_workers = worker_count(backend, n_jobs)
+    # The wall clock, unlike the monotonic one, is the same on every machine.
+    task = partial(_run_on_worker, train, time.time() + monitor.seconds_left)
+    if client := getattr(backend, "client", None):
+        from plainprop.training.cluster import train_on_cluster
 
-        tables = {samples: send_table(client, samples) for samples in tables}
-    tasks = (
-        joblib.delayed(_run_remote_job)(
-            train, k, _RemoteJob.pack(job, tables[job.samples], monitor)
-        )
-        for k, job in enumerate(jobs)
-        if not monitor.stop_reason
-    )
-    results: dict[Job, Result] = {}
-    is_over = threading.Event()
+        collect = partial(train_on_cluster, client, task, monitor)
+    else:
+        mode = "generator" if backend.supports_return_generator else "list"
+        parallel = joblib.Parallel(n_workers, return_as=mode, batch_size=1, mmap_mode="c")
+        collect = partial(_train_in_parallel, parallel, task, monitor)
+    return map_threads(collect, [jobs], 1, monitor)[0]  # which turns Ctrl-C into an interruption
 
-    def collect() -> None:
-        try:
-            for k, result in parallel(tasks):
-                results[jobs[k]] = result
-                if result is not None:
-                    monitor.advance(jobs[k].config.restarts)
-        except (Exception, KeyboardInterrupt):
-            if not monitor.interrupted:  # Ctrl-C can end an idle local worker
-                raise
-        finally:
-            is_over.set()
 
-    def pass_on_interrupt() -> None:
-        while client is not None and not is_over.wait(0.1):
-            if monitor.interrupted:
-                return interrupt_workers(client, list(tables))
+def _train_in_parallel(
+    parallel: Any, task: Callable[[Job], Any], monitor: Monitor, jobs: Sequence[Job]
+) -> list[Any]:
+    """Return task(job) for each job, or None for those not sent before `monitor` said stop."""
+    from joblib import delayed
 
-    map_threads(lambda duty: duty(), [collect, pass_on_interrupt], 2, monitor)
+    results = [None] * len(jobs)
+    calls = (delayed(task)(job) for job in jobs if not monitor.stop_reason)
+    try:
+        for k, result in enumerate(parallel(calls)):
+            results[k] = result
+            monitor.advance(jobs[k].config.restarts if result else 0)
+    except (Exception, KeyboardInterrupt):
+        if not monitor.interrupted:  # Ctrl-C can end an idle local worker
+            raise
     return results
 
 
-@dataclass(frozen=True)
-class _RemoteJob:
-    """A job as it is sent to a worker."""
-
-    fields: dict[str, Any]
-    """Those of the `Job`. Rows in rising order are sent as one bit for each row of the table."""
-    samples: Samples | str
-    """The table, or the name under which each Dask worker holds it."""
-    deadline: float
-    """By the wall clock, which unlike the monotonic one is the same on every machine."""
-
-    @classmethod
-    def pack(cls, job: Job, samples: Samples | str, monitor: Monitor) -> "_RemoteJob":
-        fields = vars(job) | {"samples": None}
-        if (job.rows[1:] > job.rows[:-1]).all():
-            fields["rows"] = np.packbits(np.bincount(job.rows).astype(bool))
-        return cls(fields, samples, time.time() + monitor.deadline - time.monotonic())
-
-    def unpack(self, samples: Samples) -> Job:
-        rows = self.fields["rows"]
-        if rows.dtype == np.uint8:
-            rows = np.flatnonzero(np.unpackbits(rows))
-        fields: dict[str, Any] = self.fields | {"samples": samples, "rows": rows}
-        return Job(**fields)
-
-
-def _run_remote_job(
-    train: Callable[[Job, Monitor], Result], k: int, remote: _RemoteJob
-) -> tuple[int, Result]:
-    """Train job number `k`, on a worker."""
-    if isinstance(remote.samples, str):
-        from plainprop.training.dask_plugin import find_client, find_plugin
-
-        if (plugin := find_plugin(remote.samples)) is None:
-            # While a cluster has a single thread, joblib runs its tasks in the caller's process.
-            client = find_client(remote.samples)
-            return client.submit(_run_remote_job, train, k, remote, pure=False).result()
-        job = remote.unpack(plugin.samples)
-        monitor = plugin.monitor.child()
-    else:
-        job = remote.unpack(remote.samples)
-        monitor = Monitor()
-    monitor.limit(remote.deadline - time.time())
+def _run_on_worker(
+    train: Callable[[Job, Monitor], Result],
+    deadline: float,
+    job: Job,
+    parent: Monitor | None = None,
+) -> Result:
+    """Train a job until the deadline, or until the worker's own monitor is interrupted."""
+    monitor = (parent or Monitor()).child()
+    monitor.limit(deadline - time.time())
     with serial_blas:  # a terminal's Ctrl-C reaches local workers too, and `map_threads` catches it
-        return k, map_threads(lambda job: train(job, monitor), [job], 1, monitor)[0]
+        return map_threads(lambda job: train(job, monitor), [job], 1, monitor)[0]

@@ -6,41 +6,16 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from plainprop.arrays import Singles
-from plainprop.kernels.layout import (
-    PackedNetwork,
-    aligned_zeros,
-    as_record,
-    flatten,
-    pad_to_lanes,
-    unflatten,
-)
-from plainprop.kernels.minibatch import run_minibatches
-from plainprop.kernels.sgd import run_case_updates
+from plainprop.kernels.epoch import RUNNING, DescentState, ProgressRecord, TrainState
+from plainprop.kernels.layout import PackedNetwork, aligned_zeros, as_record, flatten, unflatten
+from plainprop.kernels.minibatch import AdamMoments, AdamState, run_minibatches
+from plainprop.kernels.sgd import Restarts, run_case_updates
 from plainprop.kernels.simd import LANES
 from plainprop.kernels.split_batch import helper_thread, make_second_half
-from plainprop.kernels.state import (
-    RUNNING,
-    AdamMoments,
-    AdamState,
-    DescentState,
-    ProgressRecord,
-    RemediesRecord,
-    TrainState,
-)
-from plainprop.kernels.vector_restarts import Restarts, run_restarts
 from plainprop.monitor import Monitor
-from plainprop.nn.network import Network
 from plainprop.nn.optimizers import RPROP_FIRST_STEP
-from plainprop.training.job import Job, OptimizerState, TrainResult, mean_loss
-from plainprop.training.packing import (
-    batch_size,
-    make_case_table,
-    make_settings,
-    make_training_data,
-    pack_network,
-    steps_per_epoch,
-)
-from plainprop.training.stopping import empty_history, make_progress, make_result, request_stop
+from plainprop.training import packing
+from plainprop.training.job import Job, OptimizerState, TrainResult, chunk_rows, mean_loss
 
 _WORK_IN_ONE_CALL = 2e8
 """Weights times rows: some hundredths of a second, so that Ctrl-C and time limits are seen."""
@@ -52,35 +27,68 @@ _MOST_CASE_CELLS = 50_000_000
 def train_first_order(job: Job, restart: int, monitor: Monitor) -> TrainResult:
     """Train one restart of a job by Adam, gradient descent or Rprop."""
     start = job.starting_network(restart)
-    net = pack_network(job, start)
-    data = make_training_data(job)
-    settings = as_record(make_settings(job))
+    net = packing.pack_network(job, start)
     is_adam = job.config.solver == "adam"
+    # Restarts of gradient descent meet the rows in one order, as they must in vector lanes.
+    state = _make_state(job, net, stream=restart if is_adam else 0)
+    progress = state.progress
     adam = _make_adam_state(job, net) if is_adam else None
-    descent = None if is_adam else _make_descent_state(job, net, start)
+    descent = None if is_adam else _make_descent_state(job, net)
     arrays = _name_state_arrays(job, net, adam, descent)
     restore_state(arrays, job.optimizer_state)
-    # Restarts of gradient descent meet the rows in one order, as they must in vector lanes.
-    progress = as_record(make_progress(job, steps_per_epoch(job), restart if is_adam else 0))
-    state = TrainState(progress, empty_history(), net.weights.copy())
+    if job.config.schedule == "adaptive":
+        progress.adaptive_rate = job.saved_number("rate_share", 1.0)
+        progress.last_loss = mean_loss(job, start.with_layers(unflatten(net.layers, net.weights)))
 
-    calls = _plan_calls(progress, len(net.weights) * max(batch_size(job), LANES), monitor)
+    calls = _plan_calls(progress, len(net.weights) * max(job.batch_size, LANES), monitor)
     if descent is not None and _suits_case_kernel(job):
-        table = make_case_table(job)
+        table = _make_case_table(job)
         for n_steps in calls:
-            run_case_updates(net, data, table, settings, state, descent, n_steps)
+            run_case_updates(net, state, table, descent, None, n_steps)
     else:
         gradient = aligned_zeros(len(net.weights))
-        half = make_second_half(net, batch_size(job) if is_adam else 0)
-        with helper_thread(net, data, half, job.threads):
+        half = make_second_half(net, job.batch_size if is_adam else 0)
+        link_mask = gradient[:0] if job.links is None else flatten(net.layers, job.link_masks)
+        with helper_thread(net, state.data, half, job.threads):
             for n_steps in calls:
-                run_minibatches(net, data, settings, state, gradient, half, adam, descent, n_steps)
+                run_minibatches(net, state, gradient, half, link_mask, adam, descent, n_steps)
 
     saved = {name: view.copy() for name, view in arrays.items()} | save_counts(job, progress)
-    if descent is not None:
-        saved["rate_share"] = np.array([descent.remedies.rate_factor], dtype=np.float32)
     kept_layers = unflatten(net.layers, state.kept_weights)
-    return make_result(job, start, kept_layers, progress, state.history, saved)
+    return packing.make_result(job, start, kept_layers, progress, state.history, saved)
+
+
+def _make_state(job: Job, net: PackedNetwork, stream: int) -> TrainState:
+    return TrainState(
+        data=packing.make_training_data(job),
+        settings=as_record(packing.make_settings(job)),
+        progress=as_record(packing.make_progress(job, stream)),
+        history=packing.empty_history(),
+        kept_weights=net.weights.copy(),
+    )
+
+
+def _make_adam_state(job: Job, net: PackedNetwork) -> AdamState:
+    size = len(net.weights)
+    n_scales = len(job.input_units) + LANES if job.config.scale_rate else 0
+    average = aligned_zeros(size if job.config.averaging else 0)
+    average[:] = net.weights[: len(average)]
+    return AdamState(
+        moments=AdamMoments(aligned_zeros(size), aligned_zeros(size)),
+        average=average,
+        scales=np.ones(n_scales, dtype=np.float32),
+        old_scales=aligned_zeros(n_scales),
+        scale_moments=AdamMoments(aligned_zeros(n_scales), aligned_zeros(n_scales)),
+    )
+
+
+def _make_descent_state(job: Job, net: PackedNetwork) -> DescentState:
+    size = len(net.weights)
+    return DescentState(
+        previous=aligned_zeros(size),
+        rprop_steps=np.full(size if job.config.solver == "rprop" else 0, RPROP_FIRST_STEP, "f4"),
+        accepted_weights=net.weights[: size if job.config.schedule == "adaptive" else 0].copy(),
+    )
 
 
 def _plan_calls(
@@ -91,42 +99,30 @@ def _plan_calls(
     while progress.stop == RUNNING:
         before = progress.updates
         if reason := monitor.stop_reason:
-            request_stop(progress, reason)
+            packing.request_stop(progress, reason)
         yield math.ceil(_WORK_IN_ONE_CALL / work_per_step)
         monitor.advance(n_networks * (progress.updates - before) / planned)
     monitor.advance(n_networks * (1.0 - progress.updates / planned))
 
 
-def _make_adam_state(job: Job, net: PackedNetwork) -> AdamState:
-    size = len(net.weights)
-    n_scales = pad_to_lanes(len(job.input_units)) if job.config.scale_rate else 0
-    average = aligned_zeros(size if job.config.averaging else 0)
-    average[:] = net.weights[: len(average)]
-    return AdamState(
-        moments=AdamMoments(aligned_zeros(size), aligned_zeros(size)),
-        link_mask=aligned_zeros(0) if job.links is None else flatten(net.layers, job.link_masks),
-        average=average,
-        scales=np.ones(n_scales, dtype=np.float32),
-        old_scales=aligned_zeros(n_scales),
-        scale_moments=AdamMoments(aligned_zeros(n_scales), aligned_zeros(n_scales)),
-    )
+def restore_state(arrays: Mapping[str, Singles], saved: OptimizerState) -> None:
+    """Fill a solver's arrays from a saved state. Inputs or outputs added since start afresh."""
+    for name, array in arrays.items():
+        if name in saved:
+            array[tuple(map(slice, saved[name].shape))] = saved[name]
 
 
-def _make_descent_state(job: Job, net: PackedNetwork, start: Network) -> DescentState:
-    size = len(net.weights)
-    remedies = RemediesRecord(rate_factor=job.saved_number("rate_share", 1.0), last_loss=0.0)
-    accepted_weights = aligned_zeros(0)
-    if job.config.schedule == "adaptive":
-        remedies.last_loss = mean_loss(job, start.with_layers(unflatten(net.layers, net.weights)))
-        accepted_weights = net.weights.copy()
-    n_rprop_steps = size if job.config.solver == "rprop" else 0
-    return DescentState(
-        previous=aligned_zeros(size),
-        link_mask=flatten(net.layers, job.link_masks),
-        rprop_steps=np.full(n_rprop_steps, RPROP_FIRST_STEP, dtype=np.float32),
-        accepted_weights=accepted_weights,
-        remedies=as_record(remedies),
-    )
+def save_counts(job: Job, progress: ProgressRecord) -> dict[str, Singles]:
+    """Return the single numbers that the job's solver needs in order to go on."""
+    counts = {}
+    if job.config.solver == "adam":
+        counts["steps"] = job.saved_number("steps", 0) + progress.updates
+    if job.config.solver != "adam" or job.config.schedule == "1/t":
+        n_epochs = math.ceil(progress.updates / progress.steps_per_epoch)
+        counts["epochs"] = job.saved_number("epochs", 0) + n_epochs
+    if job.config.solver != "adam":
+        counts["rate_share"] = progress.adaptive_rate
+    return {name: np.array([count], dtype=np.float32) for name, count in counts.items()}
 
 
 def _name_state_arrays(
@@ -153,22 +149,16 @@ def _name_state_arrays(
     return views
 
 
-def restore_state(arrays: Mapping[str, Singles], saved: OptimizerState) -> None:
-    """Fill a solver's arrays from a saved state. Inputs or outputs added since start afresh."""
-    for name, array in arrays.items():
-        if name in saved:
-            array[tuple(map(slice, saved[name].shape))] = saved[name]
+def suits_lanes(job: Job, n_restarts: int) -> bool:
+    """Return whether this many restarts can be trained in vector lanes, and faster so.
 
-
-def save_counts(job: Job, progress: ProgressRecord) -> dict[str, Singles]:
-    """Return the counts of steps and epochs that the job's solver needs in order to go on."""
-    counts = {}
-    if job.config.solver == "adam":
-        counts["steps"] = job.saved_number("steps", 0) + progress.updates
-    if job.config.solver != "adam" or job.config.schedule == "1/t":
-        n_epochs = math.ceil(progress.updates / progress.steps_per_epoch)
-        counts["epochs"] = job.saved_number("epochs", 0) + n_epochs
-    return {name: np.array([count], dtype=np.float32) for name, count in counts.items()}
+    As measured, that pays from 3 restarts on, and up to about 100 weights for each restart.
+    """
+    config = job.config
+    has_own_state = config.schedule == "adaptive" or config.steepness_factor > 1
+    if has_own_state or job.optimizer_state:
+        return False
+    return n_restarts >= 3 and job.n_weights <= 100 * n_restarts and _suits_case_kernel(job)
 
 
 def _suits_case_kernel(job: Job) -> bool:
@@ -182,47 +172,44 @@ def _suits_case_kernel(job: Job) -> bool:
     return config.output != "softmax" and not has_extras and fits
 
 
-def suits_vector_restarts(job: Job, n_restarts: int) -> bool:
-    """Return whether this many restarts can be trained in vector lanes, and faster so.
+def _make_case_table(job: Job) -> Singles:
+    """Return the rows with their input units and targets spelled out, as case update reads them."""
+    samples, n_inputs = job.samples, len(job.input_units)
+    table = np.zeros((len(samples.table) + LANES, n_inputs + samples.n_outputs + 1), np.float32)
+    for rows in chunk_rows(job.rows, table.shape[1]):
+        table[rows, :n_inputs] = samples.inputs(job.input_units, rows)
+        table[rows, n_inputs:-1] = samples.targets(rows, job.config.last_activation.ends)
+        table[rows, -1] = samples.weights(rows)
+    return table
 
-    As measured, that pays from 3 restarts on, and up to about 100 weights for each restart.
-    """
-    config = job.config
-    has_own_state = config.schedule == "adaptive" or config.steepness_factor > 1
-    if has_own_state or job.optimizer_state:
-        return False
-    return n_restarts >= 3 and job.n_weights <= 100 * n_restarts and _suits_case_kernel(job)
 
-
-def train_vector_restarts(job: Job, restarts: range, monitor: Monitor) -> list[TrainResult]:
+def train_in_lanes(job: Job, restarts: range, monitor: Monitor) -> list[TrainResult]:
     """Train up to LANES restarts of case update at once, each to the result it would have alone."""
     starts = [job.starting_network(restart) for restart in restarts]
-    net = pack_network(job, starts[0])
-    shared = as_record(make_progress(job, steps_per_epoch(job)))
-    packed_weights = np.array([flatten(net.layers, start.layers) for start in starts])
-    layouts = unflatten(net.layers, np.arange(len(net.weights)))
-    positions = np.concatenate([np.vstack(layer).T.ravel() for layer in layouts])
+    net = packing.pack_network(job, starts[0])
+    state = _make_state(job, net, stream=0)
+    layers = net.layers.copy()
+    layers["n_units"] = layers["stride"] = LANES * layers["n_units"]
+    layers["weights_at"][1:] = np.cumsum((layers["n_inputs"] + 1) * layers["stride"])[:-1]
     lanes = Restarts(
-        weights=aligned_zeros(LANES * len(positions)),
-        previous=aligned_zeros(LANES * len(positions)),
-        packed_positions=positions,
-        progress=np.array([shared] * len(starts)),
-        histories=np.array([empty_history()] * len(starts)),
-        kept_weights=packed_weights,
+        net=PackedNetwork(layers, aligned_zeros(LANES * job.n_weights), net.work),
+        previous=aligned_zeros(LANES * job.n_weights),
+        packed_positions=np.flatnonzero(flatten(net.layers, job.link_masks)),
+        progress=np.array([state.progress] * len(starts)),
+        histories=np.array([state.history] * len(starts)),
+        kept_weights=np.array([flatten(net.layers, start.layers) for start in starts]),
     )
-    lanes.weights.reshape(-1, LANES)[:, : len(starts)] = packed_weights[:, positions].T
+    by_lane = lanes.net.weights.reshape(-1, LANES).T
+    by_lane[: len(starts)] = lanes.kept_weights[:, lanes.packed_positions]
 
-    data = make_training_data(job)
-    table = make_case_table(job)
-    settings = as_record(make_settings(job))
-    descent = _make_descent_state(job, net, starts[0])
-    for n_steps in _plan_calls(shared, LANES * len(lanes.weights), monitor, len(starts)):
-        run_restarts(net, data, table, settings, shared, descent, lanes, n_steps)
+    table, descent = _make_case_table(job), _make_descent_state(job, net)
+    for n_steps in _plan_calls(state.progress, LANES * by_lane.size, monitor, len(starts)):
+        run_case_updates(net, state, table, descent, lanes, n_steps)
 
     results = []
     for lane, start in enumerate(starts):
-        progress = lanes.progress[lane]
+        progress, history = lanes.progress[lane], lanes.histories[lane]
         kept_layers = unflatten(net.layers, lanes.kept_weights[lane])
         saved = save_counts(job, progress)
-        results.append(make_result(job, start, kept_layers, progress, lanes.histories[lane], saved))
+        results.append(packing.make_result(job, start, kept_layers, progress, history, saved))
     return results

@@ -1,5 +1,6 @@
 """What goes into training one network (config, rows and job), and what comes out."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -12,8 +13,7 @@ from plainprop.errors import PlainpropError
 from plainprop.kernels.columns import iter_blocks, scale_rows
 from plainprop.kernels.simd import LANES
 from plainprop.nn.activations import Activation
-from plainprop.nn.backprop import Layer, forward
-from plainprop.nn.losses import row_losses
+from plainprop.nn.backprop import Layer, forward, row_losses
 from plainprop.nn.network import Network
 
 MOST_WEIGHTS = 50_000_000
@@ -118,7 +118,7 @@ class Samples:
     def inputs(self, units: Records, rows: Indices) -> Floats:
         """Return the values of the input units, for array code: (rows, units)."""
         inputs = np.empty((len(rows), len(units)))
-        step = 65_536 // len(units) + 1  # in pieces, since `expand` makes several copies
+        step = 65_536 // len(units) + 1  # in pieces, since `expand_features` makes several copies
         for start in range(0, len(rows), step):
             features = self.table[rows[start : start + step], : self.n_features]
             inputs[start : start + step] = expand_features(features.astype(np.float64), units)
@@ -191,6 +191,22 @@ class Job:
     def n_weights(self) -> int:
         """The number of weights and biases."""
         return sum((n_inputs + 1) * n_units for n_inputs, n_units in pairwise(self.sizes))
+
+    @property
+    def batch_size(self) -> int:
+        """The number of rows in a full batch."""
+        is_full_batch = self.config.solver in ("lbfgs", "lm") or not self.config.batch_size
+        return len(self.rows) if is_full_batch else min(self.config.batch_size, len(self.rows))
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """The number of batches in an epoch."""
+        return math.ceil(len(self.rows) / self.batch_size)
+
+    @property
+    def n_steps(self) -> int:
+        """The number of updates in the whole schedule."""
+        return min(math.ceil(self.config.max_epochs * self.steps_per_epoch), 2**62)
 
     @property
     def weight_scale(self) -> float:

@@ -1,48 +1,34 @@
-"""A job's network, rows and settings, in the form that the kernels take."""
+"""A job in the form that the kernels take, and the result that their state comes to."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from plainprop.arrays import Floats, Singles
+from plainprop.kernels import epoch
 from plainprop.kernels.backward import KERNEL_LOSSES, LossRecord, TrainingData
+from plainprop.kernels.epoch import HISTORY_COLUMNS, STOP_REASONS, ProgressRecord, SettingsRecord
 from plainprop.kernels.forward import DROPOUT_POOL
-from plainprop.kernels.layout import BLOCK, PLAIN, PackedNetwork, as_record, flatten, pack_networks
-from plainprop.kernels.sgd import CaseTable
-from plainprop.kernels.simd import LANES
-from plainprop.kernels.state import SettingsRecord
-from plainprop.nn.losses import as_probability
+from plainprop.kernels.layout import BLOCK, PackedNetwork, as_record, flatten, pack_networks
+from plainprop.nn.backprop import Layer, as_probability
 from plainprop.nn.network import Network
 from plainprop.nn.optimizers import SCHEDULES
-from plainprop.training.job import Job, chunk_rows
-from plainprop.training.stopping import count_steps
+from plainprop.training.job import Job, OptimizerState, TrainResult
 
-_LONG_EPOCH = 1000
-_LEAST_CHECKS = 30
-"""Adam with epochs of more steps than _LONG_EPOCH scores the held-out rows this often in all."""
+HISTORY_ENTRIES = 2048
+"""A longer run keeps every second, fourth, ... epoch, and always the last."""
+
 
 _LARGE_LOSS = 0.25
 """A loss is still large while it is above this fraction of the best constant prediction's."""
 
 
-def batch_size(job: Job) -> int:
-    """Return the number of rows in a full batch."""
-    return min(job.config.batch_size or len(job.rows), len(job.rows))
-
-
-def steps_per_epoch(job: Job) -> int:
-    """Return the number of batches in an epoch."""
-    return math.ceil(len(job.rows) / batch_size(job))
-
-
 def layer_rates(job: Job) -> tuple[Singles, Floats]:
     """Return each layer's learning rate for its weights, and Adam's weight decay at that rate."""
     config = job.config
-    fan_ins = np.array(job.sizes[:-1])
-    rates = config.learning_rate / (
-        np.sqrt(fan_ins) if config.per_fan_in else np.ones_like(fan_ins)
-    )
-    rates = rates.astype(np.float32)
+    divisors = np.sqrt(job.sizes[:-1]) if config.per_fan_in else np.ones(len(job.sizes) - 1)
+    rates = (config.learning_rate / divisors).astype(np.float32)
     return rates, config.weight_decay + config.decoupled_decay / rates
 
 
@@ -86,27 +72,24 @@ def make_settings(job: Job) -> SettingsRecord:
     """Return the settings of Adam, gradient descent or Rprop for a job."""
     config = job.config
     is_adam = config.solver == "adam"
-    check_every = per_epoch = steps_per_epoch(job)
-    n_steps = count_steps(job, per_epoch)
-    if is_adam and per_epoch > _LONG_EPOCH and len(job.held_out) and not config.min_weight_change:
-        check_every = min(per_epoch, n_steps // _LEAST_CHECKS + 1)
-
+    if is_adam:  # its weight decay is decoupled from the gradient
+        penalty, row_weight_scale = config.penalty / len(job.rows), 1.0
+    elif config.summed:  # each row counts by the weight that it was given
+        penalty, row_weight_scale = config.weight_decay + config.penalty, job.samples.mean_weight
+    else:
+        penalty = config.weight_decay + config.penalty / job.n_counted
+        row_weight_scale = 1.0 / max(job.samples.weights(job.rows).mean(), 1e-30)
     has_target = config.target_loss is not None or config.target_error_rate is not None
     has_remedy = config.schedule == "adaptive" or config.steepness_factor > 1
-    reuse_gradient = not is_adam and len(job.rows) > 1 and per_epoch == 1 and not config.dropout
-    penalty, row_weight_scale = _penalty_and_weight_scale(job)
     return SettingsRecord(
-        batch_size=batch_size(job),
-        shuffle=config.shuffle and (is_adam or per_epoch > 1),
-        check_every=check_every,
-        measure_every_epoch=(has_target or has_remedy) and not reuse_gradient,
-        measure_last_epoch=not is_adam and not reuse_gradient,
-        reuse_gradient=reuse_gradient,
+        batch_size=job.batch_size,
+        shuffle=config.shuffle and (is_adam or job.steps_per_epoch > 1),
+        measure_every_epoch=has_target or has_remedy,
+        measure_last_epoch=not is_adam,
         schedule=SCHEDULES.index(config.schedule),
-        schedule_length=n_steps if is_adam else math.ceil(config.max_epochs),
-        span_start=job.schedule_span[0],
-        span_end=job.schedule_span[1],
-        earlier_steps=int(job.saved_number("steps", 0)),
+        schedule_start=job.schedule_span[0],
+        schedule_pace=(job.schedule_span[1] - job.schedule_span[0]) / max(job.n_steps, 1),
+        earlier_steps=job.saved_number("steps", 0),
         earlier_epochs=job.saved_number("epochs", 0),
         momentum=config.momentum,
         penalty=penalty,
@@ -115,23 +98,11 @@ def make_settings(job: Job) -> SettingsRecord:
         scale_rate=config.scale_rate,
         scale_decay=config.decoupled_decay / config.learning_rate,
         averaging=config.averaging,
-        rprop=config.solver == "rprop",
-        summed=config.summed,
+        summed=config.summed and not is_adam,
         row_weight_scale=row_weight_scale,
         steepness_factor=config.steepness_factor,
         large_loss=_LARGE_LOSS * _constant_loss(job) if config.steepness_factor > 1 else 0.0,
     )
-
-
-def _penalty_and_weight_scale(job: Job) -> tuple[float, float]:
-    """Return the penalty on one batch's gradient, and the factor for its rows' weights."""
-    config = job.config
-    if config.solver == "adam":  # its weight decay is decoupled from the gradient
-        return config.penalty / len(job.rows), 1.0
-    if config.summed:  # each row counts by the weight that it was given
-        return config.weight_decay + config.penalty, job.samples.mean_weight
-    mean_weight = job.n_counted / job.weight_scale / len(job.rows)
-    return config.weight_decay + config.penalty / job.n_counted, 1.0 / max(mean_weight, 1e-30)
 
 
 def _constant_loss(job: Job) -> float:
@@ -146,24 +117,61 @@ def _constant_loss(job: Job) -> float:
     return -float(frequencies @ np.log(np.maximum(frequencies, 1e-12)))
 
 
-def make_case_table(job: Job) -> CaseTable:
-    """Return the rows with their input units and targets spelt out, as case update reads them."""
-    samples = job.samples
-    width = len(job.input_units) + samples.n_outputs + 1
-    if width == samples.width and not samples.multiclass and _features_are_units(job):
-        return CaseTable(np.require(samples.flat, requirements="W"), width)
-    cells = np.zeros(len(samples.table) * width + LANES, dtype=np.float32)
-    table = cells[:-LANES].reshape(-1, width)
-    for rows in chunk_rows(job.rows, width):
-        inputs = samples.inputs(job.input_units, rows)
-        targets = samples.targets(rows, job.config.last_activation.ends)
-        table[rows] = np.column_stack([inputs, targets, samples.weights(rows)])
-    return CaseTable(cells, width)
+def make_progress(job: Job, stream: int = 0) -> ProgressRecord:
+    """Return the progress of a run that has not begun. `stream` chooses its random numbers."""
+    config = job.config
+    last_update = math.ceil(job.n_steps * job.stop_fraction)
+    return ProgressRecord(
+        steps_per_epoch=job.steps_per_epoch,
+        last_update=last_update,
+        patience=_nan_if_unset(config.patience),
+        target_loss=_nan_if_unset(config.target_loss),
+        target_error_rate=_nan_if_unset(config.target_error_rate),
+        min_weight_change=_nan_if_unset(config.min_weight_change),
+        select_by_squared_error=config.select_by_squared_error,
+        keep_best=len(job.held_out) > 0 or config.steepness_factor > 1,
+        seed=int(np.random.default_rng([job.seed, stream, 1]).integers(2**62)),
+        stop=epoch.RUNNING if last_update else epoch.MAX_EPOCHS,
+    )
 
 
-def _features_are_units(job: Job) -> bool:
-    """Return whether each input unit is its feature unchanged, so that no copy is needed."""
-    units = job.input_units
-    is_same = (units["feature"] == np.arange(len(units))) & (units["kind"] == PLAIN)
-    is_same &= (units["slope"] == 1) & (units["shift"] == 0) & np.isinf(units["high"])
-    return bool(is_same.all()) and not np.isnan(job.samples.flat.sum())
+def _nan_if_unset(limit: float | None) -> float:
+    return math.nan if limit is None else limit
+
+
+def empty_history() -> Floats:
+    """Return the array that a run logs its epochs in."""
+    return np.empty((HISTORY_ENTRIES, len(HISTORY_COLUMNS)))
+
+
+def request_stop(progress: ProgressRecord, reason: str) -> None:
+    """Have a run make one more update, score it, and stop for this reason."""
+    progress.requested_stop = STOP_REASONS.index(reason)
+    progress.last_update = progress.updates + 1
+
+
+def make_result(
+    job: Job,
+    start: Network,
+    kept_layers: Sequence[Layer],
+    progress: ProgressRecord,
+    history: Floats,
+    optimizer_state: OptimizerState,
+) -> TrainResult:
+    """Return the result of a run that has stopped."""
+    history = history[: progress.last_entry + 1 if progress.n_epochs_ended else 0].copy()
+    is_finite = all(np.isfinite(array).all() for layer in kept_layers for array in layer)
+    if progress.stop == epoch.DIVERGED or not is_finite:
+        return TrainResult(start, history, "diverged", np.inf)
+    if progress.keep_best or not len(history):
+        score, kept_updates = progress.best_score, progress.best_updates
+    else:
+        score, kept_updates = history[-1, HISTORY_COLUMNS.index("training_loss")], progress.updates
+    return TrainResult(
+        network=start.with_layers(kept_layers) if progress.updates else start,
+        history=history,
+        stop_reason=STOP_REASONS[progress.stop],
+        score=float(score),
+        best_fraction=float(kept_updates) / max(job.n_steps, 1),
+        optimizer_state=optimizer_state,
+    )

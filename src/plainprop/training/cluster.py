@@ -1,24 +1,26 @@
-"""Keeping a table on every worker of a Dask cluster for as long as it is in use here.
+"""Training jobs on a Dask cluster, whose every worker holds a table while it is in use here.
 
-It goes as a worker plugin, which the scheduler hands once to each worker, those that join later
-included. joblib would send it again for each round of jobs, unless the user's own back end had
-`scatter=`, and gives Ctrl-C no way to a running task.
+A table goes as a worker plugin, which the scheduler hands once to each worker, those that join
+later included. joblib would send it again for each round of jobs, and gives Ctrl-C no way to a
+running task.
 """
 
 import uuid
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 from distributed import Client, Worker, WorkerPlugin, get_worker
 
 from plainprop.errors import PlainpropError
 from plainprop.monitor import Monitor
-from plainprop.training.job import Samples
+from plainprop.training.job import Job, Samples
 
 _plugin_names: weakref.WeakKeyDictionary[Samples, dict[str, str]] = weakref.WeakKeyDictionary()
 """For each table, the name of its plugin by the id of each client that has sent it."""
-_clients: weakref.WeakValueDictionary[str, Client] = weakref.WeakValueDictionary()
 
 
 class TablePlugin(WorkerPlugin):
@@ -32,20 +34,34 @@ class TablePlugin(WorkerPlugin):
         self.monitor = Monitor()
 
 
-def find_plugin(name: str) -> TablePlugin | None:
-    """Return this worker's plugin of that name, or None in a thread that is no worker's."""
-    try:
-        return get_worker().plugins[name]
-    except ValueError:
-        return None
+def train_on_cluster(
+    client: Client, train: Callable[[Job, Monitor], Any], monitor: Monitor, jobs: Sequence[Job]
+) -> list[Any]:
+    """Return train(job, a monitor) for each job, each as one task."""
+    names = {job.samples: _send_table(client, job.samples) for job in jobs}
+    executor = client.get_executor(pure=False)
+    futures = {}
+    for job in jobs:
+        without_table = replace(job, samples=None)  # type: ignore[arg-type]
+        futures[executor.submit(_run_task, train, without_table, names[job.samples])] = job
+    pending = set(futures)
+    while pending:
+        finished, pending = wait(pending, timeout=0.1, return_when="FIRST_COMPLETED")
+        monitor.advance(sum(futures[each].config.restarts for each in finished if each.result()))
+        if monitor.interrupted:
+            client.run(_interrupt_plugins, list(names.values()), on_error="ignore")
+    if monitor.interrupted:  # later jobs get new plugins
+        for samples in names:
+            _plugin_names[samples].pop(client.id, None)
+    return [future.result() for future in futures]
 
 
-def find_client(name: str) -> Client:
-    """Return the client that sent the plugin of that name."""
-    return _clients[name]
+def _run_task(train: Callable[[Job, Monitor], Any], job: Job, plugin_name: str) -> Any:
+    plugin = get_worker().plugins[plugin_name]
+    return train(replace(job, samples=plugin.samples), plugin.monitor)
 
 
-def send_table(client: Client, samples: Samples) -> str:
+def _send_table(client: Client, samples: Samples) -> str:
     """Send a table to the workers unless they hold it already, and return its plugin's name."""
     names = _plugin_names.setdefault(samples, {})
     if client.id not in names:
@@ -60,14 +76,7 @@ def send_table(client: Client, samples: Samples) -> str:
                 "scheduler and on every worker."
             ) from error
         names[client.id] = name
-        _clients[name] = client
     return names[client.id]
-
-
-def interrupt_workers(client: Client, tables: Sequence[Samples]) -> None:
-    """Have the jobs on these tables return their best so far. Later jobs get new plugins."""
-    names = [_plugin_names[samples].pop(client.id) for samples in tables]
-    client.run(_interrupt_plugins, names, on_error="ignore")
 
 
 def _interrupt_plugins(names: Sequence[str], dask_worker: Worker) -> None:
