@@ -174,12 +174,13 @@ def _forward_layer(net: PackedNetwork, layer: LayerRecord, rule: _Rule) -> None:
     work, weights, activation = net.work, net.weights, read_activation(layer)
     n_inputs, first, stride = layer.n_inputs, layer.inputs_at, layer.stride
     n_units, outputs_at, errors_at = layer.n_units, layer.outputs_at, layer.errors_at
+    is_long_wait = not rule.in_lanes or n_inputs > 16  # in lanes, other units fill a short one
     for unit in range(0, n_units, LANES):
         at = layer.weights_at + unit
         a = load(weights, at + n_inputs * stride)
         b = c = d = broadcast(0.0)  # I_j is four sums, which need not wait for each other
         source = 0
-        while source + 4 <= n_inputs:
+        while source + 4 <= n_inputs and is_long_wait:
             a += _load_unit(work, first, source, rule) * load(weights, at)
             b += _load_unit(work, first, source + 1, rule) * load(weights, at + stride)
             c += _load_unit(work, first, source + 2, rule) * load(weights, at + 2 * stride)
@@ -212,7 +213,7 @@ def _hidden_errors(net: PackedNetwork, layer: LayerRecord, slopes_at: int, rule:
     """Turn the slopes of the layer before into its errors: Err_j = f'(I_j) sum_k Err_k w_jk."""
     work, n_units, errors_at = net.work, layer.n_units, layer.errors_at
     first, stride = layer.weights_at, layer.stride
-    if n_units <= NARROW_LAYER:  # for LANES sources at once, with no sum across lanes to wait for
+    if n_units <= NARROW_LAYER and not rule.in_lanes:  # spares a sum across lanes for each source
         for source in range(0, layer.n_inputs, LANES):
             total = broadcast(0.0)
             for unit in range(n_units):
