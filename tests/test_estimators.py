@@ -167,6 +167,20 @@ def test_a_position_counts_the_columns_that_were_left_out():
         model.sensitivity(X, 0)
 
 
+def test_messages_name_no_argument_that_the_estimators_lack():
+    a = np.random.default_rng(0).normal(size=60)
+    X = pl.DataFrame({"id": np.arange(1, 61), "a": a})
+    with pytest.warns(PlainpropNotice) as notices:
+        BPRegressor(members=1, max_epochs=1).fit(X, a)
+    assert [str(notice.message) for notice in notices] == ['Left out "id": it only names the rows.']
+    for estimator, y, other in (
+        (BPClassifier(), a, "BPRegressor"),
+        (BPRegressor(), ["a", "b"] * 30, "BPClassifier"),
+    ):
+        with pytest.raises(PlainpropError, match=f"use {other}, or on the command line --task"):
+            estimator.fit(X, y)
+
+
 def test_booleans_may_come_back_as_zero_and_one(tmp_path):
     X = pd.DataFrame({"a": np.linspace(0, 1, 40), "on": [True, False] * 20})
     model = BPRegressor(members=1, max_epochs=20).fit(X, X["a"] + 3 * X["on"])

@@ -30,14 +30,10 @@ def __getattr__(name: str) -> Any:
         from plainprop import estimators
 
         return getattr(estimators, name)
-    if name == "Network":
-        from plainprop.nn.network import Network
+    if name in ("Network", "Trace"):
+        from plainprop.nn import network
 
-        return Network
-    if name == "Trace":
-        from plainprop.nn.network import Trace
-
-        return Trace
+        return getattr(network, name)
     if name == "Rules":
         from plainprop.explain.rules.extract import Rules
 

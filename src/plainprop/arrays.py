@@ -25,7 +25,5 @@ def sample_rows(n_rows: int, most: int, seed: int = 0) -> Indices:
 
 def mean_and_std(values: Floats, weights: Floats | None) -> tuple[float, float]:
     """Return the weighted mean and standard deviation of (rows,) values."""
-    if weights is None:
-        return float(values.mean()), float(values.std())
     mean = np.average(values, weights=weights)
     return float(mean), float(np.average((values - mean) ** 2, weights=weights) ** 0.5)

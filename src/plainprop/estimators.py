@@ -15,8 +15,7 @@ from sklearn.utils import Tags, check_consistent_length
 from plainprop.arrays import Floats
 from plainprop.data.dataset import make_dataset, notify_of_missing
 from plainprop.data.targets import Task
-from plainprop.ensemble.fit import fit_ensemble
-from plainprop.ensemble.intervals import predict_interval
+from plainprop.ensemble import fit_ensemble
 from plainprop.errors import PlainpropError, notify
 from plainprop.explain.importance import importance
 from plainprop.explain.optimize import Optimum, optimize
@@ -28,7 +27,7 @@ from plainprop.export import export_model
 from plainprop.io import FilePath
 from plainprop.kernels.state import HISTORY_COLUMNS
 from plainprop.metrics import accuracy_score
-from plainprop.model import Model
+from plainprop.model import Model, predict_interval
 from plainprop.model_file import load_model, save_model
 from plainprop.monitor import Monitor, in_tenths
 from plainprop.nn.network import Network
@@ -219,9 +218,6 @@ class _Estimator(Options, BaseEstimator):
         if not self._model.schema.named:
             raise AttributeError("The training table had no column names.")
         return np.array([column.name for column in self._model.schema.formats], dtype=object)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -203,12 +203,6 @@ def _mean_of_known(values: Sequence[float | None]) -> float | None:
     return sum(known) / len(known) if known else None
 
 
-_MOST_PLOTTED_TARGETS = 20
-_MOST_ROC_CELLS = 1_000_000
-_ROC_POINTS = 100
-_CALIBRATION_BINS = 10
-
-
 @dataclass(frozen=True)
 class PlotData:
     """Counts from which one target's scores are plotted. The other task's fields are empty.
@@ -237,9 +231,9 @@ class PlotData:
 
 
 def make_plot_data(target: Target, y_true: Floats, y_pred: Floats) -> tuple[PlotData, ...]:
-    """Count the rows for each target, up to a number of targets that a page can show."""
+    """Count the rows for each target, up to the 20 targets that a page can show."""
     count = _count_classes if target.classes else _count_numbers
-    parts = each_target(target, y_true, y_pred)[:_MOST_PLOTTED_TARGETS]
+    parts = each_target(target, y_true, y_pred)[:20]
     return tuple(count(*part) for part in parts)
 
 
@@ -253,7 +247,7 @@ def _count_classes(target: Target, y_true: Floats, y_pred: Floats) -> PlotData:
     if target.positives:
         roc = _roc_points(came_true, probabilities)
     else:
-        rows = sample_rows(len(actual), _MOST_ROC_CELLS // n_classes)
+        rows = sample_rows(len(actual), 1_000_000 // n_classes)  # a curve needs no more cells
         one_hot = actual[rows, None] == np.arange(n_classes)
         roc = _roc_points(one_hot.ravel(), y_pred[rows].ravel())
     return PlotData(
@@ -266,16 +260,16 @@ def _count_classes(target: Target, y_true: Floats, y_pred: Floats) -> PlotData:
 
 
 def _roc_points(is_positive: Mask, probabilities: Floats) -> list[list[float]]:
-    """Return points about evenly spaced along the ROC curve."""
+    """Return up to 100 points, about evenly spaced along the ROC curve."""
     curve = roc_curve(is_positive, probabilities, np.ones(len(is_positive)))
     if curve is None:
         return []
-    kept = np.unique(np.searchsorted(curve[0] + curve[1], np.linspace(0, 2, _ROC_POINTS)))
+    kept = np.unique(np.searchsorted(curve[0] + curve[1], np.linspace(0, 2, 100)))
     return np.column_stack(curve)[kept].round(4).tolist()
 
 
 def _calibration_bins(came_true: Mask, probabilities: Floats) -> list[list[float]]:
-    bins = np.minimum(probabilities * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.int64)
+    bins = np.minimum(probabilities * 10, 9).astype(np.int64)  # tenths
     promised, happened = np.bincount(bins, probabilities), np.bincount(bins, came_true)
     return [
         [round(promised[k] / n_rows, 3), round(happened[k] / n_rows, 3), n_rows]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from plainprop import BPClassifier, BPRegressor, PlainpropError
-from plainprop.ensemble.intervals import half_widths, predict_interval
+from plainprop.model import half_widths, predict_interval
 
 
 def noisy(rows, seed):

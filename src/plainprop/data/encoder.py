@@ -27,14 +27,8 @@ from plainprop.text.formatting import counted, quoted
 FAR = 0.25
 """A value is far outside the training range once it is this fraction of the range beyond it."""
 
-_NARROWEST_BIN = 0.02
-"""In squashed units. Steeper pieces would magnify float32's rounding."""
-
 _OPEN_END = 3.0
 """The outer bins go on for this many widths, so that a trend continues past the range."""
-
-_CYCLES = (1.0, 7.0, 365.2425)
-"""A day, a week and a year, in days."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,12 +137,12 @@ def _center_and_spread(
 
 
 def _date_periods(column: Column, distribution: Distribution) -> list[float]:
-    """Return the cycles and their harmonics, in days, that the dates resolve and repeat."""
+    """Return those of a day, a week, a year and their harmonics that the dates show, in days."""
     steps = np.diff(np.unique(distribution.values))
     if not len(steps):
         return []
     shortest = 2 * float(np.quantile(steps, 0.1)) + 1e-6  # a wave needs over two points a period
-    cycles = [cycle for cycle in _CYCLES if column.high - column.low >= 1.5 * cycle]
+    cycles = [days for days in (1.0, 7.0, 365.2425) if column.high - column.low >= 1.5 * days]
     return [cycle / k for cycle in cycles for k in (1, 2, 3) if cycle / k > shortest]
 
 
@@ -220,7 +214,7 @@ def _piecewise_linear_units(
         cuts = Distribution(np.unique(scaled.values), None).quantiles(fractions)
     edges = [float(squash(cuts[0]))]
     for edge in squash(cuts[1:]).tolist():
-        if edge - edges[-1] >= _NARROWEST_BIN:
+        if edge - edges[-1] >= 0.02:  # steeper pieces would magnify float32's rounding
             edges.append(edge)
     if len(edges) < 3:
         return

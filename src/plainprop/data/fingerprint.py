@@ -14,9 +14,6 @@ Hashes = NDArray[np.uint64]
 
 _KEPT_ROWS = 1024
 _KEPT_BITS = np.uint64(0xFFFFF)
-_CHANCE_MATCHES = 0.02
-"""The fraction of new rows that may match a fingerprint by chance."""
-_NEARLY_ALL = 0.9
 _LAST_BITS = np.uint64(0xFFFF)
 """Those of a float64 past its 11th digit or so."""
 
@@ -70,9 +67,9 @@ class Overlap:
     @property
     def kind(self) -> Literal["new", "mixed", "training"]:
         """What the table is to the model. Only "new" rows give an honest score."""
-        if self.fraction <= _CHANCE_MATCHES:
+        if self.fraction <= 0.02:  # so many may match by chance
             return "new"
-        return "training" if self.fraction >= _NEARLY_ALL else "mixed"
+        return "training" if self.fraction >= 0.9 else "mixed"
 
 
 def find_overlap(fingerprints: Sequence[Fingerprint], hashes: Hashes) -> Overlap:

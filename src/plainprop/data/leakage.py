@@ -8,8 +8,6 @@ from plainprop.data.prepare import PreparedTable
 from plainprop.errors import OptionRef, notify
 from plainprop.text.formatting import quoted
 
-_FEWEST_ROWS = 10
-_MOST_ROWS = 4_000
 _ROWS_A_LEVEL = 3
 """With fewer rows to a level than this, any column would seem to tell the target."""
 
@@ -45,13 +43,13 @@ def copies_of_target(dataset: Dataset, target: int = 0) -> list[str]:
     """Return the inputs from each of which alone one target follows almost exactly."""
     if len(dataset.raw_schema.columns) < 2:  # then the one input is all there is to learn from
         return []
-    rows = sample_rows(len(dataset), _MOST_ROWS)
+    rows = sample_rows(len(dataset), 4_000)
     values, y_true = dataset.values[rows], dataset.y_true[rows, target]
     is_copy = _is_copy_of_classes if dataset.target.classes else _is_copy_of_numbers
     copies = []
     for column, cells in zip(dataset.raw_schema.columns, values.T, strict=True):
         known = ~np.isnan(cells)
-        if known.sum() < max(_FEWEST_ROWS, len(cells) / 2) or not np.ptp(y_true[known]):
+        if known.sum() < max(10, len(cells) / 2) or not np.ptp(y_true[known]):
             continue
         if np.ptp(cells[known]) and is_copy(cells[known], y_true[known], column.kind == "category"):
             copies.append(column.name)

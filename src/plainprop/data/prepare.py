@@ -17,7 +17,6 @@ from plainprop.tables.table import Table, find_column
 from plainprop.text.formatting import counted, quoted
 
 _MOST_CODES = 10
-_MOST_NAMED_CODES = 100
 _CLASS_WORDS = re.compile(
     r"(?<![a-z])(class|label|category|type|kind|species|digit|klasse)|类|标签|型号|故障|品种",
     re.IGNORECASE,
@@ -272,7 +271,7 @@ def _are_class_codes(cells: pl.Series, options: Options) -> bool:
     if 2 * len(levels) > len(cells):
         return False
     if _CLASS_WORDS.search(cells.name):
-        return len(levels) <= _MOST_NAMED_CODES
+        return len(levels) <= 100
     return len(levels) <= _MOST_CODES and levels[0] in (-1, 0, 1) and levels[-1] <= len(levels) + 1
 
 

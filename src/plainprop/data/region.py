@@ -15,15 +15,9 @@ import numpy as np
 from plainprop.arrays import Floats, Indices, sample_rows
 from plainprop.data.schema import Column, Schema
 
-_SAMPLE_ROWS = 600
 _MOST_AXES = 48
-_MOST_CLUSTERS = 12
 _SMALLEST_CLUSTER = 8
 """A center is a mean of this many rows or more, so that it gives none of them away."""
-
-_NUMBER_BLUR = 0.1
-_LEVEL_BLUR = 0.4
-"""The least spread along an axis. A rare level is not by itself out of distribution."""
 
 _LEAST_REACH = 3.0
 """In deviations. With few columns, the rows at the ends of their ranges would else be outside."""
@@ -50,32 +44,26 @@ def summarize_region(
 
     `columns` are the positions of those that matter, where a model uses only some.
     """
-    if columns is not None and len(kept := np.unique(columns)) < len(schema.columns):
-        schema, values = schema.with_columns([schema.columns[k] for k in kept]), values[:, kept]
-    if len(values) < _SMALLEST_CLUSTER:
-        return None
-    values = values[sample_rows(len(values), _SAMPLE_ROWS)]
-    if not (axes := _choose_axes(schema, values)):
+    used = range(len(schema.columns)) if columns is None else np.unique(columns).tolist()
+    values = values[sample_rows(len(values), 600)]
+    axes = _choose_axes([schema.columns[k] for k in used], values[:, used])
+    if len(values) < _SMALLEST_CLUSTER or not axes:
         return None
     points = _to_points(schema, values, axes)
-    centers, nearest = _k_means(points)
-    deviations = points - centers[nearest]
+    centers = _k_means(points)
+    deviations = points - centers[_squared_distances(points, centers).argmin(axis=1)]
     covariance = deviations.T @ deviations / (len(points) - len(centers))
     # Few rows cannot pin down many correlations, so these are trusted in part.
     covariance *= np.maximum(np.eye(len(axes)), len(points) / (len(points) + len(axes) / 2))
-    blur = [_NUMBER_BLUR if level is None else _LEVEL_BLUR for _, level, *_ in axes]
+    # Every axis has some spread, and a level's more: a rare one is not by itself remote.
+    blur = [0.1 if level is None else 0.4 for _, level, *_ in axes]
     whitening = _whitening_matrix(covariance + np.diag(np.square(blur)))
     centers, whitening = centers.round(2), whitening.round(2)
     distances = np.sort(_squared_distances(points @ whitening, centers @ whitening).min(axis=1))
     # Rows lie nearer to a summary of their own than new rows will.
     allowance = 1.1 + (len(centers) + len(axes)) / len(points)
     reach = allowance * abs(float(distances[int(0.95 * len(points))])) ** 0.5
-    return Region(
-        axes=axes,
-        centers=centers.tolist(),
-        whitening=whitening.tolist(),
-        reach=max(round(reach, 2), _LEAST_REACH),
-    )
+    return Region(axes, centers.tolist(), whitening.tolist(), max(round(reach, 2), _LEAST_REACH))
 
 
 def ood_score(region: Region, schema: Schema, values: Floats) -> Floats:
@@ -114,26 +102,16 @@ def _whitening_matrix(covariance: Floats) -> Floats:
     return np.linalg.inv(np.linalg.cholesky(covariance)).T
 
 
-def _choose_axes(schema: Schema, values: Floats) -> list[Axis]:
+def _choose_axes(columns: Sequence[Column], values: Floats) -> list[Axis]:
     """Return the numbers, and then levels by turns from each column, as far as there is room."""
-    numbers = [k for k, c in enumerate(schema.columns) if c.kind != "category" and c.high > c.low]
-    numbers = numbers[:: math.ceil(len(numbers) / _MOST_AXES) or 1]
-    columns = [schema.columns[k] for k in numbers]
-    typical, widths = np.array([(c.typical, c.high - c.low) for c in columns]).reshape(-1, 2).T
-    relative = (values[:, numbers] - typical) / widths
-    # A unit is the standard deviation, but at least 2% of the range.
-    units = np.maximum(np.where(np.isnan(relative), 0.0, relative).std(axis=0), 0.02) * widths
-    axes: list[Axis] = [
-        (column.name, None, column.typical, unit)
-        for column, unit in zip(columns, units.tolist(), strict=True)
-    ]
-    levels = [
-        (turn, column.name, level)
-        for column in schema.columns
-        for turn, level in enumerate(column.levels[:_MOST_AXES])
-    ]
-    room = _MOST_AXES - len(axes)
-    return axes + [(name, level, 0.0, 1.0) for _, name, level in sorted(levels)[:room]]
+    numbers = [k for k, c in enumerate(columns) if c.kind != "category" and c.high > c.low]
+    axes: list[Axis] = []
+    for k in numbers[:: math.ceil(len(numbers) / _MOST_AXES) or 1]:
+        column, width = columns[k], columns[k].high - columns[k].low
+        spread = float(np.nan_to_num((values[:, k] - column.typical) / width).std())
+        axes.append((column.name, None, column.typical, max(spread, 0.02) * width))
+    levels = sorted((turn, c.name, level) for c in columns for turn, level in enumerate(c.levels))
+    return axes + [(name, level, 0.0, 1.0) for _, name, level in levels[: _MOST_AXES - len(axes)]]
 
 
 def _to_points(schema: Schema, values: Floats, axes: Sequence[Axis]) -> Floats:
@@ -147,19 +125,19 @@ def _to_points(schema: Schema, values: Floats, axes: Sequence[Axis]) -> Floats:
     return np.where(np.isnan(points), 0.0, points)
 
 
-def _k_means(points: Floats) -> tuple[Floats, Indices]:
-    """Run three rounds of k-means, and return the centers and each point's nearest one.
+def _k_means(points: Floats) -> Floats:
+    """Return at most 12 centers, after three rounds of k-means.
 
     scikit-learn's KMeans would add a second to every command, and cannot drop small clusters.
     """
-    count = min(max(len(points) // (2 * _SMALLEST_CLUSTER), 1), _MOST_CLUSTERS)
+    count = min(max(len(points) // (2 * _SMALLEST_CLUSTER), 1), 12)
     centers = points[np.arange(count) * len(points) // count]
     for _ in range(3):
         nearest = _squared_distances(points, centers).argmin(axis=1)
         members = (nearest == np.arange(len(centers))[:, None]).astype(np.float64)
         members = members[members.sum(axis=1) >= _SMALLEST_CLUSTER]
         centers = members @ points / members.sum(axis=1, keepdims=True)
-    return centers, _squared_distances(points, centers).argmin(axis=1)
+    return centers
 
 
 def _squared_distances(points: Floats, centers: Floats) -> Floats:

@@ -25,9 +25,6 @@ UNKNOWN = -1.0
 MOST_LEVELS = 500
 """Only a column's commonest levels get an input each; the others are treated as unknown."""
 
-_FEW_LEVELS = 50
-"""Past this many levels, one that occurs once is a row's name rather than a category."""
-
 
 @dataclass(frozen=True)
 class Column:
@@ -112,10 +109,9 @@ def read_inputs(X: Any, categorical: Sequence[str | int] = ()) -> tuple[Schema, 
         return Schema(tuple(Column(name, "number") for name in names), formats, False), array
 
     table = X if isinstance(X, Table) else read_frame(X, categorical=categorical)
-    way_out = OptionRef("keep", "COLUMN")
-    _notify_left_out(
-        table, "identifier", "only names the rows (", way_out, " uses it all the same)"
-    )
+    # Only a file's columns can be given roles, so a frame's notice names no way out.
+    way_out = (" (", OptionRef("keep", "COLUMN"), " uses it all the same)") if table is X else ()
+    _notify_left_out(table, "identifier", "only names the rows", *way_out)
     _notify_left_out(table, "empty", "holds no values")
     columns = []
     for column in table.formats:
@@ -140,7 +136,8 @@ def _notify_left_out(table: Table, kind: str, *reason: str | OptionRef) -> None:
 def _category_column(cells: pl.Series) -> Column:
     """Return a column of the commonest levels."""
     counts = cells.cast(pl.String).drop_nulls().alias("level").value_counts()
-    common = counts.filter(pl.col("count") > 1) if counts.height > _FEW_LEVELS else counts
+    # Among so many levels, one that occurs once is a row's name rather than a category.
+    common = counts.filter(pl.col("count") > 1) if counts.height > 50 else counts
     common = common.sort(["count", "level"], descending=[True, False]).head(MOST_LEVELS)
     levels = tuple(sorted(common["level"]))
     return Column(cells.name, "category", levels, has_rare_levels=len(levels) < counts.height)

@@ -15,9 +15,6 @@ from plainprop.data.fingerprint import Hashes
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 """Its multiples, less their whole parts, spread evenly from 0 to 1 however many are taken."""
 
-_MOST_PASTES = 3
-"""A table with every row entered equally often, up to this many times, was pasted in repeatedly."""
-
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -152,7 +149,7 @@ def group_duplicates(values: Floats, hashes: Hashes) -> Indices:
     sample = values[sample_rows(len(values), SAMPLE_ROWS)]
     n_distinct = [len(np.unique(cells[~np.isnan(cells)])) or 1 for cells in sample.T]
     must_repeat = np.log(n_distinct).sum() <= np.log(len(values) / 2)
-    looks_pasted = counts.min() == counts.max() <= _MOST_PASTES
+    looks_pasted = counts.min() == counts.max() <= 3  # every row entered equally often
     if must_repeat and not looks_pasted:
         return np.arange(len(hashes))
     # Numbered as they first appear, so that a split does not hang on the hashes' values.

@@ -20,8 +20,7 @@ from plainprop.text.formatting import counted, quoted
 Task = Literal["classification", "regression"]
 MOST_CLASSES = 1_000
 
-_MOST_FRACTIONAL_CLASSES = 20
-_REGRESSION_HINT = ("use BPRegressor or ", OptionRef("task", "regression"), ".")
+_REGRESSION_HINT = "use BPRegressor, or on the command line --task regression."
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,9 +190,8 @@ def _read_numbers(name: str, cells: NDArray[Any]) -> Floats:
         numbers = np.asarray(cells, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise PlainpropError(
-            f'The target "{name}" must hold numbers ({error}). For classes, use BPClassifier or ',
-            OptionRef("task", "classification"),
-            ".",
+            f'The target "{name}" must hold numbers ({error}). For classes, use BPClassifier, '
+            "or on the command line --task classification."
         ) from error
     if numbers is not cells:
         _refuse_blanks(name, numbers)
@@ -210,17 +208,15 @@ def _find_classes(name: str, cells: NDArray[Any], extra: list[NDArray[Any]]) -> 
             f'The classes of "{name}" mix text and numbers: {quoted(distinct)}. Use one kind.'
         ) from error
     has_fractions = classes.dtype.kind == "f" and bool((classes % 1).any())
-    if has_fractions and len(classes) > min(_MOST_FRACTIONAL_CLASSES, len(cells) / 2):
+    if has_fractions and len(classes) > min(20, len(cells) / 2):
         raise PlainpropError(
             f'Unknown label type: continuous. "{name}" holds {len(classes):,} different fractions '
-            "rather than classes. For numbers, ",
-            *_REGRESSION_HINT,
+            f"rather than classes. For numbers, {_REGRESSION_HINT}"
         )
     if len(classes) > MOST_CLASSES:
         raise PlainpropError(
             f'"{name}" has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Check '
-            "that it is the target; for numbers, ",
-            *_REGRESSION_HINT,
+            f"that it is the target; for numbers, {_REGRESSION_HINT}"
         )
     return classes
 
@@ -243,9 +239,6 @@ def _label_key(label: Any) -> str:
 
 def _class_positions(cells: NDArray[Any], classes: NDArray[Any]) -> Floats:
     """Return each cell's position in `classes`, or -1. A label may differ in type or case."""
-    if cells.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
-        at = np.minimum(np.searchsorted(classes, cells), len(classes) - 1)
-        return np.where(classes[at] == cells, at, -1.0)
     exact = {label: float(k) for k, label in enumerate(classes.tolist())}
     loose = {_label_key(label): k for label, k in exact.items()}
     labels = cells.tolist()

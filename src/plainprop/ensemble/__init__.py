@@ -1,1 +1,26 @@
-"""From a dataset and options to a model: the presets, and the training of an ensemble's members."""
+"""Fitting a model, which is an ensemble of networks, by the chosen preset."""
+
+from dataclasses import replace
+
+from plainprop.data.dataset import Dataset
+from plainprop.data.rehearsal import kept_rows
+from plainprop.ensemble.auto import fit_auto
+from plainprop.ensemble.compact import fit_compact
+from plainprop.ensemble.textbook import fit_textbook
+from plainprop.model import Model
+from plainprop.monitor import Monitor
+from plainprop.options import Options
+from plainprop.parallel import serial_blas
+
+
+def fit_ensemble(dataset: Dataset, options: Options, monitor: Monitor | None = None) -> Model:
+    """Train a model on all the dataset's rows. `options` have been through `check_options`."""
+    monitor = monitor or Monitor(options.max_seconds)
+    with serial_blas:
+        if options.preset == "auto":
+            model = fit_auto(dataset, options, monitor)
+        elif options.preset == "compact":
+            model = fit_compact(dataset, options, monitor)
+        else:
+            model = fit_textbook(dataset, options, monitor)
+    return replace(model, rehearsal=kept_rows(None, dataset, options.rehearsal))

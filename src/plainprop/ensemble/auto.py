@@ -22,12 +22,6 @@ from plainprop.training.job import TrainConfig
 _SMALL_TABLE = 2_400
 """Below this many rows, one held-out part is too few rows to choose by, so all take turns."""
 
-_MOST_BINS = 1_000
-"""Over all columns together."""
-
-_PATIENCE = 0.4
-"""A trial ends once this fraction of its schedule has passed without a better held-out error."""
-
 
 def fit_auto(dataset: Dataset, options: Options, monitor: Monitor) -> Model:
     """Fit a blend of the candidate configs, or members of one config if the user shaped it."""
@@ -73,7 +67,7 @@ def base_config(
         loss=default_loss(dataset.target),
         solver="adam",
         input_transform="squashed",
-        bins=min(bins, _MOST_BINS // max(n_numbers, 1)),
+        bins=min(bins, 1_000 // max(n_numbers, 1)),  # 1,000 over all columns
         batch_size=batch_size,
         learning_rate=rate,
         bias_learning_rate=0.1 * rate,
@@ -102,10 +96,10 @@ def candidate_configs(dataset: Dataset) -> list[TrainConfig]:
     else:  # too many columns for bins, so the sharp one would add nothing
         networks = [smooth, cautious]
     smoothing = min(0.03, 30 / len(dataset)) if has_classes else 0.0  # few rows prove no certainty
-    configs = []
-    for config in networks:
-        patience = math.ceil(_PATIENCE * config.max_epochs)
-        configs.append(replace(config, label_smoothing=smoothing, patience=patience))
+    configs = [
+        replace(config, label_smoothing=smoothing, patience=math.ceil(0.4 * config.max_epochs))
+        for config in networks
+    ]
     return [*configs, linear_config(dataset)]
 
 

@@ -1,7 +1,7 @@
 """The `compact` preset: one small tanh network, whose formula fits on a page.
 
-Trial networks learn from part of the rows, and the rest choose their inputs and size. The chosen
-one then goes on with all rows, against a few fresh starts.
+Trial networks learn from part of the rows, and the rest choose their inputs and size. A network
+of the chosen shape is then trained on all rows.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from plainprop.arrays import Floats, Indices, sample_rows
 from plainprop.data.dataset import Dataset
 from plainprop.data.splits import Split
-from plainprop.ensemble import auto
+from plainprop.ensemble.auto import base_config as auto_config
 from plainprop.ensemble.config import (
     default_loss,
     default_output,
@@ -24,7 +24,7 @@ from plainprop.ensemble.config import (
     with_hidden_size,
 )
 from plainprop.ensemble.encoded import EncodedDataset
-from plainprop.ensemble.members import fit_members, model_so_far
+from plainprop.ensemble.members import fit_members, held_out_residuals, model_so_far
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.nn.backprop import forward
@@ -38,20 +38,11 @@ WIDE = 32
 
 _INPUT_COUNTS = (4, 8, 16, 32, 64)
 _HIDDEN_SIZES = (1, 3, 6, 12, 28)
+_MOST_TRIAL_ROWS = 8_000
+_MOST_RANKING_CELLS = 2_000_000
 
 _LM_WORK = 2e8
 """Rows times outputs times weights squared, up to which Levenberg-Marquardt is the quicker way."""
-
-_WORTH_MORE = 0.97
-"""A larger network must bring the held-out loss below this fraction of a smaller one's."""
-
-_LINE_ROWS = 100
-"""With so few rows even one tanh unit bends to the noise, so a straight line is tried first."""
-
-_MOST_TRIAL_ROWS = 8_000
-_MOST_RANKING_CELLS = 2_000_000
-_TRIAL_NUMBER = 999_983
-"""Trials start from other weights than any member does, so that each is a further restart."""
 
 
 def fit_compact(dataset: Dataset, options: Options, monitor: Monitor) -> Model:
@@ -63,31 +54,21 @@ def fit_compact(dataset: Dataset, options: Options, monitor: Monitor) -> Model:
         config = with_hidden_size(config, options, n_inputs, n_outputs)
         return fit_members(encoded, config, 1, options.validation or 0.0)
     config = with_hidden_size(config, options, min(n_inputs, WIDE), n_outputs)
-    splits = _trial_splits(encoded) if config.max_epochs else []
-    search = _ShapeSearch(encoded, config, splits)
-    best = search.best_trial() if splits else None
-    if best and monitor.stop_reason:
-        return model_so_far(encoded, best.runs[:1])
+    search = _ShapeSearch(encoded, config)
+    shape, residuals = _Shape(config.hidden, WIDE), None
+    if search.splits:
+        shape, trials = search.choose_shape()
+        if monitor.stop_reason:
+            return model_so_far(encoded, trials[:1])
+        residuals = held_out_residuals(encoded, trials, [split.test for split in search.splits])
 
     count = options.members or 1
-    is_users_split = splits and (options.validation or dataset.validation)
-    split = splits[0] if is_users_split else search.all_rows
-    shape = best.shape if best else _Shape(config.hidden, WIDE)
-    first, *others = (search.job(config, shape, split, k) for k in range(count))
-    starts = [first]
-    if best and options.max_epochs is None:
-        starts = _with_warm_start(first, best.runs[0])
+    is_users_split = search.splits and (options.validation or dataset.validation)
+    split = search.splits[0] if is_users_split else search.all_rows
     monitor.plan(config.restarts * count)
-    runs = train_many([*starts, *others], options, monitor)
-    runs = [min(runs[: len(starts)], key=lambda run: run.trained.score), *runs[len(starts) :]]
+    runs = train_many([search.job(config, shape, split, k) for k in range(count)], options, monitor)
     if any(run.trained.stop_reason == monitor.stop_reason for run in runs):
         return model_so_far(encoded, runs)
-
-    residuals = None
-    if best:
-        tests = [split.test for split in splits]
-        y_pred = np.concatenate(list(map(encoded.predict_raw, best.runs, tests)))
-        residuals = encoded.residuals(y_pred, np.concatenate(tests))
     return encoded.model(runs, [1.0] * count, residuals)
 
 
@@ -131,6 +112,85 @@ def largest_size(n_inputs: int, n_outputs: int, rows: int) -> int:
     return min(max((budget - n_outputs) // (n_inputs + 1 + n_outputs), 1), _HIDDEN_SIZES[-1])
 
 
+@dataclass(frozen=True)
+class _Shape:
+    """A network's hidden layers, and how many of the best-ranked input units it takes."""
+
+    hidden: tuple[int, ...]
+    n_inputs: int
+
+
+class _ShapeSearch:
+    """Tries ever larger shapes on some splits, for as long as the held-out loss falls."""
+
+    def __init__(self, encoded: EncodedDataset, config: TrainConfig) -> None:
+        self._encoded = encoded
+        self._config = config
+        self._units = encoded.units(config)
+        self.all_rows = encoded.all_rows
+        self.splits = _trial_splits(encoded) if config.max_epochs else []
+        self._rankings = {}
+        if len(self._units) > WIDE:  # each split ranks for itself, or its test rows would choose
+            self._rankings = _rank_inputs(encoded, config, [*self.splits, self.all_rows])
+
+    def job(self, config: TrainConfig, shape: _Shape, split: Split, number: int = 0) -> Job:
+        """Return a job of this shape, on one of `splits` or on `all_rows`."""
+        job = self._encoded.job(replace(config, hidden=shape.hidden), split, number)
+        if not self._rankings:
+            return job
+        chosen = self._rankings[split][: shape.n_inputs]
+        return replace(job, input_units=self._units[np.sort(chosen)])
+
+    def choose_shape(self) -> tuple[_Shape, list[Run]]:
+        """Choose the inputs of a wide table, and then the hidden size unless the user has."""
+        encoded, counts = self._encoded, [len(self._units)]
+        if self._rankings:
+            counts = sorted({min(count, len(self._units)) for count in _INPUT_COUNTS})
+        if encoded.options.hidden is not None:
+            return self._grow([_Shape(self._config.hidden, count) for count in counts])
+        n_inputs = counts[0]
+        if self._rankings:
+            n_inputs = self._grow([_Shape((3,), count) for count in counts])[0].n_inputs
+        largest = largest_size(n_inputs, encoded.samples.n_outputs, len(encoded.dataset))
+        sizes = [size for size in _HIDDEN_SIZES if size < 0.75 * largest] + [largest]
+        shapes = [_Shape((size,), n_inputs) for size in sizes]
+        if len(encoded.dataset) <= 100 and not encoded.dataset.target.classes:
+            shapes.insert(0, _Shape((), n_inputs))  # even one tanh unit would bend to the noise
+        return self._grow(shapes)
+
+    def _grow(self, shapes: Sequence[_Shape]) -> tuple[_Shape, list[Run]]:
+        """Try the shapes in turn, until two in a row gain under 3%, or three after a line."""
+        best = shapes[0]
+        best_loss, best_runs = self._try(best)
+        # On few rows, a curve beats a line by about this much through chance alone.
+        chance = 2.0 / len(self._encoded.dataset) ** 0.5
+        for k, shape in enumerate(shapes[1:], start=1):
+            patience, least_gain = (2, 0.03) if best.hidden else (3, chance)
+            if k - shapes.index(best) > patience or self._encoded.monitor.stop_reason:
+                break
+            loss, runs = self._try(shape)
+            if loss < (1.0 - least_gain) * best_loss:
+                best, best_loss, best_runs = shape, loss, runs
+        return best, best_runs
+
+    def _try(self, shape: _Shape) -> tuple[float, list[Run]]:
+        """Train briefly on each split, with no early stopping, and take the mean held-out loss."""
+        encoded = self._encoded
+        epochs = encoded.options.max_epochs or self._config.max_epochs / 2
+        config = replace(self._config, restarts=1, max_epochs=epochs)
+        jobs = []
+        for split in self.splits:
+            rows = split.train[sample_rows(len(split.train), _MOST_TRIAL_ROWS, encoded.seed)]
+            jobs.append(replace(self.job(config, shape, split), rows=rows, held_out=np.arange(0)))
+        encoded.monitor.plan(len(jobs))
+        runs = train_many(jobs, encoded.options, encoded.monitor)
+        losses = [
+            mean_loss(run.job, run.trained.network, split.test)
+            for run, split in zip(runs, self.splits, strict=True)
+        ]
+        return float(np.mean(losses)), runs
+
+
 def _trial_splits(encoded: EncodedDataset) -> list[Split]:
     """Return the user's split, or up to four folds, so that enough rows are held out to choose."""
     dataset, fraction = encoded.dataset, encoded.options.validation
@@ -143,134 +203,17 @@ def _trial_splits(encoded: EncodedDataset) -> list[Split]:
     return [split for split in splits if len(split.test)]
 
 
-def _with_warm_start(job: Job, trial: Run) -> list[Job]:
-    """Divide a job's restarts between two jobs, of which the first goes on from the trial."""
-    if job.config.restarts == 1 or trial.job.input_units.tobytes() != job.input_units.tobytes():
-        return [job]
-    warm = replace(
-        job,
-        config=replace(job.config, restarts=1),
-        start=trial.trained.network,
-        optimizer_state=trial.trained.optimizer_state,
-    )
-    return [warm, replace(job, config=replace(job.config, restarts=job.config.restarts - 1))]
-
-
-@dataclass(frozen=True)
-class _Shape:
-    """A network's hidden layers, and on a wide table its inputs: the first few of a ranking."""
-
-    hidden: tuple[int, ...]
-    n_inputs: int
-    ranking: str = "network"
-
-
-@dataclass(frozen=True, eq=False)
-class _Trial:
-    """A shape's run on each split, and their mean held-out loss."""
-
-    shape: _Shape
-    runs: list[Run]
-    loss: float
-
-
-class _ShapeSearch:
-    """Tries ever larger shapes on some splits, for as long as the held-out loss falls."""
-
-    def __init__(
-        self, encoded: EncodedDataset, config: TrainConfig, splits: Sequence[Split]
-    ) -> None:
-        self._encoded = encoded
-        self._config = config
-        self._splits = splits
-        self._units = encoded.units(config)
-        self.all_rows = encoded.all_rows
-        self._rankings = {}
-        if len(self._units) > WIDE:  # each split ranks for itself, or its test rows would choose
-            self._rankings = _rank_inputs(encoded, config, [*splits, self.all_rows])
-
-    def job(self, config: TrainConfig, shape: _Shape, split: Split, number: int) -> Job:
-        """Return a job of this shape, on one of the search's splits or on its `all_rows`."""
-        job = self._encoded.job(replace(config, hidden=shape.hidden), split, number)
-        if not self._rankings:
-            return job
-        chosen = self._rankings[split][shape.ranking][: shape.n_inputs]
-        return replace(job, input_units=self._units[np.sort(chosen)])
-
-    def best_trial(self) -> _Trial:
-        """Choose the inputs of a wide table, and then the hidden size unless the user has."""
-        encoded = self._encoded
-        is_size_open = encoded.options.hidden is None
-        shape = _Shape((3,) if is_size_open else self._config.hidden, len(self._units))
-        if self._rankings:
-            counts = sorted({min(count, len(self._units)) for count in _INPUT_COUNTS})
-            trials = [
-                self._grow([_Shape(shape.hidden, count, ranking) for count in counts])
-                for ranking in ("linear", "network")
-            ]
-            best = min(trials, key=lambda trial: trial.loss)
-            if not is_size_open or encoded.monitor.stop_reason:
-                return best
-            shape = best.shape
-        if not is_size_open:
-            return self._run_trial(shape)
-        largest = largest_size(shape.n_inputs, encoded.samples.n_outputs, len(encoded.dataset))
-        sizes = [size for size in _HIDDEN_SIZES if size < 0.75 * largest] + [largest]
-        shapes = [replace(shape, hidden=(size,)) for size in sizes]
-        if len(encoded.dataset) <= _LINE_ROWS and not encoded.dataset.target.classes:
-            shapes.insert(0, replace(shape, hidden=()))
-        return self._grow(shapes)
-
-    def _grow(self, shapes: Sequence[_Shape]) -> _Trial:
-        """Try the shapes in turn, until two in a row gain nothing, or three after a line."""
-        best = self._run_trial(shapes[0])
-        n_failed = 0
-        for shape in shapes[1:]:
-            if n_failed >= (2 if best.shape.hidden else 3) or self._encoded.monitor.stop_reason:
-                break
-            # On few rows, a curve beats a line by about this much through chance alone.
-            chance = 2.0 / len(self._encoded.dataset) ** 0.5
-            trial = self._run_trial(shape)
-            if trial.loss < (_WORTH_MORE if best.shape.hidden else 1.0 - chance) * best.loss:
-                best, n_failed = trial, 0
-            else:
-                n_failed += 1
-        return best
-
-    def _run_trial(self, shape: _Shape) -> _Trial:
-        """Train the shape briefly on each split, with no early stopping."""
-        encoded = self._encoded
-        config = replace(self._config, restarts=1)
-        if encoded.options.max_epochs is None:
-            config = replace(config, max_epochs=config.max_epochs / 2)
-        jobs = []
-        for split in self._splits:
-            rows = split.train[sample_rows(len(split.train), _MOST_TRIAL_ROWS, encoded.seed)]
-            job = self.job(config, shape, split, _TRIAL_NUMBER)
-            jobs.append(replace(job, rows=rows, held_out=np.arange(0)))
-        encoded.monitor.plan(len(jobs))
-        runs = train_many(jobs, encoded.options, encoded.monitor)
-        losses = [
-            mean_loss(run.job, run.trained.network, split.test)
-            for run, split in zip(runs, self._splits, strict=True)
-        ]
-        return _Trial(shape, runs, float(np.mean(losses)))
-
-
 def _rank_inputs(
     encoded: EncodedDataset, config: TrainConfig, splits: Sequence[Split]
-) -> dict[Split, dict[str, Indices]]:
-    """Rank the config's input units in two ways, on each split's training rows.
+) -> dict[Split, list[int]]:
+    """Rank the config's input units on each split's training rows, by two measures in turns.
 
-    "linear" explains the targets by a line, which suits few rows. "network" explains the net inputs
+    One explains the targets by a line, which suits few rows. The other explains the net inputs
     of a small pilot network, and so finds the inputs that act only in curves or together.
     """
     shared = ("output", "loss", "input_transform", "bins", "sigmoid_amplitude", "sigmoid_width")
-    pilot = replace(
-        auto.base_config(encoded.dataset),
-        hidden=(16,),
-        **{name: getattr(config, name) for name in shared},
-    )
+    settings = {name: getattr(config, name) for name in shared}
+    pilot = replace(auto_config(encoded.dataset), hidden=(16,), **settings)
     encoded.monitor.plan(len(splits))
     jobs = [encoded.job(pilot, Split(split.train, np.arange(0))) for split in splits]
     runs = train_many(jobs, encoded.options, encoded.monitor)
@@ -279,16 +222,15 @@ def _rank_inputs(
         units, network = run.job.input_units, run.trained.network
         most_rows = max(_MOST_RANKING_CELLS // len(units), 500)
         rows = split.train[sample_rows(len(split.train), most_rows, run.job.seed)]
-        inputs = encoded.samples.inputs(units, rows)
-        targets = encoded.samples.targets(rows, (0.0, 1.0))
-        weights = encoded.samples.weights(rows)
+        inputs, weights = encoded.samples.inputs(units, rows), encoded.samples.weights(rows)
         signals = forward(network.layers, network.activations, inputs)
         net_inputs = signals.net_inputs[0] / (signals.net_inputs[0].std(axis=0) + 1e-12)
         effects = signals.outputs[0].std(axis=0) * np.linalg.norm(network.weights[1], axis=1)
-        rankings[split] = {
-            "linear": forward_selection(inputs, targets, weights, _INPUT_COUNTS[-1]),
-            "network": forward_selection(inputs, net_inputs * effects, weights, _INPUT_COUNTS[-1]),
-        }
+        orders = [
+            forward_selection(inputs, wanted, weights, _INPUT_COUNTS[-1])
+            for wanted in (encoded.samples.targets(rows, (0.0, 1.0)), net_inputs * effects)
+        ]
+        rankings[split] = list(dict.fromkeys(np.column_stack(orders).ravel().tolist()))
     return rankings
 
 

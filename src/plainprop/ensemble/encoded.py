@@ -14,17 +14,13 @@ from plainprop.data.fingerprint import make_fingerprint
 from plainprop.data.region import summarize_region
 from plainprop.data.splits import Split, make_splits
 from plainprop.data.targets import OutputCoding, choose_coding
-from plainprop.ensemble.intervals import residual_sizes
 from plainprop.metadata import Metadata, RowProperties
-from plainprop.model import Member, Model
+from plainprop.model import Member, Model, residual_sizes
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
 from plainprop.options import Options, resolve_seed
 from plainprop.predictor import Predictor
 from plainprop.training.job import Job, Run, Samples, TrainConfig, make_samples
-
-_MOST_HELD_OUT = 20_000
-"""More held-out rows than this would tell little more, so the rest are learned from."""
 
 _SEED_STRIDE = 1_000_003
 """Job numbers stay below this, so that no two `random_state`s share a job's seed."""
@@ -87,8 +83,8 @@ class EncodedDataset:
         n_rows = len(self.dataset)
         if self.dataset.validation:
             return [Split(np.arange(n_rows), np.arange(n_rows, len(self.values)))] * count
-        if self.options.validation is None:
-            fraction = min(fraction, _MOST_HELD_OUT / n_rows)
+        if self.options.validation is None:  # more held-out rows would tell little more
+            fraction = min(fraction, 20_000 / n_rows)
         splits = make_splits(self.dataset, count, fraction, self.seed) if fraction else []
         splits = splits or [self.all_rows]
         return [splits[k % len(splits)] for k in range(count)]

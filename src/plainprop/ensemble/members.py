@@ -5,6 +5,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 
@@ -24,12 +25,6 @@ _TINY_TABLE = 120
 _PRIOR_ROWS = 10.0
 """A blend's prior counts as much as this many rows' squared error: little, unless rows are few."""
 
-_LINEAR_PRIOR = 0.3
-"""The linear model's prior weight, where each network config has 1."""
-
-_SMALLEST_WEIGHT = 0.05
-"""A smaller ensemble weight is not worth a network."""
-
 
 def fit_members(encoded: EncodedDataset, config: TrainConfig, count: int, fraction: float) -> Model:
     """Train `count` members of one config, each stopped early on another held-out `fraction`."""
@@ -42,7 +37,7 @@ def fit_members(encoded: EncodedDataset, config: TrainConfig, count: int, fracti
     runs = train_many(jobs, options, monitor)
     if any(run.trained.stop_reason in CUT_SHORT for run in runs):
         return model_so_far(encoded, runs)
-    residuals = _held_out_residuals(encoded, runs)
+    residuals = held_out_residuals(encoded, runs, [split.test for split in splits])
     if needs_refit and config.max_epochs:
         refits = train_many(refit_jobs(encoded, runs, count), options, monitor)
         runs = _finish_refits(refits, runs)
@@ -60,11 +55,18 @@ def fit_blend(
     jobs = [even_batch_job(encoded, config, split, k) for k, (config, split) in enumerate(pairs)]
     runs = train_many(jobs, options, monitor)
     trials = [runs[k : k + len(splits)] for k in range(0, len(runs), len(splits))]
-    y_pred = _out_of_fold_predictions(encoded, trials, splits)
+    scored = runs  # on a tiny table, trained again so that no fold picks its own epoch
+    n_rows = _effective_rows(encoded.samples.weights(encoded.all_rows.train))
+    if n_rows < _TINY_TABLE and len(splits) > 1 and not monitor.stop_reason:
+        monitor.plan(len(runs))
+        jobs = [_stop_by_other_folds(run, folds) for folds in trials for run in folds]
+        scored = train_many(jobs, options, monitor)
     if monitor.stop_reason:
         return model_so_far(encoded, runs)
 
     rows = np.concatenate([split.test for split in splits])
+    y_pred = np.concatenate(list(map(encoded.predict_raw, scored, [s.test for _, s in pairs])))
+    y_pred = y_pred.reshape(len(configs), len(rows), -1)
     is_linear = np.array([not config.hidden for config in configs])
     weights = _choose_weights(encoded, y_pred, rows, is_linear)
     residuals = encoded.residuals(np.tensordot(weights, y_pred, 1), rows)
@@ -119,18 +121,12 @@ def _finish_refits(refits: Sequence[Run], trials: Sequence[Run]) -> list[Run]:
     A refit that was cut short is replaced by its trial.
     """
     runs = []
-    for k, refit in enumerate(refits):
-        trial = trials[k % len(trials)]
-        if refit.trained.stop_reason in CUT_SHORT:
-            runs.append(_with_stop_reason(trial, refit.trained.stop_reason))
-        else:
-            history, reason = trial.trained.history, trial.trained.stop_reason
-            runs.append(Run(refit.job, replace(refit.trained, history=history, stop_reason=reason)))
+    for refit, trial in zip(refits, cycle(trials)):
+        is_cut_short = refit.trained.stop_reason in CUT_SHORT
+        kept, ending = (trial, refit) if is_cut_short else (refit, trial)
+        history, reason = trial.trained.history, ending.trained.stop_reason
+        runs.append(Run(kept.job, replace(kept.trained, history=history, stop_reason=reason)))
     return runs
-
-
-def _with_stop_reason(run: Run, reason: str) -> Run:
-    return Run(run.job, replace(run.trained, stop_reason=reason))
 
 
 def model_so_far(encoded: EncodedDataset, runs: Sequence[Run]) -> Model:
@@ -139,41 +135,28 @@ def model_so_far(encoded: EncodedDataset, runs: Sequence[Run]) -> Model:
     progress = [run.trained.epochs / max(run.job.config.max_epochs, 1) for run in runs]
     best = min(run.trained.score for run in runs)
     kept = [
-        _with_stop_reason(run, reason)
+        Run(run.job, replace(run.trained, stop_reason=reason))
         for run, done in zip(runs, progress, strict=True)
         if run.trained.score <= best
         or done >= 0.5 * max(progress)
         or run.trained.stop_reason not in CUT_SHORT
     ]
-    return encoded.model(kept, [1.0] * len(kept), _held_out_residuals(encoded, kept))
+    residuals = held_out_residuals(encoded, kept, [run.job.held_out for run in kept])
+    return encoded.model(kept, [1.0] * len(kept), residuals)
 
 
-def _held_out_residuals(encoded: EncodedDataset, runs: Sequence[Run]) -> Floats | None:
-    if encoded.dataset.target.classes or not len(runs[0].job.held_out):
+def held_out_residuals(
+    encoded: EncodedDataset, runs: Sequence[Run], tests: Sequence[Indices]
+) -> Floats | None:
+    """Return `Model.residuals`, from each run's errors on the rows that were kept from it."""
+    if encoded.dataset.target.classes:
         return None
-    y_pred = np.concatenate([encoded.predict_raw(run, run.job.held_out) for run in runs])
-    return encoded.residuals(y_pred, np.concatenate([run.job.held_out for run in runs]))
-
-
-def _out_of_fold_predictions(
-    encoded: EncodedDataset, trials: Sequence[Sequence[Run]], splits: Sequence[Split]
-) -> Floats:
-    """Return (configs, held-out rows, outputs), given each config's run on each split.
-
-    On a tiny table each fold is trained again, to the epoch that the other folds picked.
-    """
-    runs = [run for folds in trials for run in folds]
-    n_rows = _effective_rows(encoded.samples.weights(encoded.all_rows.train))
-    if n_rows < _TINY_TABLE and len(splits) > 1 and not encoded.monitor.stop_reason:
-        encoded.monitor.plan(len(runs))
-        jobs = [_job_stopped_by_other_folds(run, folds) for folds in trials for run in folds]
-        runs = train_many(jobs, encoded.options, encoded.monitor)
-    tests = [split.test for _ in trials for split in splits]
     y_pred = np.concatenate(list(map(encoded.predict_raw, runs, tests)))
-    return y_pred.reshape(len(trials), -1, y_pred.shape[1])
+    return encoded.residuals(y_pred, np.concatenate(tests))
 
 
-def _job_stopped_by_other_folds(run: Run, folds: Sequence[Run]) -> Job:
+def _stop_by_other_folds(run: Run, folds: Sequence[Run]) -> Job:
+    """Return the run's job again, stopping at the epoch that the other folds picked."""
     best = np.median([other.trained.best_fraction for other in folds if other is not run])
     return replace(
         run.job,
@@ -196,7 +179,7 @@ def _choose_weights(
     row_weights = encoded.samples.weights(rows)
     y_true = encoded.y_true[rows]
     errors = np.array([scaled_errors(target, own, y_true, row_weights) for own in y_pred])
-    prior = np.where(is_linear, _LINEAR_PRIOR, 1.0)
+    prior = np.where(is_linear, 0.3, 1.0)
     weights = blend_weights(errors, prior, _effective_rows(row_weights))
     if target.classes or not is_linear.any():
         return weights
@@ -232,7 +215,7 @@ def blend_weights(errors: Floats, prior: Floats, n_rows: float) -> Floats:
         system[:-1, :-1] = curvature[np.ix_(kept, kept)]
         system[-1, -1] = 0.0
         solution = np.linalg.solve(system, np.append(pull[kept], 1.0))[:-1]
-        if solution.min() >= _SMALLEST_WEIGHT:
+        if solution.min() >= 0.05:  # a smaller weight is not worth a network
             weights = np.zeros(len(prior))
             weights[kept] = solution
             return weights

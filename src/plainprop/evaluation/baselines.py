@@ -18,22 +18,12 @@ from plainprop.monitor import Monitor
 from plainprop.options import Options
 from plainprop.training.trainer import train_many
 
-_MOST_QUADRATIC_ROWS = 200
-_MOST_QUADRATIC_COLUMNS = 20
-
-_PENALTIES = (0.1, 1.0, 10.0, 100.0)
-_FEW_ROWS = 3_000
-"""Below this many rows, logistic regression's penalty is chosen by five folds rather than one."""
-
-_STANDARD_ERRORS = 2.0
-"""A lead is clear when it is larger than this many."""
-
 
 def baseline_names(dataset: Dataset) -> list[str]:
     """Return the baselines that apply to these training rows."""
     names = ["constant", "linear"]
     n_numbers = sum(column.kind == "number" for column in dataset.raw_schema.columns)
-    if len(dataset) <= _MOST_QUADRATIC_ROWS and 0 < n_numbers <= _MOST_QUADRATIC_COLUMNS:
+    if len(dataset) <= 200 and 0 < n_numbers <= 20:
         names.append("quadratic")
     if dataset.ordered:
         names.append("last_value")
@@ -80,9 +70,10 @@ def fit_linear(dataset: Dataset, options: Options, monitor: Monitor) -> Model:
     )
     config = linear_config(dataset)
     encoded = EncodedDataset(dataset, options, config, monitor)
-    splits = encoded.splits(5 if len(dataset) < _FEW_ROWS else 1, 0.2)
+    # Ridge finds its own penalty. Logistic regression's is chosen on held-out rows.
+    splits = encoded.splits(5 if len(dataset) < 3_000 else 1, 0.2)
     if dataset.target.classes and len(splits[0].test):
-        losses = {linear_config(dataset, penalty): 0.0 for penalty in _PENALTIES}
+        losses = {linear_config(dataset, penalty): 0.0 for penalty in (0.1, 1.0, 10.0, 100.0)}
         jobs = [encoded.job(candidate, split) for candidate in losses for split in splits]
         monitor.plan(len(jobs))
         for run in train_many(jobs, options, monitor):
@@ -180,9 +171,9 @@ def _row_losses(target: Target, y_true: Floats, y_pred: Floats) -> Floats:
 
 
 def _is_clear(gains: Floats, groups: Indices | None) -> bool:
-    """Return whether the gain in some loss is beyond chance. A group is one observation."""
+    """Return whether the gain in some loss is over two standard errors. A group is one row."""
     if groups is not None and len(np.unique(groups)) > 1:
         numbers = np.unique(groups, return_inverse=True)[1]
         gains = np.stack([np.bincount(numbers, gain) for gain in gains])
     standard_errors = gains.std(axis=1) / max(gains.shape[1] - 1, 1) ** 0.5
-    return bool((gains.mean(axis=1) > _STANDARD_ERRORS * standard_errors + 1e-12).any())
+    return bool((gains.mean(axis=1) > 2 * standard_errors + 1e-12).any())

@@ -1,18 +1,27 @@
-"""Scoring a whole training procedure, by running it again without the rows that are scored."""
+"""Scoring a training procedure on held-out rows, beside the baselines: by folds, or a test set."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from plainprop.arrays import Floats
-from plainprop.data.dataset import Dataset
+import numpy as np
+
+from plainprop.arrays import Floats, Indices
+from plainprop.data.dataset import Dataset, training_weights
+from plainprop.data.fingerprint import Hashes
 from plainprop.data.splits import Split, make_splits
-from plainprop.ensemble.fit import fit_ensemble
+from plainprop.ensemble import fit_ensemble
 from plainprop.errors import PlainpropError, notify
-from plainprop.evaluation.baselines import predict_baselines
-from plainprop.evaluation.scoring import Fold, drop_seen_rows, evaluate_folds, evaluate_held_out
-from plainprop.metrics import Evaluation, Scheme
+from plainprop.evaluation.baselines import compare_to_baselines, predict_baseline, predict_baselines
+from plainprop.metrics import (
+    METRIC_NAMES,
+    Evaluation,
+    HeldOutPredictions,
+    Scheme,
+    make_plot_data,
+    score,
+)
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.options import Options, resolve_seed
@@ -21,14 +30,22 @@ from plainprop.text.formatting import counted
 
 FOLDS = 5
 _FEWEST_ROWS = 6
-_LARGE_TABLE = 5_000
-"""From this many rows on, one held-out fifth gives a steady enough score."""
-
+_LARGE_TABLE = 5_000  # from here on, one held-out fifth gives a steady enough score
 _MOST_SCORED = 50_000
-_BASELINE_TIME = 0.5
-"""Baselines may take this fraction of a fold's time."""
+_BASELINE_TIME = 0.5  # the fraction of a fold's time that baselines may take
 
 Fit = Callable[[Dataset, Options, Monitor], Model]
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """The predictions of the model, and of each baseline by name, for some held-out rows."""
+
+    rows: Indices
+    y_pred: Floats
+    baselines: Mapping[str, Floats]
+
+
 FoldResult = Fold | PlainpropError | None
 """A fold's predictions, or the error that ended it, or None if it was interrupted."""
 
@@ -41,9 +58,8 @@ def cross_validate(
     options = replace(options, random_state=resolve_seed(options.random_state))
     fold_fits = _fold_fits(dataset, options, fit)
     results = run_fits(fold_fits, options.n_jobs, monitor) if fold_fits else []
-    errors = [result for result in results if isinstance(result, PlainpropError)]
-    if errors and not any(isinstance(result, Fold) for result in results):
-        raise errors[0]
+    if results and all(isinstance(result, PlainpropError) for result in results):
+        raise results[0]
     return _evaluate_results(dataset, results, options)
 
 
@@ -91,29 +107,23 @@ def scoring_splits(dataset: Dataset, seed: int, count: int | None = None) -> lis
     return make_splits(dataset, count, fraction, seed + 1)
 
 
-def _fold_fits(
-    dataset: Dataset, options: Options, fit: Fit
-) -> list[Callable[[Monitor, int], FoldResult]]:
-    """Return a call for each fold, in the form that `run_fits` takes."""
-    splits = scoring_splits(dataset, options.random_state)
-    return [partial(_fit_fold, dataset, split, options, fit) for split in splits]
+def _fold_fits(dataset: Dataset, options: Options, fit: Fit) -> list[Callable[[Monitor, int], Any]]:
+    """Return a call for each fold, as `run_fits` takes them, that fits baselines and model."""
 
+    def fit_fold(split: Split, monitor: Monitor, n_threads: int) -> FoldResult:
+        if monitor.interrupted:
+            return None
+        train, test = dataset.take(split.train), dataset.take(split.test)
+        own = replace(options, n_jobs=n_threads)
+        try:
+            baselines = predict_baselines(train, test, own, monitor.child(_BASELINE_TIME))
+            y_pred = fit(train, own, monitor).predict_raw(test.values)
+        except PlainpropError as error:
+            return error
+        # Half-trained networks say nothing about the model.
+        return None if monitor.interrupted else Fold(split.test, y_pred, baselines)
 
-def _fit_fold(
-    dataset: Dataset, split: Split, options: Options, fit: Fit, monitor: Monitor, n_threads: int
-) -> FoldResult:
-    """Fit the baselines and the model to a split's training rows, and predict its test rows."""
-    if monitor.interrupted:
-        return None
-    train, test = dataset.take(split.train), dataset.take(split.test)
-    options = replace(options, n_jobs=n_threads)
-    try:
-        baselines = predict_baselines(train, test, options, monitor.child(_BASELINE_TIME))
-        y_pred = fit(train, options, monitor).predict_raw(test.values)
-    except PlainpropError as error:
-        return error
-    # Half-trained networks say nothing about the model.
-    return None if monitor.interrupted else Fold(split.test, y_pred, baselines)
+    return [partial(fit_fold, split) for split in scoring_splits(dataset, options.random_state)]
 
 
 def _evaluate_results(
@@ -122,22 +132,93 @@ def _evaluate_results(
     """Score the folds that finished, or say why there is no score."""
     if errors := [result for result in results if isinstance(result, PlainpropError)]:
         notify(f"{counted(len(errors), 'fold')} gave no score: ", *errors[0].args)
-    folds = [result for result in results if isinstance(result, Fold)]
-    if not folds:
-        why = (
-            "no fold was finished"
-            if results
-            else f"too few {_name_shortage(dataset)} to hold any back"
-        )
-        return Evaluation(dataset.target.task, "none", why)
-    scheme: Scheme = "cross_validation" if len(results) > 1 else "held_out"
-    return evaluate_folds(dataset, folds, options, "later_rows" if dataset.ordered else scheme)
-
-
-def _name_shortage(dataset: Dataset) -> str:
-    """Name what a table that cannot be split has too few of."""
+    if folds := [result for result in results if isinstance(result, Fold)]:
+        scheme: Scheme = "cross_validation" if len(results) > 1 else "held_out"
+        return evaluate_folds(dataset, folds, options, "later_rows" if dataset.ordered else scheme)
+    lacking = "rows of each class" if dataset.target.classes else "different rows"
     if len(dataset) < _FEWEST_ROWS:
-        return "rows"
-    if dataset.groups is not None:
-        return "groups"
-    return "rows of each class" if dataset.target.classes else "different rows"
+        lacking = "rows"
+    elif dataset.groups is not None:
+        lacking = "groups"
+    reason = "no fold was finished" if results else f"too few {lacking} to hold any back"
+    return Evaluation(dataset.target.task, "none", reason)
+
+
+def drop_seen_rows(test: Dataset, training_hashes: Hashes) -> Indices:
+    """Return the test rows that training does not have too, with a notice of the others."""
+    rows = np.flatnonzero(~np.isin(test.hashes, training_hashes))
+    if not len(rows):
+        notify("Every test row repeats a training row, so the score comes from held-back rows.")
+    elif n_seen := len(test) - len(rows):
+        notify(f"Left out of the score: {counted(n_seen, 'test row')} that training also has.")
+    return rows
+
+
+def evaluate_held_out(
+    model: Model, dataset: Dataset, rows: Indices, baselines: Mapping[str, Floats], scheme: Scheme
+) -> Evaluation:
+    """Score a model on some rows, beside what `predict_baselines` gave for them.
+
+    The baselines come ready made, so that under a time limit they can be fitted first.
+    """
+    fold = Fold(rows, model.predict_raw(dataset.values[rows]), baselines)
+    return evaluate_folds(dataset, [fold], model.options, scheme)
+
+
+def evaluate_folds(
+    dataset: Dataset, folds: Sequence[Fold], options: Options, scheme: Scheme
+) -> Evaluation:
+    """Score the folds' predictions together. A baseline that some fold lacks is left out."""
+    target = dataset.target
+    rows = np.concatenate([fold.rows for fold in folds])
+    test = dataset.take(rows)
+    y_pred = np.concatenate([fold.y_pred for fold in folds])
+    baselines = {
+        name: np.concatenate([fold.baselines[name] for fold in folds])
+        for name in folds[0].baselines
+        if all(name in fold.baselines for fold in folds)
+    }
+    if scheme == "cross_validation":
+        # A fold's own constant leans away from the rows it lacks, and scores below chance.
+        baselines["constant"] = predict_baseline("constant", dataset, test, options, Monitor())
+    baseline_scores = {
+        name: score(target, test.y_true, other, test.weights) for name, other in baselines.items()
+    }
+    if baseline_scores["constant"].auc is not None:  # several folds' constants seem to rank rows
+        baseline_scores["constant"] = replace(baseline_scores["constant"], auc=0.5)
+    n_folds = len(folds)
+    method = {
+        "cross_validation": f"{n_folds}-fold cross-validation",
+        "held_out": "a held-out part",
+        "later_rows": f"{n_folds} stretches of later rows" if n_folds > 1 else "the last rows",
+        "test_file": "the test file",
+    }[scheme]
+    if dataset.groups is not None and scheme != "test_file":
+        method += ", groups kept whole"
+    costs = training_weights(test, options.class_weight)
+    return Evaluation(
+        task=target.task,
+        scheme=scheme,
+        method=method,
+        rows=len(rows),
+        folds=n_folds,
+        scores=score(target, test.y_true, y_pred, test.weights),
+        spread=_spread_between_folds(dataset, folds) if n_folds > 1 else {},
+        baselines=baseline_scores,
+        verdict=compare_to_baselines(target, test.y_true, y_pred, baselines, costs, test.groups),
+        plot_data=make_plot_data(target, test.y_true, y_pred),
+        unseen=HeldOutPredictions(rows, test.y_true, y_pred),
+    )
+
+
+def _spread_between_folds(dataset: Dataset, folds: Sequence[Fold]) -> dict[str, float]:
+    by_fold = []
+    for fold in folds:
+        test = dataset.take(fold.rows)
+        by_fold.append(score(dataset.target, test.y_true, fold.y_pred, test.weights))
+    spread = {}
+    for name in METRIC_NAMES[dataset.target.task]:
+        known = [value for scores in by_fold if (value := getattr(scores, name)) is not None]
+        if len(known) > 1:
+            spread[name] = float(np.std(known, ddof=1))
+    return spread

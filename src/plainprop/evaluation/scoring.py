@@ -1,146 +1,82 @@
-"""Scoring a fitted model's predictions on rows that it never saw, beside the baselines'."""
+"""Scoring a finished model on a table, which may turn out to be one that it was trained on."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from plainprop.arrays import Floats, Indices
-from plainprop.data.dataset import Dataset, training_weights
-from plainprop.data.fingerprint import Hashes, Overlap
-from plainprop.errors import notify
-from plainprop.evaluation.baselines import compare_to_baselines, predict_baseline
-from plainprop.metrics import (
-    METRIC_NAMES,
-    Evaluation,
-    HeldOutPredictions,
-    Scheme,
-    make_plot_data,
-    score,
-)
+from plainprop.data.dataset import Dataset
+from plainprop.data.fingerprint import Overlap
+from plainprop.data.splits import make_splits
+from plainprop.evaluation.baselines import predict_baseline
+from plainprop.evaluation.cross_validation import FOLDS, Fold, cross_validate, evaluate_folds
+from plainprop.metrics import Evaluation
 from plainprop.model import Model
 from plainprop.monitor import Monitor
+from plainprop.nn.network import Network
 from plainprop.options import Options
-from plainprop.text.formatting import counted
 
-
-@dataclass(frozen=True, eq=False)
-class Fold:
-    """The predictions of the model, and of each baseline by name, for some held-out rows."""
-
-    rows: Indices
-    y_pred: Floats
-    baselines: Mapping[str, Floats]
-
-
-def drop_seen_rows(test: Dataset, training_hashes: Hashes) -> Indices:
-    """Return the test rows that training does not have too, with a notice of the others."""
-    rows = np.flatnonzero(~np.isin(test.hashes, training_hashes))
-    if not len(rows):
-        notify("Every test row repeats a training row, so the score comes from held-back rows.")
-    elif n_seen := len(test) - len(rows):
-        notify(f"Left out of the score: {counted(n_seen, 'test row')} that training also has.")
-    return rows
-
-
-def evaluate_held_out(
-    model: Model, dataset: Dataset, rows: Indices, baselines: Mapping[str, Floats], scheme: Scheme
-) -> Evaluation:
-    """Score a model on some rows, beside what `predict_baselines` gave for them.
-
-    The baselines come ready made, so that under a time limit they can be fitted first.
-    """
-    fold = Fold(rows, model.predict_raw(dataset.values[rows]), baselines)
-    return evaluate_folds(dataset, [fold], model.options, scheme)
-
-
-def evaluate_folds(
-    dataset: Dataset, folds: Sequence[Fold], options: Options, scheme: Scheme
-) -> Evaluation:
-    """Score the folds' predictions together. A baseline that some fold lacks is left out."""
-    target = dataset.target
-    rows = np.concatenate([fold.rows for fold in folds])
-    test = dataset.take(rows)
-    y_pred = np.concatenate([fold.y_pred for fold in folds])
-    baselines = {
-        name: np.concatenate([fold.baselines[name] for fold in folds])
-        for name in folds[0].baselines
-        if all(name in fold.baselines for fold in folds)
-    }
-    if scheme == "cross_validation":
-        # A fold's own constant leans away from the rows it lacks, and scores below chance.
-        baselines["constant"] = predict_baseline("constant", dataset, test, options, Monitor())
-    baseline_scores = {
-        name: score(target, test.y_true, other, test.weights) for name, other in baselines.items()
-    }
-    if baseline_scores["constant"].auc is not None:  # several folds' constants seem to rank rows
-        baseline_scores["constant"] = replace(baseline_scores["constant"], auc=0.5)
-    costs = training_weights(test, options.class_weight)
-    return Evaluation(
-        task=target.task,
-        scheme=scheme,
-        method=_describe_scheme(scheme, len(folds), dataset.groups is not None),
-        rows=len(rows),
-        folds=len(folds),
-        scores=score(target, test.y_true, y_pred, test.weights),
-        spread=_spread_between_folds(dataset, folds) if len(folds) > 1 else {},
-        baselines=baseline_scores,
-        verdict=compare_to_baselines(target, test.y_true, y_pred, baselines, costs, test.groups),
-        plot_data=make_plot_data(target, test.y_true, y_pred),
-        unseen=HeldOutPredictions(rows, test.y_true, y_pred),
-    )
-
-
-def _spread_between_folds(dataset: Dataset, folds: Sequence[Fold]) -> dict[str, float]:
-    by_fold = []
-    for fold in folds:
-        test = dataset.take(fold.rows)
-        by_fold.append(score(dataset.target, test.y_true, fold.y_pred, test.weights))
-    spread = {}
-    for name in METRIC_NAMES[dataset.target.task]:
-        known = [value for scores in by_fold if (value := getattr(scores, name)) is not None]
-        if len(known) > 1:
-            spread[name] = float(np.std(known, ddof=1))
-    return spread
-
-
-def _describe_scheme(scheme: Scheme, n_folds: int, is_grouped: bool) -> str:
-    words = {
-        "cross_validation": f"{n_folds}-fold cross-validation",
-        "held_out": "a held-out part",
-        "later_rows": "the last rows" if n_folds == 1 else f"{n_folds} stretches of later rows",
-        "test_file": "the test file",
-    }[scheme]
-    return f"{words}, groups kept whole" if is_grouped and scheme != "test_file" else words
+_FEWEST_NEW_ROWS = 20
+_FEWEST_CHECKED_ROWS = 3
 
 
 @dataclass(frozen=True)
 class TableEvaluation:
-    """A finished model's scores on a table, which may turn out to be the one it learned from."""
+    """A model's scores for a table, and where they come from."""
 
     found: Evaluation
-    """On all the table's rows, beside the best constant for those very rows."""
     overlap: Overlap
-    stored: Evaluation | None
-    """The held-out score from training, if the model has one."""
+    source: Literal["training", "repeated", "new_rows", "unchecked", "mixed", "seen_rows"]
+    """training: stored when the model was trained. repeated: its options were cross-validated now.
+    new_rows: the table is new to it. unchecked: its fingerprint covers too few of the rows to tell.
+    mixed: only the table's new rows were scored. seen_rows: training rows were scored."""
     fresh: Evaluation | None = None
-    """For a mixed table, the score of its new rows, if the model can tell them apart."""
+    """The score of the new rows among the seen ones, if the model can tell them apart."""
+    reason: str = ""
+    """For seen rows, why there is no held-out score."""
+    stored: Evaluation | None = None
+    """For new rows, the scores from training as well."""
+    has_fair_baselines: bool = True
+    """False if the linear baseline is absent, or had far fewer rows to learn from."""
+
+    @property
+    def evaluation(self) -> Evaluation:
+        """The scores to show."""
+        return self.found
+
+    @property
+    def fraction_seen(self) -> float:
+        """About how much of the table the model was trained on."""
+        return self.overlap.fraction
+
+    @property
+    def is_held_out(self) -> bool:
+        """Whether the scored rows had no part in training."""
+        return self.source != "seen_rows"
+
+    @property
+    def is_of_new_rows(self) -> bool:
+        """Whether the scored rows are from another table than the training one."""
+        return self.source in ("new_rows", "unchecked", "mixed")
 
 
-def evaluate_model(
-    model: Model, dataset: Dataset, extra_baselines: Mapping[str, Floats] | None = None
-) -> TableEvaluation:
-    """Score a model on a table. Classes that it lacks (-1 in `y_true`) count as mistakes."""
+def evaluate_model(model: Model, dataset: Dataset, linear: Floats | None = None) -> TableEvaluation:
+    """Score a model on all of a table, beside its best constant and any `linear` predictions.
+
+    Classes that the model lacks (-1 in `y_true`) count as mistakes.
+    """
     y_pred = model.predict_raw(dataset.values)
     known = dataset
-    if model.target.classes and (dataset.y_true < 0).any():
+    if _has_unknown_class(dataset):
         known = dataset.take(np.flatnonzero((dataset.y_true >= 0).all(axis=1)))
     if len(known):
         names = ["constant", "last_value"] if dataset.ordered else ["constant"]
         baselines = {n: predict_baseline(n, known, dataset, Options(), Monitor()) for n in names}
     else:  # with no known class to guess from, the mean prediction stands in
         baselines = {"constant": np.tile(y_pred.mean(axis=0), (len(dataset), 1))}
-    baselines.update(extra_baselines or {})
+    if linear is not None:
+        baselines["linear"] = linear
 
     def evaluate_rows(rows: Indices) -> Evaluation:
         fold = Fold(rows, y_pred[rows], {name: other[rows] for name, other in baselines.items()})
@@ -151,6 +87,72 @@ def evaluate_model(
     return TableEvaluation(
         found=evaluate_rows(np.arange(len(dataset))),
         overlap=overlap,
-        stored=model.metadata.evaluation,
+        source="new_rows" if overlap.kind == "new" else "seen_rows",
         fresh=evaluate_rows(np.flatnonzero(overlap.is_new)) if can_separate else None,
     )
+
+
+def select_scores(model: Model, dataset: Dataset, given: Evaluation | None) -> TableEvaluation:
+    """Return held-out scores if at all possible. `given` are those of a run that just ended."""
+    overlap = model.overlap(dataset.values, dataset.y_true)
+    if given and given.scheme != "none":
+        return TableEvaluation(given, overlap, "training")
+    recorded = model.metadata.evaluation
+    stored = recorded if recorded and recorded.scheme != "none" else None
+    new_rows = np.flatnonzero(overlap.is_new)
+    if overlap.kind == "new":
+        is_checked = len(new_rows) >= min(_FEWEST_CHECKED_ROWS, len(dataset))
+        scores = _score_new_rows(model, dataset, stored)
+        return scores if is_checked else replace(scores, source="unchecked")
+    # A large table's fingerprint vouches for a sample only, and a stored score is better than that.
+    enough = (1 - overlap.fraction) * len(dataset) / 2 if stored else 0
+    if len(new_rows) >= max(_FEWEST_NEW_ROWS, enough):
+        scores = _score_new_rows(model, dataset.take(new_rows), stored)
+        return replace(scores, source="mixed", overlap=overlap)
+    if stored:
+        return TableEvaluation(stored, overlap, "training")
+    reason = "few_rows" if recorded else _find_reason_not_to_refit(model, dataset)
+    if not reason:
+        monitor = Monitor(model.options.max_seconds)
+        repeated = cross_validate(dataset, model.options, monitor)
+        if monitor.interrupted:
+            raise KeyboardInterrupt
+        if repeated.scheme != "none":
+            return TableEvaluation(repeated, overlap, "repeated")
+    return replace(evaluate_model(model, dataset), reason=reason or "few_rows")
+
+
+def _find_reason_not_to_refit(model: Model, dataset: Dataset) -> str:
+    """Return why cross-validating the model's options would not describe this model, or ""."""
+    metadata = model.metadata
+    reasons = {
+        "pruned": bool(metadata.pruning),
+        "updated": bool(metadata.n_updates) or len(model.fingerprints) > 1,
+        "searched": bool(metadata.search),
+        "given_weights": isinstance(model.options.init, Network),
+        "grouped": metadata.rows.grouped and dataset.groups is None,
+        "weighted": metadata.rows.weighted and dataset.weights is None,
+        "unknown_class": _has_unknown_class(dataset),
+    }
+    return next((name for name, applies in reasons.items() if applies), "")
+
+
+def _has_unknown_class(dataset: Dataset) -> bool:
+    return bool(dataset.target.classes) and bool((dataset.y_true < 0).any())
+
+
+def _score_new_rows(model: Model, dataset: Dataset, stored: Evaluation | None) -> TableEvaluation:
+    """Score beside a linear model, cross-validated within these rows for want of the old ones."""
+    linear = None
+    rows = replace(dataset, ordered=False)
+    can_fit = len(dataset) >= _FEWEST_NEW_ROWS and not _has_unknown_class(dataset)
+    if can_fit and (splits := make_splits(rows, FOLDS, 1 / FOLDS, 0)):
+        # The only row of a class is never held out, so it keeps the constant's prediction.
+        linear = predict_baseline("constant", rows, rows, Options(), Monitor())
+        for split in splits:
+            train, test = rows.take(split.train), rows.take(split.test)
+            linear[split.test] = predict_baseline("linear", train, test, Options(), Monitor())
+    n_trained = sum(table.rows for table in model.fingerprints)
+    is_fair = linear is not None and len(dataset) >= n_trained / 2
+    scores = evaluate_model(model, dataset, linear)
+    return replace(scores, stored=stored, has_fair_baselines=is_fair)

@@ -9,9 +9,9 @@ from sklearn.metrics import r2_score
 from plainprop import BPClassifier, BPRegressor, Network
 from plainprop.data.dataset import Dataset, make_dataset
 from plainprop.evaluation.cross_validation import fit_and_evaluate
+from plainprop.evaluation.scoring import select_scores
 from plainprop.metadata import Metadata, PruningSummary, RowProperties, SearchSummary
 from plainprop.options import Options
-from plainprop.report.score_source import select_scores
 
 MEMORISING = {"hidden": (64,), "members": 1, "validation": 0, "max_epochs": 300, "n_jobs": 1}
 
