@@ -239,6 +239,9 @@ def _label_key(label: Any) -> str:
 
 def _class_positions(cells: NDArray[Any], classes: NDArray[Any]) -> Floats:
     """Return each cell's position in `classes`, or -1. A label may differ in type or case."""
+    if cells.dtype.kind in "biuf" and classes.dtype.kind in "biuf":  # needs no object for each row
+        at = np.minimum(np.searchsorted(classes, cells), len(classes) - 1)
+        return np.where(classes[at] == cells, at, -1.0)
     exact = {label: float(k) for k, label in enumerate(classes.tolist())}
     loose = {_label_key(label): k for label, k in exact.items()}
     labels = cells.tolist()

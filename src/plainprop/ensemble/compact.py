@@ -143,14 +143,17 @@ class _ShapeSearch:
 
     def choose_shape(self) -> tuple[_Shape, list[Run]]:
         """Choose the inputs of a wide table, and then the hidden size unless the user has."""
-        encoded, counts = self._encoded, [len(self._units)]
+        encoded, n_inputs = self._encoded, len(self._units)
+        is_size_open = encoded.options.hidden is None
         if self._rankings:
-            counts = sorted({min(count, len(self._units)) for count in _INPUT_COUNTS})
-        if encoded.options.hidden is not None:
-            return self._grow([_Shape(self._config.hidden, count) for count in counts])
-        n_inputs = counts[0]
-        if self._rankings:
-            n_inputs = self._grow([_Shape((3,), count) for count in counts])[0].n_inputs
+            hidden = (3,) if is_size_open else self._config.hidden
+            counts = sorted({min(count, n_inputs) for count in _INPUT_COUNTS})
+            shape, runs = self._grow([_Shape(hidden, count) for count in counts])
+            if not is_size_open or encoded.monitor.stop_reason:
+                return shape, runs
+            n_inputs = shape.n_inputs
+        if not is_size_open:
+            return self._grow([_Shape(self._config.hidden, n_inputs)])
         largest = largest_size(n_inputs, encoded.samples.n_outputs, len(encoded.dataset))
         sizes = [size for size in _HIDDEN_SIZES if size < 0.75 * largest] + [largest]
         shapes = [_Shape((size,), n_inputs) for size in sizes]
