@@ -7,7 +7,8 @@ shuffle buffer on disk, and gives the ordinary trainer one block of it after ano
 import math
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
@@ -15,40 +16,32 @@ import numpy as np
 import polars as pl
 
 from plainprop.arrays import Indices, Mask
-from plainprop.data.dataset import Dataset, make_dataset_like, training_weights
-from plainprop.data.fingerprint import Fingerprint, make_fingerprint
-from plainprop.data.prepare import (
-    PreparedTable,
-    answered_rows,
-    as_labels,
-    prepare_table,
-    resolve_roles,
-    row_roles,
-    runs_backwards,
-    sub_table,
-)
+from plainprop.data import prepare
+from plainprop.data.dataset import Dataset, make_dataset_like
+from plainprop.data.fingerprint import Fingerprint, Hashes, make_fingerprint, row_hashes
+from plainprop.data.prepare import PreparedTable, row_roles, sub_table
+from plainprop.data.splits import hold_out_by_hash
 from plainprop.data.targets import Target
 from plainprop.ensemble.auto import base_config
-from plainprop.ensemble.config import with_hidden_size, with_options
-from plainprop.ensemble.encoded import EncodedDataset
+from plainprop.ensemble.config import even_batch_size, with_hidden_size, with_options
+from plainprop.ensemble.encoded import EncodedDataset, to_samples
 from plainprop.ensemble.intervals import residual_sizes
 from plainprop.errors import OptionRef, PlainpropError, notify
-from plainprop.evaluation.baselines import baseline_names, predict_baseline
-from plainprop.evaluation.scoring import Fold, evaluate_folds
+from plainprop.evaluation.baselines import predict_baselines
+from plainprop.evaluation.scoring import drop_seen_rows, evaluate_held_out
 from plainprop.kernels.simd import LANES
 from plainprop.metadata import RowCounts
 from plainprop.metrics import Evaluation, Scheme
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
-from plainprop.nn.optimizers import one_over_t, warm_cosine
 from plainprop.options import Options, Roles, resolve_seed
 from plainprop.parallel import serial_blas
 from plainprop.tables.read import Chunks, estimated_shape
 from plainprop.tables.table import ReadOptions, Table
-from plainprop.text.formatting import counted, quoted
+from plainprop.text.formatting import quoted
 from plainprop.training.backends import require_gpu
-from plainprop.training.job import Job, Run, Samples, TrainConfig, make_samples
+from plainprop.training.job import Job, Run, Samples, TrainConfig
 from plainprop.training.stopping import HISTORY_ENTRIES
 from plainprop.training.trainer import train_many
 
@@ -59,14 +52,15 @@ SAMPLE_CELLS = 4_000_000  # the most that a sample, or a block of the shuffle bu
 _SAMPLE_ROWS = 200_000
 _HELD_OUT_ROWS = 50_000
 _HELD_OUT_FRACTION = 0.2
-_BLANK_TARGET_ROWS = 1_000
+_BLANK_TARGET_ROWS = 1_000  # the most that are predicted after training
 _MOST_LEVELS = 2_000  # more than a model keeps levels or classes
 _FINGERPRINT_ROWS = 1024
 _MEMBERS = 2
 _FEWEST_EPOCHS = 2
-_FEWEST_BLOCKS = 100  # the rate is constant within a block, so a schedule needs many
-_FEWEST_BATCHES = 16  # in a block
 _READING_PROGRESS = 0.15  # of the progress bar, for each of the two passes over the file
+
+Holdout = Callable[[Table], Mask]
+"""Tells for each row of any chunk whether it is held out."""
 
 
 def is_large(data: str, read_options: ReadOptions) -> bool:
@@ -117,7 +111,7 @@ def take_rows(table: Table, rows: Indices) -> Table:
 def split_labeled(table: Table, targets: Sequence[str]) -> tuple[Indices, Indices]:
     """Return the rows that have every target, which may be none, and those that lack one."""
     try:
-        return answered_rows(table, targets)
+        return prepare.answered_rows(table, targets)
     except PlainpropError:
         return np.arange(0), np.delete(np.arange(table.frame.height), table.ragged)
 
@@ -125,7 +119,9 @@ def split_labeled(table: Table, targets: Sequence[str]) -> tuple[Indices, Indice
 def target_columns(table: Table, target: Target, rows: Indices) -> pl.DataFrame:
     """Return some rows' targets, with classes as labels."""
     frame = sub_table(table, target.names, rows).frame
-    return pl.DataFrame([as_labels(column) for column in frame]) if target.classes else frame
+    return (
+        pl.DataFrame([prepare.as_labels(column) for column in frame]) if target.classes else frame
+    )
 
 
 def _concatenate(tables: Sequence[Table]) -> Table:
@@ -140,62 +136,53 @@ def _drop_weightless(chunk: Table, roles: Roles, rows: Indices) -> Indices:
     return rows[row_roles(chunk, Roles(weight=roles.weight), rows)["sample_weight"] > 0]
 
 
-class _Holdout:
-    """Tells which rows of any chunk are held out: the latest ones, or else those of low hash.
+def _hash_rows(chunk: Table, names: Sequence[str]) -> Hashes:
+    """Hash each row by its cells in these columns, or without any by its position in the file."""
+    columns = []
+    for cells in map(chunk.frame.get_column, names):
+        # A column's type may widen from chunk to chunk, which must not change its hashes.
+        if cells.dtype.is_temporal():
+            cells = cells.cast(pl.Datetime("us"))
+        elif not cells.dtype.is_numeric():
+            cells = cells.cast(pl.String).fill_null("")
+            checksums = {text: zlib.crc32(text.encode()) for text in cells.unique()}
+            cells = cells.replace_strict(checksums)
+        columns.append(cells.cast(pl.Float64).to_numpy())
+    return row_hashes(np.column_stack(columns or [np.array(chunk.row_numbers, dtype=float)]))
 
-    Equal rows hash alike, and with groups only the group is hashed, so both stay on one side.
-    """
 
-    def __init__(self, chunks: Chunks, roles: Roles, seed: int, fraction: float) -> None:
-        self._roles = roles
-        self._seed = seed % 2**63
-        names = [column.name for column in chunks.formats if column.kind != "identifier"]
-        names = [name for name in names if name not in (*roles.ignore, roles.weight)]
-        self._keys = [roles.group] if roles.group else names
-        self._ceiling = int(fraction * 2**64)
-        self._latest = range(0)
-        hashes = np.sort(self._hash(chunks.sample))
-        if fraction and roles.ordered:
-            self._latest = self._find_latest(chunks, max(round(fraction * chunks.rows), 1))
-        elif fraction and roles.group:
-            # Few groups could all hash high. Take the lowest, unless that is most of the rows.
-            ceiling = int(hashes[int(fraction * len(hashes))]) + 1
-            self._ceiling = ceiling if np.mean(hashes < ceiling) <= 0.5 else 0
-        elif len(np.unique(hashes)) < len(hashes) / 4:
-            self._keys = []  # so few kinds of row that new ones repeat them too: go by position
+def _hold_out_hashed(chunks: Chunks, roles: Roles, fraction: float, seed: int) -> Holdout:
+    """Hold rows out by their hashes, so that equal rows, or a group's rows, stay on one side."""
+    unused = (*roles.ignore, roles.weight)
+    names = [c.name for c in chunks.formats if c.kind != "identifier" and c.name not in unused]
+    if roles.group:
+        names = [roles.group]
+    hashes = _hash_rows(chunks.sample, names)
+    if roles.group:
+        # A few groups could all be missed. Take more, unless that is then most of the rows.
+        wanted = fraction
+        while hold_out_by_hash(hashes, fraction, seed).mean() < wanted:
+            fraction *= 1.02
+        if hold_out_by_hash(hashes, fraction, seed).mean() > 0.5:
+            fraction = 0.0
+    elif len(np.unique(hashes)) < len(hashes) / 4:
+        names = []  # so few kinds of row that new ones repeat them too
+    return lambda chunk: hold_out_by_hash(_hash_rows(chunk, names), fraction, seed)
 
-    def mask(self, chunk: Table) -> Mask:
-        """Return for each row whether it is held out."""
-        if self._roles.ordered:
-            numbers = np.asarray(chunk.row_numbers)
-            return (numbers >= self._latest.start) & (numbers < self._latest.stop)
-        return self._hash(chunk) < np.uint64(self._ceiling)
 
-    def _hash(self, chunk: Table) -> np.ndarray:
-        keys = []
-        for cells in map(chunk.frame.get_column, self._keys):
-            # A column's type may widen from chunk to chunk, which would change its hashes.
-            if cells.dtype.is_temporal():
-                keys.append(cells.cast(pl.Datetime("us")))
-            else:
-                keys.append(cells.cast(pl.Float64 if cells.dtype.is_numeric() else pl.String))
-        frame = pl.DataFrame(keys or [pl.Series(np.asarray(chunk.row_numbers))])
-        # The second round mixes well, which one over a single column of numbers does not.
-        return frame.hash_rows(self._seed).cast(pl.String).hash(self._seed).to_numpy()
-
-    def _find_latest(self, chunks: Chunks, n_rows: int) -> range:
-        """Return the row numbers of the latest `n_rows` labeled rows, or at most a quarter."""
-        is_newest_first = runs_backwards(chunks.sample, np.arange(chunks.sample.frame.height))
-        step = 1 if is_newest_first else -1
-        numbers: list[int] = []
-        for index in range(len(chunks))[::step]:
-            chunk = chunks[index]
-            rows, _ = split_labeled(chunk, self._roles.target)
-            numbers += np.asarray(chunk.row_numbers)[rows[::step]].tolist()
-            if len(numbers) > 4 * n_rows:
-                break
-        latest = numbers[: min(n_rows, len(numbers) // 4)]
-        return range(min(latest), max(latest) + 1) if latest else range(0)
+def _hold_out_latest(chunks: Chunks, roles: Roles, n_rows: int) -> Holdout:
+    """Hold out the latest `n_rows` rows that have targets, or at most a quarter of them."""
+    is_newest_first = prepare.runs_backwards(chunks.sample, np.arange(chunks.sample.frame.height))
+    step = 1 if is_newest_first else -1
+    numbers: list[int] = []
+    for index in range(len(chunks))[::step]:
+        chunk = chunks[index]
+        rows, _ = split_labeled(chunk, roles.target)
+        numbers += np.asarray(chunk.row_numbers)[rows[::step]].tolist()
+        if len(numbers) > 4 * n_rows:
+            break
+    latest = numbers[: min(n_rows, len(numbers) // 4)]
+    return lambda chunk: np.isin(chunk.row_numbers, latest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +190,7 @@ class FileSample:
     """What the first pass over a file found."""
 
     chunks: Chunks
-    holdout: _Holdout
+    is_held_out: Holdout
     prepared: PreparedTable
     """Random training rows, and rows with every extreme, missing value, level and class."""
     held_out: Table
@@ -217,11 +204,14 @@ def sample_file(chunks: Chunks, roles: Roles, options: Options, monitor: Monitor
         require_gpu(options)  # a missing GPU is reported before the long passes
     options = replace(options, random_state=resolve_seed(options.random_state))
     random = np.random.default_rng([options.random_state, 2])
-    roles = resolve_roles(roles, chunks.sample.frame.columns)
+    roles = prepare.resolve_roles(roles, chunks.sample.frame.columns)
     sample_size = min(_SAMPLE_ROWS, SAMPLE_CELLS // len(chunks.formats))
     n_held_out = 0 if roles.test else min(_HELD_OUT_ROWS, sample_size)
     fraction = min(_HELD_OUT_FRACTION, n_held_out / max(chunks.rows, 1))
-    holdout = _Holdout(chunks, roles, options.random_state, fraction)
+    if roles.ordered and fraction:
+        holdout = _hold_out_latest(chunks, roles, round(fraction * chunks.rows))
+    else:
+        holdout = _hold_out_hashed(chunks, roles, fraction, options.random_state)
 
     drawn: list[Table] = []
     extremes: list[Table] = []
@@ -234,7 +224,7 @@ def sample_file(chunks: Chunks, roles: Roles, options: Options, monitor: Monitor
         n_labeled += len(rows)
         n_blank += len(blank)
         rows = _drop_weightless(chunk, roles, rows)
-        is_held_out = holdout.mask(chunk)[rows]
+        is_held_out = holdout(chunk)[rows]
         # One large group can be more rows than there is room to score.
         room = 2 * n_held_out - sum(table.frame.height for table in held_out)
         held_out.append(take_rows(chunk, rows[is_held_out][:room]))
@@ -251,7 +241,7 @@ def sample_file(chunks: Chunks, roles: Roles, options: Options, monitor: Monitor
     table = _concatenate(drawn + extremes)
     frame = table.frame[np.argsort(table.row_numbers)]
     table = replace(table, frame=frame, row_numbers=sorted(table.row_numbers))
-    prepared = prepare_table(table, roles, options)
+    prepared = prepare.prepare_table(table, roles, options)
     return FileSample(chunks, holdout, prepared, _concatenate(held_out), n_labeled, n_blank)
 
 
@@ -344,23 +334,19 @@ def fit_in_chunks(sample: FileSample, monitor: Monitor) -> tuple[Model, Evaluati
     n_inputs = len(encoded.units(config))
     config = with_hidden_size(config, options, n_inputs, encoded.samples.n_outputs)
     with serial_blas, closing(ShuffleBuffer(encoded.samples, encoded.seed)) as buffer:
-        learned, test = _fill_buffer(buffer, sample, encoded, monitor)
-        scored = _held_out_dataset(sample) if test is None else test
-        baselines = {
-            name: predict_baseline(name, dataset, scored, options, monitor.child(0.1))
-            for name in baseline_names(dataset)
-            if scored
-        }
+        learned, scored = _fill_buffer(buffer, sample, encoded, monitor)
+        baselines = (
+            predict_baselines(dataset, scored, options, monitor.child(0.2)) if scored else {}
+        )
         runs = _train_on_blocks(buffer, encoded, config, monitor)
         model = encoded.model(runs, [1.0] * len(runs))
     evaluation = Evaluation(dataset.target.task, "none", "no rows could be held back")
     if scored:
-        y_pred = model.predict_raw(scored.values)
-        scheme: Scheme = "test_file" if test else "later_rows" if dataset.ordered else "held_out"
-        fold = Fold(np.arange(len(scored)), y_pred, baselines)
-        evaluation = evaluate_folds(scored, [fold], options, scheme)
-        if not dataset.target.classes:
-            model = replace(model, residuals=residual_sizes(y_pred - scored.y_true))
+        scheme: Scheme = "later_rows" if dataset.ordered else "held_out"
+        scheme = "test_file" if sample.prepared.test else scheme
+        evaluation = evaluate_held_out(model, scored, np.arange(len(scored)), baselines, scheme)
+    if (unseen := evaluation.unseen) and not dataset.target.classes:
+        model = replace(model, residuals=residual_sizes(unseen.y_pred - unseen.y_true))
     counts = RowCounts(sample.n_labeled, learned.rows, sample.n_blank_targets)
     model = model.with_metadata(evaluation=evaluation, chunked=counts)
     return replace(model, fingerprints=(learned,)), evaluation
@@ -383,47 +369,34 @@ def _chunk_dataset(prepared: PreparedTable, chunk: Table, rows: Indices) -> Data
     return make_dataset_like(schema, target, X, y, **row_roles(chunk, prepared.roles, rows))
 
 
-def _held_out_dataset(sample: FileSample) -> Dataset | None:
-    """Return the held-out rows, without those of a class that no training row has."""
-    target = sample.prepared.dataset.target
-    rows = np.arange(sample.held_out.frame.height)
-    if target.classes and len(rows):
-        rows = rows[(target.encode(target_columns(sample.held_out, target, rows)) >= 0).all(axis=1)]
-    return _chunk_dataset(sample.prepared, sample.held_out, rows) if len(rows) else None
-
-
 def _fill_buffer(
     buffer: ShuffleBuffer, sample: FileSample, encoded: EncodedDataset, monitor: Monitor
 ) -> tuple[Fingerprint, Dataset | None]:
-    """Encode the training rows. Return their fingerprint, and any test rows that are not theirs."""
+    """Encode the training rows. Return their fingerprint, and the rows to score on."""
     prepared, test = sample.prepared, sample.prepared.test
-    lowest_hashes = np.zeros(0, dtype=np.uint64)
-    is_repeat = np.zeros(len(test or ()), dtype=bool)
+    like, class_weight = prepared.dataset, prepared.options.class_weight
+    lowest_hashes = test_hashes_seen = np.zeros(0, dtype=np.uint64)
     for chunk in sample.chunks:
         rows, _ = split_labeled(chunk, prepared.roles.target)
         rows = _drop_weightless(chunk, prepared.roles, rows)
-        if len(rows := rows[~sample.holdout.mask(chunk)[rows]]):
+        if len(rows := rows[~sample.is_held_out(chunk)[rows]]):
             dataset = _chunk_dataset(prepared, chunk, rows)
-            buffer.add(_encode(dataset, encoded))
+            buffer.add(to_samples(dataset, encoded.features, encoded.coding, class_weight, like))
             lowest_hashes = np.sort(np.append(lowest_hashes, dataset.hashes))[:_FINGERPRINT_ROWS]
             if test:
-                is_repeat |= np.isin(test.hashes, dataset.hashes)
+                in_both = np.intersect1d(test.hashes, dataset.hashes)
+                test_hashes_seen = np.union1d(test_hashes_seen, in_both)
         monitor.advance(_READING_PROGRESS / len(sample.chunks))
-    if n_repeats := int(is_repeat.sum()):
-        notify(f"Left out of the score: {counted(n_repeats, 'test row')} that training also has.")
     learned = replace(
         make_fingerprint(lowest_hashes), rows=len(buffer), ceiling=int(lowest_hashes[-1])
     )
-    return learned, test and test.take(np.flatnonzero(~is_repeat))
-
-
-def _encode(dataset: Dataset, encoded: EncodedDataset) -> Samples:
-    """Encode a chunk's rows as the sample was, with the sample's class weights."""
-    coding = encoded.coding
-    weights = training_weights(dataset, encoded.options.class_weight, encoded.dataset)
-    targets = coding.encode(dataset.target, dataset.y_true)
-    n_classes = len(coding.scale) if coding.multiclass else 0
-    return make_samples(dataset.values, encoded.features, targets, weights, n_classes)
+    if test:
+        return learned, test.take(drop_seen_rows(test, test_hashes_seen))
+    rows = np.arange(sample.held_out.frame.height)
+    if like.target.classes and len(rows):  # leave out a class that no training row has
+        y_true = like.target.encode(target_columns(sample.held_out, like.target, rows))
+        rows = rows[(y_true >= 0).all(axis=1)]
+    return learned, _chunk_dataset(prepared, sample.held_out, rows) if len(rows) else None
 
 
 def _train_on_blocks(
@@ -438,22 +411,26 @@ def _train_on_blocks(
     history: list[list[float]] = []
     rows_planned = config.max_epochs * len(buffer)
     rows_seen = n_updates = 0
+    span = (0.0, 0.0)
     start = time.monotonic()
     try:
-        for block in _blocks(buffer, config, encoded.samples.width):
+        for block in _blocks(buffer, config.max_epochs, encoded.samples.width):
             if history and monitor.stop_reason:
                 break
             # Under a time limit the schedule keeps pace with the clock, so that it is finished.
             time_used = (time.monotonic() - start) / max(monitor.deadline - start, 1e-9)
-            done = min(max((rows_seen + len(block.table) / 2) / rows_planned, time_used), 0.999)
-            paced = _config_at(config, done, epoch=rows_seen // len(buffer) + 1)
-            jobs = [_continue_job(run, paced, block) for run in runs]
+            time_after = time_used + time_used / max(len(history), 1)
+            rows_after = rows_seen + len(block.table)
+            span = (span[1], min(max(rows_after / rows_planned, time_after, span[1]), 1.0))
+            jobs = [
+                _continue_job(run, config, block, span, rows_seen // len(buffer)) for run in runs
+            ]
             runs = train_many(jobs, options, monitor.child())
             rows_seen += round(len(block.table) * runs[0].trained.epochs)
             updates, loss = runs[0].trained.history[-1, 1:3]
             n_updates += updates
             history.append([rows_seen / len(buffer), n_updates, loss, np.nan])
-            monitor.advance_to(2 * _READING_PROGRESS + (1 - 2 * _READING_PROGRESS) * done)
+            monitor.advance_to(2 * _READING_PROGRESS + (1 - 2 * _READING_PROGRESS) * span[1])
     except KeyboardInterrupt:
         monitor.interrupt()
     cut_short = monitor.stop_reason if rows_seen < rows_planned else None
@@ -473,43 +450,27 @@ def _train_on_blocks(
     ]
 
 
-def _blocks(buffer: ShuffleBuffer, config: TrainConfig, width: int) -> Iterator[Samples]:
-    """Yield the blocks of all epochs: enough for the schedule, and small enough for memory."""
-    for_schedule = _FEWEST_BLOCKS / max(config.max_epochs, 1)
-    most = len(buffer) / (_FEWEST_BATCHES * config.batch_size)
-    for_memory = len(buffer) * width / SAMPLE_CELLS
-    for _ in range(int(config.max_epochs)):
-        yield from buffer.epoch(math.ceil(max(min(for_schedule, most), for_memory)))
+def _blocks(buffer: ShuffleBuffer, n_epochs: float, width: int) -> Iterator[Samples]:
+    """Yield the blocks of all epochs, each small enough for memory."""
+    for _ in range(int(n_epochs)):
+        yield from buffer.epoch(math.ceil(len(buffer) * width / SAMPLE_CELLS))
 
 
-def _config_at(config: TrainConfig, done: float, epoch: int) -> TrainConfig:
-    """Return a config for one pass, at the rates of this fraction of the whole schedule."""
-    factors = {"cosine": float(warm_cosine(done, np)), "1/t": one_over_t(epoch)}
-    rate_factor = factors.get(config.schedule, 1.0)
-    decay_factor = min(2.0 - 2.0 * done, 1.0) if config.anneal_decay else 1.0
-    return replace(
-        config,
-        max_epochs=1,
-        schedule="constant",
-        anneal_decay=False,
-        learning_rate=rate_factor * config.learning_rate,
-        bias_learning_rate=rate_factor * config.bias_learning_rate,
-        scale_rate=rate_factor * config.scale_rate,
-        decoupled_decay=rate_factor * decay_factor * config.decoupled_decay,
-        weight_decay=decay_factor * config.weight_decay,
-    )
-
-
-def _continue_job(run: Run, config: TrainConfig, block: Samples) -> Job:
-    """Return a job that goes on from a run, on another block."""
+def _continue_job(
+    run: Run, config: TrainConfig, block: Samples, span: tuple[float, float], epochs_done: int
+) -> Job:
+    """Return a job that goes on from a run over one block, in a span of the schedule."""
     n_rows = len(block.table)
-    even_batch_size = math.ceil(n_rows / max(round(n_rows / config.batch_size), 1))
     return replace(
         run.job,
-        config=replace(config, batch_size=even_batch_size),
+        config=replace(config, max_epochs=1, batch_size=even_batch_size(n_rows, config.batch_size)),
         samples=block,
         rows=np.arange(n_rows),
         seed=run.job.seed + 1_000,  # past the other members' seeds, which count up by one
         start=run.trained.network,
-        optimizer_state=run.trained.optimizer_state,
+        optimizer_state={
+            **run.trained.optimizer_state,
+            "epochs": np.full(1, epochs_done, np.float32),
+        },
+        schedule_span=span,
     )

@@ -53,13 +53,13 @@ def write(frame, name="data.parquet"):
 @pytest.fixture
 def spy(monkeypatch):
     """The values of the rows that were encoded for training."""
-    seen, real = [], out_of_core.make_samples
+    seen, real = [], out_of_core.to_samples
 
-    def make_samples(values, *others):
-        seen.append(values)
-        return real(values, *others)
+    def to_samples(dataset, *others):
+        seen.append(dataset.values)
+        return real(dataset, *others)
 
-    monkeypatch.setattr(out_of_core, "make_samples", make_samples)
+    monkeypatch.setattr(out_of_core, "to_samples", to_samples)
     return seen
 
 
@@ -90,7 +90,8 @@ def test_rows_that_the_sample_misses_still_settle_the_columns(cli, in_chunks):
 
 
 def test_a_repeated_row_is_never_on_both_sides(cli, in_chunks, spy):
-    write(pl.concat([table(ROWS // 2)] * 2))
+    dated = table(ROWS // 2).with_columns(day=(pl.col("b") * 500).cast(pl.Int32).cast(pl.Date))
+    write(pl.concat([dated] * 2))
     found = cli(f"train data.parquet --target y {SMALL} --json").json
     assert found["scored_rows"] > 1_000
     assert set(np.unique(np.concatenate(spy)[:, 0], return_counts=True)[1]) == {2}
@@ -102,6 +103,13 @@ def test_a_group_is_never_on_both_sides(cli, in_chunks, spy):
     learned = np.unique(np.floor(np.concatenate(spy)[:, 0] * 10))
     assert 10 <= len(learned) < 20
     assert found["learned"] == np.isin(np.floor(table()["a"] * 10), learned).sum()
+
+
+def test_a_group_of_text_is_never_on_both_sides(cli, in_chunks, spy):
+    write(table().with_columns(batch="lot " + (pl.col("a") * 10).floor().cast(str)))
+    found = cli(f"train data.parquet --target y --group batch {SMALL} --json").json
+    learned = np.unique(np.floor(np.concatenate(spy)[:, 0] * 10))
+    assert ROWS > found["learned"] == np.isin(np.floor(table()["a"] * 10), learned).sum()
 
 
 def test_ordered_rows_are_scored_on_the_latest_with_answers(cli, in_chunks, spy):

@@ -19,10 +19,8 @@ from plainprop.data.encoder import FAR, Encoder, choose_features
 from plainprop.data.schema import MOST_LEVELS, UNKNOWN, Column, refuse_infinities
 from plainprop.data.targets import Task, choose_coding, read_targets
 from plainprop.ensemble import auto, compact, textbook
-from plainprop.ensemble.compact import largest_size
 from plainprop.ensemble.config import unit_counts, with_hidden_size, with_options
 from plainprop.ensemble.encoded import EncodedDataset
-from plainprop.ensemble.textbook import with_size_and_rate
 from plainprop.errors import PlainpropError, notify
 from plainprop.kernels.layout import LEVEL, MISSING, PLAIN, SQUASHED, UNIT
 from plainprop.metadata import DriftState, OnlineState, TargetRange
@@ -61,7 +59,7 @@ def start_stream(X: Any, y: Any, task: Task, options: Options, classes: Any) -> 
     config = with_options(_stream_config(dataset, options.preset), options, dataset.target)
     encoded = EncodedDataset(dataset, options, config, Monitor())
     if options.preset == "textbook":
-        config = with_size_and_rate(encoded, config)
+        config = textbook.with_size_and_rate(encoded, config)
     n_inputs = len(encoded.units(config))
     config = with_hidden_size(config, options, n_inputs, encoded.samples.n_outputs)
     runs = []
@@ -78,7 +76,7 @@ def start_stream(X: Any, y: Any, task: Task, options: Options, classes: Any) -> 
         numbers = [c.name for c in dataset.raw_schema.columns if c.kind != "category"]
         state = replace(state, unsettled=dict.fromkeys(numbers, 0))
     if task == "regression" and (is_short or not model.coding.scale.all()):
-        state = replace(state, targets=TargetRange(0, _find_ends(dataset.y_true)))
+        state = replace(state, targets=TargetRange(0, []))
     return model.with_metadata(online=state)
 
 
@@ -88,7 +86,7 @@ def _stream_config(dataset: Dataset, preset: str) -> TrainConfig:
         return auto.base_config(dataset, bins=0)
     if preset == "textbook":
         return textbook.base_config(dataset)
-    size = int(np.clip(largest_size(*unit_counts(dataset), rows=10**6), 2, 12))
+    size = int(np.clip(compact.largest_size(*unit_counts(dataset), rows=10**6), 2, 12))
     return replace(compact.base_config(dataset), hidden=(size,))
 
 
@@ -198,7 +196,9 @@ def _add_filled_columns(model: Model, X: Any) -> Model:
 
 def _insert_column(model: Model, k: int, column: Column) -> Model:
     """Make `column` the model's input column `k`, and renumber those after it."""
-    feature = choose_features([column], [Distribution(np.zeros(1), None)], _scaling(model))
+    feature = choose_features(
+        [column], [Distribution(np.zeros(1), None)], model.members[0].config.scaling
+    )
     feature["column"] = k
     features = model.encoder.features.copy()
     features["column"] += features["column"] >= k
@@ -266,7 +266,9 @@ def widen_ranges(model: Model, state: OnlineState, dataset: Dataset) -> tuple[Mo
                 # Only the range is known, so the values are taken to be spread evenly over it.
                 column = replace(column, typical=(column.low + column.high) / 2)
                 profile = Distribution(np.linspace(column.low, column.high, 9), None)
-                features[k] = choose_features([column], [profile], _scaling(model))[0]
+                features[k] = choose_features([column], [profile], model.members[0].config.scaling)[
+                    0
+                ]
                 features["column"][k] = k
             if was_constant and features["scale"][k]:
                 provisional[column.name] = 0
@@ -284,22 +286,17 @@ def _widen_targets(model: Model, state: OnlineState, y_true: Floats) -> tuple[Mo
     """Scale numeric targets by their range so far, if their scaling is provisional."""
     if state.targets is None:
         return model, state
-    ends = _find_ends(np.vstack([state.targets.ends, y_true]))
+    so_far = np.vstack([*state.targets.ends, y_true])
+    ends = [so_far.min(axis=0).tolist(), so_far.max(axis=0).tolist()]
     if ends != state.targets.ends:
-        activation = model.members[0].config.last_activation
-        coding = choose_coding(model.target, np.array(ends), None, activation, _scaling(model))
+        config = model.members[0].config
+        coding = choose_coding(
+            model.target, np.array(ends), None, config.last_activation, config.scaling
+        )
         model = replace(model, coding=coding)
     rows = state.targets.rows + (len(y_true) if model.coding.scale.all() else 0)
     targets = TargetRange(rows, ends) if rows < _PROVISIONAL_ROWS else None
     return model, replace(state, targets=targets)
-
-
-def _find_ends(y_true: Floats) -> list[list[float]]:
-    return [y_true.min(axis=0).tolist(), y_true.max(axis=0).tolist()]
-
-
-def _scaling(model: Model) -> str:
-    return model.members[0].config.scaling
 
 
 def _widen_column(column: Column, cells: Floats) -> Column:
@@ -319,10 +316,10 @@ def _activate_column(model: Model, k: int, drift: DriftState) -> Model:
     # Its random weights were never trained, so they must not now sway the predictions. But early
     # in a stream there is nothing to protect, and a first layer of zeros would never learn.
     if drift.usual is not None or drift.rows >= _PROVISIONAL_ROWS:
-        members = (
-            _set_first_weights(member, np.where(is_own[:, None], 0.0, member.network.weights[0]))
-            for member in model.members
-        )
+        members = []
+        for member in model.members:
+            weights = np.where(is_own[:, None], 0.0, member.network.weights[0])
+            members.append(replace(member, network=member.network.with_first_weights(weights)))
         model = replace(model, members=tuple(members))
     is_squashed = any(member.config.input_transform == "squashed" for member in model.members)
     lacks_unit = [not is_own[member.inputs].any() for member in model.members]
@@ -357,9 +354,7 @@ def _add_units(model: Model, new: Records, takes_them: Sequence[bool]) -> Model:
     for member, takes in zip(model.members, takes_them, strict=True):
         weights = np.pad(member.network.weights[0], ((0, len(new)), (0, 0)))
         inputs = np.append(member.inputs, positions) if takes else member.inputs
-        members.append(replace(_set_first_weights(member, weights), inputs=inputs))
+        members.append(
+            replace(member, network=member.network.with_first_weights(weights), inputs=inputs)
+        )
     return replace(model, encoder=replace(model.encoder, input_units=units), members=tuple(members))
-
-
-def _set_first_weights(member: Member, weights: Floats) -> Member:
-    return replace(member, network=member.network.with_first_weights(weights))

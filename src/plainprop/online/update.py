@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from plainprop.arrays import sample_rows
-from plainprop.data.dataset import Dataset, training_weights
 from plainprop.data.fingerprint import Fingerprint, make_fingerprint
 from plainprop.data.rehearsal import kept_rows, mix_in_kept_rows
 from plainprop.data.targets import Task
 from plainprop.ensemble.config import PLAIN_LEARNING, with_options
+from plainprop.ensemble.encoded import to_samples
 from plainprop.ensemble.textbook import default_rate
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.metadata import DriftState, OnlineState, TargetRange
@@ -23,7 +23,7 @@ from plainprop.monitor import Monitor
 from plainprop.online.growth import grow_for_rows, start_stream, widen_ranges
 from plainprop.options import Options, option_values, refuse_options
 from plainprop.parallel import map_threads, thread_count
-from plainprop.training.job import Job, Samples, TrainConfig, TrainResult, make_samples, mean_loss
+from plainprop.training.job import Job, Samples, TrainConfig, TrainResult, mean_loss
 from plainprop.training.stopping import HISTORY_ENTRIES
 from plainprop.training.trainer import train_network
 
@@ -83,7 +83,7 @@ def update_model(
 ) -> Model:
     """Return a copy of `model` after one epoch on these rows. None starts a stream.
 
-    `options` have been through `options.checked`.
+    `options` have been through `check_options`.
     """
     if model is None:
         model = start_stream(X, y, task, options, classes)
@@ -92,10 +92,10 @@ def update_model(
 
     n_updates = model.metadata.n_updates
     random = np.random.default_rng([model.options.random_state, n_updates])
+    mixed = dataset
     if model.rehearsal is not None and options.rehearsal:
-        samples = _encode(model, mix_in_kept_rows(model.rehearsal, dataset, random))
-    else:
-        samples = _encode(model, dataset)
+        mixed = mix_in_kept_rows(model.rehearsal, dataset, random)
+    samples = to_samples(mixed, model.encoder.features, model.coding, model.options.class_weight)
     jobs = [_make_job(model, m, samples, int(random.integers(2**62))) for m in model.members]
     drift = _track_drift(state.drift, model, jobs[0], len(dataset))
     jobs = [replace(job, config=_epoch_config(job, model.options, drift)) for job in jobs]
@@ -160,14 +160,8 @@ def _change_learning(model: Model, member: Member, learning: Options) -> Member:
     return replace(member, config=config)
 
 
-def _encode(model: Model, dataset: Dataset) -> Samples:
-    targets = model.coding.encode(model.target, dataset.y_true)
-    weights = training_weights(dataset, model.options.class_weight)
-    n_classes = len(model.coding.scale) if model.coding.multiclass else 0
-    return make_samples(dataset.values, model.encoder.features, targets, weights, n_classes)
-
-
 def _reads_all_units(member: Member) -> bool:
+    """Tell whether its weights need no copying, which is a tenth of a short call's time."""
     return np.array_equal(member.inputs, np.arange(member.network.sizes[0]))
 
 
@@ -309,7 +303,8 @@ def _epoch_config(job: Job, options: Options, drift: DriftState) -> TrainConfig:
         for name in ("learning_rate", "bias_learning_rate", "scale_rate"):
             changes[name] = factor * getattr(config, name)
         changes["schedule"] = "constant"
-        if config.batch_size > 1:  # a last batch of a row or two would take a full, random step
+        # Even batches, but unlike `even_batch_size` never fewer: a short call needs its steps.
+        if config.batch_size > 1:
             changes["batch_size"] = math.ceil(n_rows / math.ceil(n_rows / config.batch_size))
     config = replace(config, **changes)
     if config.summed and config.batch_size != 1 and options.learning_rate is None:

@@ -11,13 +11,10 @@ from plainprop.arrays import Records
 from plainprop.data.dataset import Dataset
 from plainprop.data.splits import Split
 from plainprop.ensemble import auto, compact, textbook
-from plainprop.ensemble.auto import candidate_configs
-from plainprop.ensemble.compact import WIDE, largest_size
-from plainprop.ensemble.config import CONFIG_OPTIONS, with_hidden_size, with_options
+from plainprop.ensemble.config import CONFIG_OPTIONS, make_config, with_hidden_size
 from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.ensemble.fit import fit_ensemble
 from plainprop.ensemble.members import even_batch_job
-from plainprop.ensemble.textbook import with_size_and_rate
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
@@ -69,12 +66,11 @@ class Candidate:
     encoded: EncodedDataset
     input_units: Records
 
-    def make_job(self, split: Split, number: int = 0, epoch_fraction: float = 1.0) -> Job:
+    def make_job(self, split: Split, number: int = 0) -> Job:
         """Return the job that trains it on one fold. `number` picks the starting weights."""
-        config = replace(self.config, max_epochs=self.config.max_epochs * epoch_fraction)
         if not self.early_stopping:
             split = replace(split, test=split.test[:0])
-        job = even_batch_job(self.encoded.under(self.options), config, split, number)
+        job = even_batch_job(self.encoded.under(self.options), self.config, split, number)
         return replace(job, input_units=self.input_units)
 
     @cached_property
@@ -110,6 +106,11 @@ class Candidate:
                 shown.setdefault(name, value)
         pairs = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in shown.items())
         return ", ".join([config.activation, *pairs])
+
+
+def scale_epochs(job: Job, factor: float) -> Job:
+    """Return the job with this many times its epochs."""
+    return replace(job, config=replace(job.config, max_epochs=job.config.max_epochs * factor))
 
 
 class SearchSpace:
@@ -164,7 +165,7 @@ class SearchSpace:
 
     def _propose_wide(self, random: np.random.Generator) -> Iterator[_Proposal]:
         """Yield variations of the `auto` preset's wide networks."""
-        usual = candidate_configs(self._dataset)
+        usual = auto.candidate_configs(self._dataset)
         allows_linear = self._fixed.isdisjoint((*CONFIG_OPTIONS, "init", "members"))
         for config in usual:
             if config.hidden or allows_linear:
@@ -215,16 +216,16 @@ class SearchSpace:
         dataset = self._dataset
         options = check_options(Options(**option_values(self._options) | dict(changes)))
         base = base or _PRESETS[options.preset].base_config(dataset)
-        config = with_options(base, options, dataset.target)
+        config = make_config(base, options, dataset)
         key = (config.scaling, config.last_activation, repr(options.class_weight))
         if key not in self._encodings:
             self._encodings[key] = EncodedDataset(dataset, options, config, self._monitor)
         encoded = self._encodings[key]
         units = encoded.units(config)
-        if options.preset == "compact" and len(units) > WIDE and config.bins == 0:
+        if options.preset == "compact" and len(units) > compact.WIDE and config.bins == 0:
             units = self._selected_units
         if options.preset == "textbook":
-            config = with_size_and_rate(encoded.under(options), config)
+            config = textbook.with_size_and_rate(encoded.under(options), config)
         else:
             config = with_hidden_size(config, options, len(units), encoded.samples.n_outputs)
         if options.validation is not None or options.patience is not None:
@@ -246,7 +247,7 @@ class SearchSpace:
             return False
         n_inputs = len(candidate.input_units)
         n_outputs = candidate.encoded.samples.n_outputs
-        n_hidden = largest_size(n_inputs, n_outputs, len(self._dataset))
+        n_hidden = compact.largest_size(n_inputs, n_outputs, len(self._dataset))
         return candidate.n_weights > (n_inputs + 1) * n_hidden + (n_hidden + 1) * n_outputs
 
 

@@ -16,12 +16,12 @@ from plainprop.arrays import Floats, Indices, Singles
 from plainprop.data.dataset import training_weights
 from plainprop.data.splits import Split
 from plainprop.ensemble.members import blend_weights, scaled_errors
-from plainprop.errors import PlainpropError
+from plainprop.errors import PlainpropError, notify
 from plainprop.monitor import CUT_SHORT, Monitor
 from plainprop.options import Options
 from plainprop.training.job import Job, Run, TrainResult
 from plainprop.training.trainer import Outcome, capacity, try_many
-from plainprop.tuning.candidates import Candidate
+from plainprop.tuning.candidates import Candidate, scale_epochs
 
 FACTOR = 3
 """Each round has about this many times fewer candidates, and as many times more effort for each."""
@@ -165,23 +165,29 @@ class SuccessiveHalving:
         self._options = options
         self._seconds_per_training = 0.0
 
-    def run(self, rungs: Sequence[Rung], monitor: Monitor, compares_all: bool) -> None:
-        """Run a round for each rung.
+    def run(self, monitor: Monitor, is_open_ended: bool) -> None:
+        """Run the rounds. If `is_open_ended`, the clock decides how many candidates are reached.
 
-        If time cuts the first round short, it is repeated with less effort: so that all finish it
-        if `compares_all`, and otherwise only if hardly any did.
+        Otherwise a first round that runs out of time is repeated with less effort, for all.
         """
         everyone = list(self.trials.values())
-        n_required = min(FINALISTS, len(everyone))
-        if compares_all:
+        n_required = len(everyone)
+        if is_open_ended:
+            n_required = min(FINALISTS, n_required)
+            # Fewer full trainings beat many short ones, which favor the candidates with the most
+            # epochs, and those then overfit.
+            rungs = plan_rungs(FINALISTS * FACTOR**2, len(self.splits))
+            rungs = [rung for rung in rungs if rung.epoch_fraction == 1]
+        else:
             everyone = _sort_by_cost(everyone)  # so that a second attempt errs on the short side
-            n_required = len(everyone)
+            # A blend needs a wider final field to choose its parts from.
+            n_finalists = max(n_required // FACTOR**2, FINALISTS + 1) if self.blends else FINALISTS
+            rungs = plan_rungs(n_required, len(self.splits), n_finalists)
         monitor.plan(len(rungs))
         try:
             if monitor.seconds_left < math.inf and self._options.device != "gpu":
                 # One update loads the kernels, which would otherwise use up a short first round.
-                job = everyone[0].candidate.make_job(self.splits[0])
-                job = replace(job, config=replace(job.config, max_epochs=1e-9))
+                job = scale_epochs(everyone[0].candidate.make_job(self.splits[0]), 1e-15)
                 try_many([job] * self.n_workers, self._options, monitor.child())
             # Nothing has been timed yet, so the first round leaves time for a second attempt.
             self._run_round(everyone, rungs[0], monitor.child(1 / (len(rungs) + 1), steps=1))
@@ -196,6 +202,18 @@ class SuccessiveHalving:
         except KeyboardInterrupt:
             monitor.interrupt()
 
+    def choose_winners(self) -> dict[SearchTrial, float]:
+        """Return the chosen trials with their ensemble weights, largest first."""
+        if self.survivors:
+            ranking = self._rank(self.survivors)
+            weights = ranking.choose_blend() if self.blends else {ranking.choose_one(): 1.0}
+            return {self.survivors[k]: weight for k, weight in weights.items()}
+        sound = [trial for trial in self.trials.values() if trial.number not in self.failures]
+        if not sound:
+            raise self.failures[1]
+        notify("The search ended before any candidate was finished, so the first one was taken.")
+        return {sound[0]: 1.0}
+
     def affordable_trainings(self, n_networks: int, monitor: Monitor) -> float:
         """Return how many trainings each of `n_networks` has time for, going by the last round."""
         if not self._seconds_per_training:
@@ -207,7 +225,7 @@ class SuccessiveHalving:
         """Return the rows that trials at this rung have predicted, in the order of `y_pred`."""
         return np.concatenate([split.test for split in self.splits[: rung.folds]])
 
-    def rank(self, trials: Sequence[SearchTrial]) -> Ranking:
+    def _rank(self, trials: Sequence[SearchTrial]) -> Ranking:
         """Compare trials that finished the same round."""
         encoded = trials[0].candidate.encoded
         target = encoded.dataset.target
@@ -236,7 +254,7 @@ class SuccessiveHalving:
 
     def _promote(self) -> list[SearchTrial]:
         """Return the best third of the survivors, or for a blend half, the most promising first."""
-        ranking = self.rank(self.survivors)
+        ranking = self._rank(self.survivors)
         order = [ranking.order[0], ranking.choose_one()]
         if self.blends:  # those that err differently from the best take every other place
             for pair in zip(ranking.order, ranking.fit_blend(), strict=False):
@@ -278,7 +296,9 @@ class SuccessiveHalving:
         for fold in range(n_done, rung.folds):
             for member in range(candidate.networks_per_fold):
                 number = (stream * 64 + member) * 8 + fold  # distinct for 64 members and 8 folds
-                jobs.append(candidate.make_job(self.splits[fold], number, rung.epoch_fraction))
+                jobs.append(
+                    scale_epochs(candidate.make_job(self.splits[fold], number), rung.epoch_fraction)
+                )
         return jobs
 
     def _train(self, jobs: list[Job], rung: Rung, monitor: Monitor) -> list[Outcome | None]:
@@ -315,7 +335,7 @@ class SuccessiveHalving:
     def _record(self, finished: list[SearchTrial]) -> None:
         """Score the trials that finished a round, and make them the survivors."""
         survivors = []
-        errors, standard_errors = self.rank(finished).compute_errors()
+        errors, standard_errors = self._rank(finished).compute_errors()
         for k, trial in enumerate(finished):
             trial = replace(trial, error=float(errors[k]), standard_error=float(standard_errors[k]))
             survivors.append(replace(trial, first_error=trial.error) if trial.round == 1 else trial)

@@ -4,22 +4,22 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from numbers import Integral
 
 import numpy as np
 import polars as pl
 
-from plainprop.arrays import Floats, Indices
 from plainprop.data.dataset import Dataset
-from plainprop.data.splits import Split, make_splits
+from plainprop.data.splits import Split
 from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.ensemble.fit import fit_ensemble
-from plainprop.ensemble.members import even_batch_job
+from plainprop.ensemble.members import refit_jobs
 from plainprop.errors import OptionRef, PlainpropError, notify
-from plainprop.evaluation.baselines import baseline_names, predict_baseline
-from plainprop.evaluation.scoring import Fold, evaluate_folds
+from plainprop.evaluation.baselines import predict_baselines
+from plainprop.evaluation.cross_validation import FOLDS, scoring_splits
+from plainprop.evaluation.scoring import drop_seen_rows, evaluate_held_out
 from plainprop.metadata import CandidateResult, SearchSummary
 from plainprop.metrics import Evaluation, Scheme
 from plainprop.model import Model
@@ -28,17 +28,10 @@ from plainprop.nn.network import Network
 from plainprop.options import Options, check_options, resolve_seed
 from plainprop.parallel import serial_blas
 from plainprop.text.formatting import counted
-from plainprop.training.job import Job, Run
+from plainprop.training.job import Run
 from plainprop.training.trainer import capacity, try_many
-from plainprop.tuning.candidates import Candidate, Changes, SearchSpace
-from plainprop.tuning.halving import (
-    FACTOR,
-    FINALISTS,
-    SearchTrial,
-    SuccessiveHalving,
-    is_finished,
-    plan_rungs,
-)
+from plainprop.tuning.candidates import Candidate, Changes, SearchSpace, scale_epochs
+from plainprop.tuning.halving import FINALISTS, SearchTrial, SuccessiveHalving, is_finished
 
 _USUAL_CANDIDATES = 30
 _MOST_CANDIDATES = 5_000
@@ -48,9 +41,6 @@ _MOST_COST = 16
 _MOST_EARLY_COST = 4
 """The same for the first few of a search that fills its time limit."""
 
-_FEWEST_ROWS = 10
-_FOLDS = 5
-_MOST_HELD_OUT = 50_000
 _ENOUGH_HELD_OUT = 2_500
 """A large table uses only as many folds as hold this many rows."""
 
@@ -62,11 +52,6 @@ _BLEND_MEMBERS = 8
 _TIMED_BLEND_MEMBERS = 20
 _MOST_WEIGHTS = 2_000_000
 """In all members. More would make the model file large and its predictions slow."""
-
-_COLUMNS = {
-    "candidate": int, "hidden": str, "settings": str, "weights": int, "round": int, "folds": int,
-    "epochs": float, "error": float, "spread": float, "first_error": float, "share": float,
-}  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,26 +90,23 @@ def search_model(
     options = replace(options, random_state=resolve_seed(options.random_state), max_seconds=None)
 
     scheme: Scheme
-    if test is not None and len(rows := _find_new_rows(test, dataset)):
+    if test is not None and len(rows := drop_seen_rows(test, dataset.hashes)):
         scheme, scored, known = "test_file", test, dataset
     else:
-        (split,) = _split_rows(dataset, 1, options.random_state + 1)
+        (split,) = _split_rows(dataset, options.random_state, 1)
         scheme = "later_rows" if dataset.ordered else "held_out"
         scored, rows, known = dataset, split.test, dataset.take(split.train)
-    unseen = scored.take(rows)
 
     with serial_blas:
-        baselines = _predict_baselines(known, unseen, options, monitor)
+        baselines = predict_baselines(known, scored.take(rows), options, monitor.child(0.2))
         halving = _compare_candidates(known, options, requested, monitor)
         winners = _Winners(halving, options)
-        if scheme == "test_file":
-            model = scored_model = winners.refit(dataset, monitor)
-        else:
-            scored_model = winners.fit_for_scoring(monitor)
-        fold = Fold(rows, scored_model.predict_raw(unseen.values), baselines)
-        evaluation = evaluate_folds(scored, [fold], options, scheme)
-        if scheme != "test_file":
-            model = winners.refit(dataset, monitor)
+        refit = monitor.child(0.97, steps=1 - _HALVING_TIME)  # assembling takes a moment too
+        is_final = scheme == "test_file"  # otherwise the final model will learn the scored rows
+        model = winners.fit(dataset, refit) if is_final else winners.fit_for_scoring(monitor)
+        evaluation = evaluate_held_out(model, scored, rows, baselines, scheme)
+        if not is_final:
+            model = winners.fit(dataset, refit)
     monitor.advance_to(1.0)
 
     results = _tabulate(halving, winners.weights, keeps_untrained=requested is not None)
@@ -138,7 +120,7 @@ def search_model(
     score = evaluation.scores.accuracy if dataset.target.classes else evaluation.scores.r2
     return SearchOutcome(
         model.with_metadata(search=summary, evaluation=evaluation),
-        pl.DataFrame([asdict(result) for result in results], schema=_COLUMNS),
+        pl.DataFrame(results),
         math.nan if score is None else score,
         evaluation,
     )
@@ -163,41 +145,20 @@ def _check_candidates(candidates: object) -> int | list[Changes] | None:
     return requested
 
 
-def _find_new_rows(test: Dataset, dataset: Dataset) -> Indices:
-    """Return the test rows that are not also training rows, with a notice of the others."""
-    rows = np.flatnonzero(~np.isin(test.hashes, dataset.hashes))
-    if not len(rows):
-        notify("Every test row repeats a training row, so held-back rows give the score.")
-    elif repeats := len(test) - len(rows):
-        notify(f"Left out of the score: {counted(repeats, 'test row')} that training also has.")
-    return rows
-
-
-def _predict_baselines(
-    known: Dataset, unseen: Dataset, options: Options, monitor: Monitor
-) -> dict[str, Floats]:
-    return {
-        name: predict_baseline(name, known, unseen, options, monitor.child(0.1))
-        for name in baseline_names(known)
-    }
-
-
-def _split_rows(dataset: Dataset, count: int, seed: int) -> list[Split]:
-    """Return `count` splits that each hold out a fifth of the rows."""
-    splits = make_splits(dataset, count, min(1 / _FOLDS, _MOST_HELD_OUT / len(dataset)), seed)
-    if not splits or len(dataset) < _FEWEST_ROWS * (1 - 1 / _FOLDS):
-        raise PlainpropError(
-            "A search compares candidates on rows that it holds back, and this table has too few "
-            f"rows or groups to spare any (it takes about {_FEWEST_ROWS}). Train without a search."
-        )
-    return splits
+def _split_rows(dataset: Dataset, seed: int, count: int) -> list[Split]:
+    if splits := scoring_splits(dataset, seed, count):
+        return splits
+    raise PlainpropError(
+        "A search compares candidates on rows that it holds back, and this table has too few "
+        "rows or groups to spare any (it takes about 10). Train without a search."
+    )
 
 
 def _compare_candidates(
     dataset: Dataset, options: Options, requested: int | list[Changes] | None, monitor: Monitor
 ) -> SuccessiveHalving:
     """Make the candidates and run the rounds."""
-    splits = _split_rows(dataset, _FOLDS, options.random_state)
+    splits = _split_rows(dataset, options.random_state - 1, FOLDS)  # not the score's own seed
     splits = splits[: max(math.ceil(_ENOUGH_HELD_OUT / len(splits[0].test)), 2)]
     space = SearchSpace(dataset, options, monitor)
     blends = False
@@ -209,20 +170,9 @@ def _compare_candidates(
         blends = options.preset == "auto" and is_adam and not is_one_network
         candidates = _draw_candidates(space, options, requested, monitor)
 
-    count = len(candidates)
-    is_open_ended = requested is None and monitor.seconds_left < math.inf
-    if is_open_ended:
-        # The clock decides how many are trained. Fewer full trainings beat many short ones, which
-        # favor the candidates with the most epochs, and those then overfit.
-        rungs = plan_rungs(_USUAL_CANDIDATES, len(splits))
-        rungs = [rung for rung in rungs if rung.epoch_fraction == 1]
-    elif blends:  # a blend needs a wider final field to choose its parts from
-        rungs = plan_rungs(count, len(splits), max(count // FACTOR**2, FINALISTS + 1))
-    else:
-        rungs = plan_rungs(count, len(splits))
     halving = SuccessiveHalving(candidates, splits, options, blends)
-    part = monitor.child(_HALVING_TIME, steps=_HALVING_TIME)
-    halving.run(rungs, part, compares_all=not is_open_ended)
+    is_open_ended = requested is None and monitor.seconds_left < math.inf
+    halving.run(monitor.child(_HALVING_TIME, steps=_HALVING_TIME), is_open_ended)
     return halving
 
 
@@ -267,7 +217,7 @@ class _Winners:
 
     def __init__(self, halving: SuccessiveHalving, options: Options) -> None:
         self._halving = halving
-        self.weights = _choose_winners(halving)
+        self.weights = halving.choose_winners()
         """Each winner's ensemble weight, largest first."""
         self._first = next(iter(self.weights))
         if not halving.blends:
@@ -281,35 +231,27 @@ class _Winners:
 
     def fit_for_scoring(self, monitor: Monitor) -> Model:
         """Return a model of the winners that has seen only the rows of the comparison."""
+        # One fold's network alone would score well below the final one.
         if self._first.runs and (self._is_ensemble or monitor.stop_reason):
             return self._assemble_folds()
-        return self._fit(self._first.candidate.encoded.dataset, monitor.child(0.4))
+        return self.fit(self._first.candidate.encoded.dataset, monitor.child(0.4))
 
-    def refit(self, dataset: Dataset, monitor: Monitor) -> Model:
-        """Return the final model: the winners, trained afresh on all of `dataset`."""
-        # A moment is left over to put the model together.
-        model = self._fit(dataset, monitor.child(0.97, steps=1 - _HALVING_TIME))
-        options = replace(self._options, random_state=model.options.random_state)
-        return replace(model, options=options)
+    def fit(self, dataset: Dataset, monitor: Monitor) -> Model:
+        """Train the winners on all of `dataset`. If time runs out, the folds' networks stand in."""
+        if self._options.preset != "auto" or not self._first.runs:
+            model = fit_ensemble(dataset, self._options, monitor)
+            is_unfinished = model.stop_reason in CUT_SHORT and self._first.runs
+            return self._assemble_folds() if is_unfinished else model
 
-    def _fit(self, dataset: Dataset, monitor: Monitor) -> Model:
-        """Train the winners. If time runs out, the networks of the folds stand in."""
-        if self._options.preset == "auto" and self._first.runs:
-            return self._fit_members(dataset, monitor)
-        model = fit_ensemble(dataset, self._options, monitor)
-        if model.stop_reason in CUT_SHORT and self._first.runs:
-            return self._assemble_folds()
-        return model
-
-    def _fit_members(self, dataset: Dataset, monitor: Monitor) -> Model:
         encoded = EncodedDataset(dataset, self._options, self._first.candidate.config, monitor)
         members = self._allocate_members(is_timed=monitor.seconds_left < math.inf)
+        own_jobs = {t: refit_jobs(encoded, t.runs, n) for t, n in Counter(members).items()}
         # Each winner must finish once. Further members are trained as long as there is time.
         n_required = max(len(self.weights), self._n_members or 1)
         affordable = self._halving.affordable_trainings(n_required, monitor)
         needed = len(dataset) / len(self._halving.splits[0].train)  # it has more rows than a fold
-        epoch_fraction = min(affordable / needed, 1.0)
-        jobs = [_refit_job(encoded, trial, k, epoch_fraction) for k, trial in enumerate(members)]
+        factor = min(affordable / needed, 1.0) / self._first.rung.epoch_fraction
+        jobs = [scale_epochs(own_jobs[trial].pop(), factor) for trial in members]
         monitor.plan(sum(job.config.restarts for job in jobs))
         outcomes = try_many(jobs, self._options, monitor)
         runs: dict[SearchTrial, list[Run]] = {}
@@ -322,24 +264,24 @@ class _Winners:
 
     def _allocate_members(self, is_timed: bool) -> list[SearchTrial]:
         """Return each member's winner, so ordered that any first few follow the weights."""
-        count = _MEMBERS
-        if self._halving.blends:
-            count = _TIMED_BLEND_MEMBERS if is_timed else _BLEND_MEMBERS
-        members: list[SearchTrial] = []
-        while len(members) < (self._n_members or count):
-            taken = Counter(members)
-            # Ridge regression would come out the same a second time.
-            free = [t for t in self.weights if not taken[t] or t.candidate.config.solver != "ridge"]
-            is_full = sum(trial.candidate.n_weights for trial in members) >= _MOST_WEIGHTS
-            if not free or (is_full and not self._n_members):
-                break
-            # The highest-averages method. A small first divisor gives every winner an early turn.
-            members.append(max(free, key=lambda t: self.weights[t] / (taken[t] + 0.25)))
+        blend_size = _TIMED_BLEND_MEMBERS if is_timed else _BLEND_MEMBERS
+        count = self._n_members or (blend_size if self._halving.blends else _MEMBERS)
+        # The highest-averages method. A small first divisor gives every winner an early turn.
+        claims = [
+            (weight / (k + 0.25), trial)
+            for trial, weight in self.weights.items()
+            for k in range(count)
+            if k == 0 or trial.candidate.config.solver != "ridge"  # it would come out the same
+        ]
+        members = [trial for _, trial in sorted(claims, key=lambda claim: -claim[0])[:count]]
+        if not self._n_members:
+            n_weights = np.cumsum([trial.candidate.n_weights for trial in members])
+            del members[np.searchsorted(n_weights, _MOST_WEIGHTS) + 1 :]
         return members
 
     def _assemble_folds(self) -> Model:
         runs = {t: t.runs if self._is_ensemble else t.runs[:1] for t in self.weights}
-        return self._assemble(self._first.candidate.encoded, runs)
+        return self._assemble(self._first.candidate.encoded.under(self._options), runs)
 
     def _assemble(
         self, encoded: EncodedDataset, runs: Mapping[SearchTrial, Sequence[Run]]
@@ -352,30 +294,6 @@ class _Winners:
             [self.weights[trial] / len(own) for trial, own in runs.items() for _ in own],
             self._first.candidate.encoded.residuals(y_pred, rows),
         )
-
-
-def _choose_winners(halving: SuccessiveHalving) -> dict[SearchTrial, float]:
-    if halving.survivors:
-        ranking = halving.rank(halving.survivors)
-        weights = ranking.choose_blend() if halving.blends else {ranking.choose_one(): 1.0}
-        return {halving.survivors[k]: weight for k, weight in weights.items()}
-    sound = [trial for trial in halving.trials.values() if trial.number not in halving.failures]
-    if not sound:
-        raise halving.failures[1]
-    notify("The search ended before any candidate was finished, so the first one was taken.")
-    return {sound[0]: 1.0}
-
-
-def _refit_job(
-    encoded: EncodedDataset, trial: SearchTrial, number: int, epoch_fraction: float
-) -> Job:
-    """Return a job on all rows, which stops where early stopping ended the trial's folds."""
-    config = trial.candidate.config
-    config = replace(config, patience=None, max_epochs=config.max_epochs * epoch_fraction)
-    job = even_batch_job(encoded, config, encoded.all_rows, number)
-    if not trial.candidate.early_stopping:
-        return job
-    return replace(job, stop_fraction=float(np.mean([r.trained.best_fraction for r in trial.runs])))
 
 
 def _tabulate(
