@@ -44,11 +44,11 @@ def parsed(line):
     ],
 )
 def test_text_forms(line, name, value):
-    options = to_options(parsed(line)["flags"])
+    options = to_options(parsed(line)["typed"])
     assert getattr(options, name) == value
     if value is not None and (changed := changed_fields(options)):
         written_back = shlex.join(command_words(**changed)[1:])
-        assert vars(to_options(parsed(written_back)["flags"])) == vars(options)
+        assert vars(to_options(parsed(written_back)["typed"])) == vars(options)
 
 
 @pytest.mark.parametrize(
@@ -56,13 +56,13 @@ def test_text_forms(line, name, value):
 )
 def test_bad_text_is_refused(line):
     with pytest.raises(PlainpropError):
-        to_options(parsed(line)["flags"])
+        to_options(parsed(line)["typed"])
 
 
 def test_init_takes_a_network_file(cli):
     network = {"weights": [[[0.5], [1]]], "biases": [[0]], "output": "linear"}
     Path("net.json").write_text(json.dumps(network))
-    assert to_options(parsed("--init net.json")["flags"]).init.sizes == (2, 1)
+    assert to_options(parsed("--init net.json")["typed"]).init.sizes == (2, 1)
 
 
 def test_names_that_look_like_something_else_stay_names():

@@ -1,3 +1,4 @@
+import numpy as np
 import polars as pl
 import pytest
 
@@ -10,7 +11,7 @@ def test_rules_keep_a_row_without_a_target_and_say_nothing_of_it(model, tables, 
     tables[1][0, "y"] = None
     tables[1].write_csv("new.csv")
     result = rules_on_file("m.bpn", "new.csv", ReadOptions(), 4, table_file="decided.csv")
-    assert sum(score.rows for score in result.rules.scores) == result.n_rows == 120
+    assert sum(score.rows for score in result.value.scores) == result.n_rows == 120
     assert pl.read_csv("decided.csv")["rule"].null_count() == 0
     assert notices == []
 
@@ -19,7 +20,7 @@ def test_sensitivity_chooses_its_method_by_what_is_asked(model, tables):
     ranking = sensitivity_on_file("m.bpn", "data.csv", ReadOptions())
     assert (ranking.method, ranking.table["column"].to_list()) == ("permutation", ["a", "b"])
     curve = sensitivity_on_file("m.bpn", "data.csv", ReadOptions(), column="b")
-    assert (curve.method, curve.curves[0].column, len(curve.effects)) == ("sweep", "b", 1)
+    assert (curve.method, *curve.curves, len(curve.effects)) == ("sweep", "b", 1)
     row = sensitivity_on_file("m.bpn", "data.csv", ReadOptions(), row=2)
     assert (row.method, row.prediction) == ("shapley", pytest.approx(model.predict(tables[0])[0]))
 
@@ -32,7 +33,7 @@ def test_a_method_that_cannot_apply_names_the_option():
 
 def test_encoded_rows_say_where_each_unit_comes_from(model, tables):
     rows = encode_file_rows("m.bpn", "data.csv", ReadOptions(rows="2:3"))
-    assert rows.inputs.shape == (2, len(rows.input_units)) == (2, rows.network.sizes[0])
-    (output,) = rows.output_units
+    *input_units, output = rows.encodings
+    assert np.shape(rows.inputs) == (2, len(input_units)) == (2, rows.network.sizes[0])
     assert output.number == sum(rows.network.sizes)
     assert output.cells.to_list() == pytest.approx(tables[0]["y"][1:3].to_list())

@@ -10,11 +10,11 @@ from plainprop.workflows.prediction import evaluate_file, predict_file
 def test_predictions_come_back_or_go_to_a_file_or_a_function(model, tables):
     expected = pytest.approx(model.predict(tables[1]), abs=1e-6)
     result = predict_file("m.bpn", "new.csv", ReadOptions())
-    assert (result.n_rows, result.columns["predicted_y"].to_numpy()) == (120, expected)
+    assert (result.n_rows, result.value["predicted_y"].to_numpy()) == (120, expected)
     chunks, monitor = [], Monitor()
     predict_file("m.bpn", "new.csv", ReadOptions(), chunks.append, monitor=monitor)
     assert (pl.concat(chunks)["predicted_y"].to_numpy(), monitor.fraction_done) == (expected, 1)
-    assert predict_file("m.bpn", "new.csv", ReadOptions(), "out.csv").columns is None
+    assert predict_file("m.bpn", "new.csv", ReadOptions(), "out.csv").value is None
     assert pl.read_csv("out.csv")["predicted_y"].to_numpy() == expected
 
 

@@ -62,7 +62,7 @@ def test_an_error_carries_its_options(train_request, tables):
 
 def test_a_search_writes_its_table(train_request):
     request = replace(train_request, options=Options(max_epochs=10), table="all.csv")
-    outcome = search_on_file(request, Monitor(), candidates=3)
+    outcome = search_on_file(replace(request, candidates=3), Monitor())
     assert pl.read_csv("all.csv").height == outcome.table.height == 3
     assert outcome.model.metadata.command[-2:] == ("--candidates", "3")
 
@@ -76,4 +76,4 @@ def test_an_update_scores_the_new_rows_before_learning_them(model, tables):
 
 def test_pruning_saves_a_smaller_model(model):
     outcome = prune_on_file("m.bpn", "new.csv", ReadOptions(), "small.bpn", 0.05, Monitor())
-    assert load_model("small.bpn").n_links == outcome.pruning.after.links < model.n_links
+    assert load_model("small.bpn").n_links == outcome.value.after.links < model.n_links

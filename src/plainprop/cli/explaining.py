@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from plainprop.cli import flags
 from plainprop.cli.console import (
     announce_compiling,
     print_json,
@@ -15,16 +15,7 @@ from plainprop.cli.console import (
     print_text,
     print_verbatim,
 )
-from plainprop.cli.flags import (
-    READ_DEFAULTS,
-    Data,
-    Json,
-    ModelFile,
-    ReadFlags,
-    out_flag,
-    read_network,
-    result_flag,
-)
+from plainprop.cli.flags import flag, out_flag, result_flag
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.text.formatting import counted, format_number, shorten
 from plainprop.text.translation import use_language
@@ -32,7 +23,8 @@ from plainprop.text.translation import use_language
 if TYPE_CHECKING:
     from plainprop.explain.rules.extract import Rules
     from plainprop.nn.network import Network, Trace
-    from plainprop.workflows.explanation import EncodedRows, FileSensitivity, UnitEncoding
+    from plainprop.workflows.explanation import FileSensitivity
+    from plainprop.workflows.inspection import TraceInput
 
 _MOST_LINES = 25
 _MOST_POINTS = 11
@@ -63,29 +55,24 @@ SensitivityMethod = Literal[
 
 @announce_compiling()
 def rules(
-    model: ModelFile,
-    data: Data,
+    model: flags.ModelFile,
+    data: flags.Data,
     /,
     *,
-    max_conditions: Annotated[
-        int, Parameter(help="The most conditions, over all rules together.", metavar="N")
-    ] = 20,
-    max_rules: Annotated[
-        int | None, Parameter(help="The most rules, the default included.", metavar="N")
-    ] = None,
+    max_conditions: Annotated[int, flag("The most conditions, over all rules together.", "N")] = 20,
+    max_rules: Annotated[int | None, flag("The most rules, the default included.", "N")] = None,
     method: Annotated[
         Literal["list", "neurorule"],
-        Parameter(help="list is the most faithful; neurorule shows the hidden units' part."),
+        flag("list is the most faithful; neurorule shows the hidden units' part."),
     ] = "list",
     output: Annotated[
-        str | None,
-        Parameter(help="One of several targets, or one class against the rest.", metavar="NAME"),
+        str | None, flag("One of several targets, or one class against the rest.", "NAME")
     ] = None,
-    language: Annotated[Literal["en", "zh"], Parameter(help="The language of the text.")] = "en",
+    language: Annotated[Literal["en", "zh"], flag("The language of the text.")] = "en",
     sql: Annotated[bool, result_flag("Print the rules as one SQL CASE expression.")] = False,
     out: Annotated[str | None, out_flag("Write each row, with the rule that decided it.")] = None,
-    read_options: ReadFlags = READ_DEFAULTS,
-    json: Json = False,
+    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
+    json: flags.Json = False,
 ) -> None:
     """Describe a model in IF-THEN rules."""
     from plainprop.explain.rules.text import cautions, fidelity_text, rules_text
@@ -96,14 +83,14 @@ def rules(
     )
     with use_language(language):
         if json:
-            print_json(_rules_json(result.rules) | {"task": result.task, "file": out})
+            print_json(_rules_json(result.value) | {"task": result.model.target.task, "file": out})
         elif sql:
-            print_verbatim(result.rules.to_sql())
-            print_status(fidelity_text(result.rules))
-            for caution in cautions(result.rules):
+            print_verbatim(result.value.to_sql())
+            print_status(fidelity_text(result.value))
+            for caution in cautions(result.value):
                 notify(caution)
         else:
-            print_verbatim(rules_text(result.rules))
+            print_verbatim(rules_text(result.value))
     if out is not None:
         print_status(f'Wrote {counted(result.n_rows, "row")} to "{out}".')
 
@@ -147,27 +134,22 @@ def _rules_json(rules: "Rules") -> dict[str, Any]:
 
 @announce_compiling()
 def sensitivity(
-    model: ModelFile,
-    data: Data,
+    model: flags.ModelFile,
+    data: flags.Data,
     /,
     *,
     method: Annotated[
         SensitivityMethod | None,
-        Parameter(help="How to measure: permutation unless set, or with --column, sweep."),
+        flag("How to measure: permutation unless set, or with --column, sweep."),
     ] = None,
-    column: Annotated[
-        str | None, Parameter(help="Show the answer as this column varies.", metavar="COLUMN")
-    ] = None,
+    column: Annotated[str | None, flag("Show the answer as this column varies.", "COLUMN")] = None,
     row: Annotated[
-        int | None,
-        Parameter(help="Split the answer for this row of the file among the columns.", metavar="N"),
+        int | None, flag("Split the answer for this row of the file among the columns.", "N")
     ] = None,
-    output: Annotated[
-        str | None, Parameter(help="The class or target to explain.", metavar="NAME")
-    ] = None,
+    output: Annotated[str | None, flag("The class or target to explain.", "NAME")] = None,
     out: Annotated[str | None, out_flag("Also write the table: .csv, .xlsx or .parquet.")] = None,
-    read_options: ReadFlags = READ_DEFAULTS,
-    json: Json = False,
+    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
+    json: flags.Json = False,
 ) -> None:
     """Show which columns matter, and how."""
     from plainprop.workflows.explanation import sensitivity_on_file
@@ -179,7 +161,7 @@ def sensitivity(
         key = "curve" if result.curves else "importance"
         if result.method == "shapley":
             key = "shapley"
-        facts = {"task": result.task, "rows": result.n_rows, "method": result.method}
+        facts = {"task": result.model.target.task, "rows": result.n_rows, "method": result.method}
         print_json(facts | {key: result.table.to_dicts(), "effects": result.effects})
         return
     if result.prediction is not None:
@@ -222,15 +204,16 @@ def _print_ranking(result: "FileSensitivity") -> None:
 
 
 def _print_curves(result: "FileSensitivity") -> None:
-    for k, curve in enumerate(result.curves):
+    for k, (column, curve) in enumerate(result.curves.items()):
         if k:
             print_text()
         heading = _CURVE_HEADINGS[result.method]
-        print_text(heading.format(output=result.output_name, column=curve.column))
-        points = curve.points.rows()
-        most = _MOST_LINES if curve.is_category else _MOST_POINTS
+        print_text(heading.format(output=result.output_name, column=column))
+        points = curve.rows()
+        schema = result.model.schema
+        most = _MOST_LINES if schema.columns[schema.position(column)].levels else _MOST_POINTS
         picks = sorted({round(i * (len(points) - 1) / (most - 1)) for i in range(most)})
-        print_table(curve.points.columns, [[shorten(points[i][0]), *points[i][1:]] for i in picks])
+        print_table(curve.columns, [[shorten(points[i][0]), *points[i][1:]] for i in picks])
 
 
 def _print_mean_shapley(result: "FileSensitivity") -> None:
@@ -259,10 +242,10 @@ def _number_flag(text: str, metavar: str = "X") -> Parameter:
 
 def trace(
     model: Annotated[
-        str | None, Parameter(help="A model file or NETWORK.json; a book's example unless given.")
+        str | None, flag("A model file or NETWORK.json; a book's example unless given.")
     ] = None,
     data: Annotated[
-        str | None, Parameter(help="For a model, a table; its first row unless --rows is given.")
+        str | None, flag("For a model, a table; its first row unless --rows is given.")
     ] = None,
     /,
     *,
@@ -276,49 +259,40 @@ def trace(
     ] = None,
     momentum: Annotated[float, _number_flag("Share of the last increment to keep.")] = 0.0,
     batch_size: Annotated[
-        Literal["1", "all"], Parameter(help="1 updates after each row; all, the default, once.")
+        Literal["1", "all"], flag("1 updates after each row; all, the default, once.")
     ] = "all",
     digits: Annotated[int, _number_flag("Decimals to show; 4 unless set.", "N")] = 4,
-    full: Annotated[bool, Parameter(help="Do not cut long sums and tables.")] = False,
-    read_options: ReadFlags = READ_DEFAULTS,
-    json: Json = False,
+    full: Annotated[bool, flag("Do not cut long sums and tables.")] = False,
+    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
+    json: flags.Json = False,
 ) -> None:
     """Print each number of a back-propagation step."""
-    from plainprop.workflows.inspection import EXAMPLE, trace_updates
+    from plainprop.workflows.inspection import EXAMPLE, EXAMPLE_SOURCE, trace_updates
 
     if not 1 <= digits <= 16:
         raise PlainpropError(OptionRef("digits"), f" must be from 1 to 16, but it is {digits}.")
-    if model is None or Path(model).suffix.lower() == ".json":
+    if model is None:
+        input = input or (str(EXAMPLE.inputs[0]),)
+        given = _parse_rows(EXAMPLE.network, input, target or (str(EXAMPLE.targets[0]),))
+        if not json:
+            print_text(f"The network of {EXAMPLE_SOURCE}.\n")
+    elif model.lower().endswith(".json"):
         if data is not None:
             advice = (OptionRef("input"), " and ", OptionRef("target"))
             raise PlainpropError("A network takes ", *advice, ". A table needs a model file.")
-        network = EXAMPLE.network if model is None else read_network(model)
-        if model is None:
-            input = input or (str(EXAMPLE.inputs),)
-            target = target or (str(EXAMPLE.targets),)
-        inputs, targets = _parse_rows(network, input, target)
-        settings: dict[str, Any] = {}
-        if model is None and not json:
-            print_text(f"The network of {EXAMPLE.source}.\n")
+        given = _parse_rows(flags.read_network(model), input, target)
     else:
         from plainprop.workflows.explanation import encode_file_rows
 
         if data is None or input or target:
             raise PlainpropError("A model's rows come from a table: plainprop trace MODEL DATA.")
         with announce_compiling():
-            rows = encode_file_rows(model, data, read_options)
-        network, inputs, targets = rows.network, rows.inputs.tolist(), rows.targets.tolist()
-        settings = dict(rows.settings)
+            given = encode_file_rows(model, data, read_options)
         if not json:
-            _print_encoding(rows)
-    if learning_rate is not None:
-        settings |= {"learning_rate": learning_rate, "bias_learning_rate": None}
-    if bias_learning_rate is not None:
-        settings["bias_learning_rate"] = bias_learning_rate
+            _print_encoding(given)
 
-    steps = trace_updates(
-        network, inputs, targets, batch_size == "1", momentum=momentum, **settings
-    )
+    rates = {"learning_rate": learning_rate, "bias_learning_rate": bias_learning_rate}
+    steps = trace_updates(given, batch_size == "1", momentum=momentum, **rates)
     if json:
         print_json({"steps": [_step_json(step) for step in steps]})
         return
@@ -328,14 +302,15 @@ def trace(
     print_verbatim("\n\n".join(texts))
 
 
-def _parse_rows(
-    network: "Network", inputs: Sequence[str], targets: Sequence[str]
-) -> tuple[list[list[float]], list[list[float]]]:
+def _parse_rows(network: "Network", inputs: Sequence[str], targets: Sequence[str]) -> "TraceInput":
+    from plainprop.workflows.inspection import TraceInput
+
     if not inputs or len(inputs) != len(targets):
         both = (OptionRef("input"), " and ", OptionRef("target"))
         example = (OptionRef("input", "1,0,1"), " ", OptionRef("target", 1))
         raise PlainpropError("Give each row's ", *both, ", such as ", *example, ".")
-    return (
+    return TraceInput(
+        network,
         [_parse_numbers("input", text, network.sizes[0]) for text in inputs],
         [_parse_numbers("target", text, network.sizes[-1]) for text in targets],
     )
@@ -354,26 +329,22 @@ def _parse_numbers(option: str, text: str, count: int) -> list[float]:
     return numbers
 
 
-def _print_encoding(rows: "EncodedRows") -> None:
-    shown = range(min(len(rows.inputs), _MOST_TRACED_ROWS))
-
-    def line(unit: "UnitEncoding") -> list[Any]:
-        cells = [_describe_encoding(unit.cells[row], float(unit.values[row])) for row in shown]
-        return [unit.number, shorten(unit.column), unit.rule, *cells]
-
-    lines = [line(unit) for unit in rows.input_units[:_MOST_TRACED_UNITS]]
-    if n_more := len(rows.input_units) - len(lines):
-        lines.append(["...", f"{n_more:,} more", "", *("" for _ in shown)])
-    lines += [line(unit) for unit in rows.output_units]
+def _print_encoding(given: "TraceInput") -> None:
+    shown = range(min(len(given.inputs), _MOST_TRACED_ROWS))
+    lines = []
+    for unit in given.encodings:
+        line = [unit.number, shorten(unit.cells.name), unit.rule]
+        for row in shown:
+            cell = "blank" if unit.cells[row] is None else unit.cells[row]
+            text = format_number(cell, 7) if isinstance(cell, float) else shorten(str(cell), 20)
+            line.append(f"{text} -> {format_number(float(unit.values[row]))}")
+        lines.append(line)
+    n_inputs = given.network.sizes[0]
+    if (n_more := n_inputs - _MOST_TRACED_UNITS) > 0:
+        lines[_MOST_TRACED_UNITS:n_inputs] = [["...", f"{n_more:,} more", "", *("" for _ in shown)]]
     print_text("How the rows are encoded (cell -> unit)")
     print_table(["Unit", "Column", "Rule", *(f"Row {row + 1}" for row in shown)], lines, "><<")
     print_text()
-
-
-def _describe_encoding(cell: Any, value: float) -> str:
-    if isinstance(cell, float):
-        cell = format_number(cell, 7)
-    return f"{'blank' if cell is None else shorten(str(cell), 20)} -> {format_number(value)}"
 
 
 def _step_json(step: "Trace") -> dict[str, Any]:

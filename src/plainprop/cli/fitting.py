@@ -1,11 +1,11 @@
 """The commands that save a model: train, search, update and prune."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-from plainprop.cli import views
+from plainprop.cli import flags, views
 from plainprop.cli.console import (
     INTERRUPTED,
     print_json,
@@ -14,24 +14,10 @@ from plainprop.cli.console import (
     print_text,
     show_progress,
 )
-from plainprop.cli.flags import (
-    NO_ROLES,
-    READ_DEFAULTS,
-    Data,
-    Json,
-    ModelFile,
-    ModelOutput,
-    OptionFlags,
-    ReadFlags,
-    RoleFlags,
-    UpdateFlags,
-    out_flag,
-    parse_options,
-    result_flag,
-    to_options,
-)
+from plainprop.cli.flags import flag, out_flag, result_flag
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.text.formatting import counted, format_number, format_percent, quoted, shorten
+from plainprop.workflows.record import capture_notices
 
 if TYPE_CHECKING:
     import polars as pl
@@ -58,42 +44,42 @@ _PRUNING_BASES = {
 }
 
 _SEARCHING = Group("Searching", sort_key=1.5)
+_CANDIDATES = Parameter(
+    help="How many to compare, or a JSON file that lists their options. Unless set, 30, or as "
+    "many as fit into --max-seconds, which is for the whole search.",
+    group=_SEARCHING,
+    metavar="N|FILE",
+)
+_CLUSTER = Parameter(
+    help="Train on this Dask scheduler's workers.", group=_SEARCHING, metavar="ADDRESS"
+)
 ReportFile = Annotated[str | None, result_flag("Also write an HTML page about the model.")]
 _LANGUAGE = result_flag("The report's language.", metavar="CODE")
 
 
 def train(
-    data: Data,
+    data: flags.Data,
     /,
     *,
-    roles: RoleFlags = NO_ROLES,
-    out: ModelOutput = None,
+    roles: flags.RoleFlags = flags.NO_ROLES,
+    out: flags.ModelOutput = None,
     report: ReportFile = None,
     language: Annotated[Literal["en", "zh"] | None, _LANGUAGE] = None,
     history: Annotated[str | None, result_flag("Also write the loss of each epoch.")] = None,
-    read_options: ReadFlags = READ_DEFAULTS,
-    flags: OptionFlags = None,
-    json: Json = False,
+    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
+    typed: flags.OptionFlags = None,
+    json: flags.Json = False,
 ) -> int:
     """Train on a table, print an honest score and save the model."""
-    options = to_options(flags)
+    options = flags.to_options(typed)
     if language is not None and report is None:
         advice = (" is the report's. Add ", OptionRef("report", "FILE.html"), ", or leave it out.")
         raise PlainpropError(OptionRef("language"), *advice)
     with show_progress("Training", options.max_seconds, options.verbose) as monitor:
         from plainprop.workflows.training import TrainRequest, train_on_file
 
-        request = TrainRequest(
-            data,
-            roles,
-            options,
-            read_options,
-            out,
-            history,
-            report,
-            language or "en",
-            flags and flags.init,
-        )
+        request = TrainRequest(data, roles, options, read_options, out, history, report)
+        request = replace(request, language=language or "en", init_file=typed and typed.init)
         outcome = train_on_file(request, monitor)
     files = {"model": outcome.model_file, "history": history, "report": outcome.report_file}
     if json:
@@ -106,43 +92,33 @@ def train(
 
 
 def search(
-    data: Data,
+    data: flags.Data,
     /,
     *,
-    roles: RoleFlags = NO_ROLES,
-    candidates: Annotated[
-        str | None,
-        Parameter(
-            help="How many to compare, or a JSON file that lists their options. Unless set, "
-            "30, or as many as fit into --max-seconds, which is for the whole search.",
-            group=_SEARCHING,
-            metavar="N|FILE",
-        ),
-    ] = None,
-    cluster: Annotated[
-        str | None,
-        Parameter(
-            help="Train on this Dask scheduler's workers.", group=_SEARCHING, metavar="ADDRESS"
-        ),
-    ] = None,
-    out: ModelOutput = None,
+    roles: flags.RoleFlags = flags.NO_ROLES,
+    candidates: Annotated[str | None, _CANDIDATES] = None,
+    cluster: Annotated[str | None, _CLUSTER] = None,
+    out: flags.ModelOutput = None,
     table: Annotated[str | None, result_flag("Also write the table of all candidates.")] = None,
     report: ReportFile = None,
     language: Annotated[Literal["en", "zh"], _LANGUAGE] = "en",
-    read_options: ReadFlags = READ_DEFAULTS,
-    flags: OptionFlags = None,
-    json: Json = False,
+    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
+    typed: flags.OptionFlags = None,
+    json: flags.Json = False,
 ) -> int:
     """Compare network shapes and settings, and save the best."""
-    options = to_options(flags)
+    options = flags.to_options(typed)
     count = int(candidates) if candidates and candidates.removeprefix("-").isdecimal() else None
     with show_progress("Searching", options.max_seconds, options.verbose) as monitor:
         from plainprop.workflows.training import TrainRequest, search_on_file
 
         request = TrainRequest(
-            data, roles, options, read_options, out, table, report, language, flags and flags.init
+            data, roles, options, read_options, out, table, report, language, typed and typed.init
         )
-        outcome = search_on_file(request, monitor, candidates if count is None else count, cluster)
+        request = replace(
+            request, candidates=candidates if count is None else count, cluster=cluster
+        )
+        outcome = search_on_file(request, monitor)
     files = {"model": outcome.model_file, "table": table, "report": outcome.report_file}
     if json:
         summary = outcome.model.metadata.search
@@ -155,20 +131,22 @@ def search(
 
 
 def update(
-    model: ModelFile,
-    data: Data,
+    model: flags.ModelFile,
+    data: flags.Data,
     /,
     *,
     out: Annotated[str | None, out_flag("The model file to write, which may be MODEL.")] = None,
-    read_options: ReadFlags = READ_DEFAULTS,
-    flags: UpdateFlags = None,
-    json: Json = False,
+    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
+    typed: flags.UpdateFlags = None,
+    json: flags.Json = False,
 ) -> int:
     """Teach a model further rows."""
     from plainprop.workflows.training import update_on_file
 
     with show_progress("Learning") as monitor:
-        outcome = update_on_file(model, data, read_options, out, parse_options(flags), monitor)
+        outcome = update_on_file(
+            model, data, read_options, out, flags.parse_options(typed), monitor
+        )
     if json:
         task = outcome.model.target.task
         facts = {"task": task, "rows": outcome.n_rows, "epochs": outcome.n_epochs}
@@ -180,23 +158,21 @@ def update(
 
 
 def prune(
-    model: ModelFile,
-    data: Data,
+    model: flags.ModelFile,
+    data: flags.Data,
     /,
     *,
-    out: ModelOutput = None,
-    tolerance: Annotated[
-        float, Parameter(help="The accuracy or R2 that may be lost.", metavar="X")
-    ] = 0.01,
-    read_options: ReadFlags = READ_DEFAULTS,
-    json: Json = False,
+    out: flags.ModelOutput = None,
+    tolerance: Annotated[float, flag("The accuracy or R2 that may be lost.", "X")] = 0.01,
+    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
+    json: flags.Json = False,
 ) -> int:
     """Remove the links that a model can do without."""
     from plainprop.workflows.training import prune_on_file
 
-    with show_progress("Pruning") as monitor:
+    with show_progress("Pruning") as monitor, capture_notices() as notices:
         outcome = prune_on_file(model, data, read_options, out, tolerance, monitor)
-    pruning = outcome.pruning
+    pruning = outcome.value
     if json:
         facts = {
             "task": pruning.model.target.task,
@@ -205,13 +181,13 @@ def prune(
             "before": asdict(pruning.before),
             "after": asdict(pruning.after),
             "check": pruning.check and asdict(pruning.check),
-            "model": outcome.model_file,
-            "notices": outcome.notices,
+            "model": outcome.file,
+            "notices": notices,
         }
         print_json(facts)
     else:
         _print_pruning(pruning)
-        print_text(f'\nSaved "{outcome.model_file}".')
+        print_text(f'\nSaved "{outcome.file}".')
     return INTERRUPTED if pruning.is_interrupted else 0
 
 

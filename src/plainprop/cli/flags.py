@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import Field, field, fields, make_dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -80,23 +81,20 @@ def option_flags(*names: str) -> Any:
     """Return a parameter type with flags for these options. `parse_options` reads their text."""
     groups: dict[str, Group] = {}
     flag_fields = []
-    for name in names:
-        option = _OPTIONS[name]
+    for option in (_OPTIONS[name] for name in names):
         title = option.metadata["group"]
         group = groups.setdefault(title, Group(title, sort_key=10 + len(groups)))
+        declare = partial(_flag_field, option, group=group)
         if option.type in (bool, bool | None):
-            negative = "--no-shuffle" if name == "shuffle" else ()
-            flag = _flag_field(option, bool | None, None, group=group, negative=negative)
-        elif name in ("categorical", "class_weight"):
-            flag = _flag_field(option, tuple[str, ...], (), group=group)
+            negative = "--no-shuffle" if option.name == "shuffle" else ()
+            flag_fields.append(declare(bool | None, None, negative=negative))
+        elif option.name in ("categorical", "class_weight"):
+            flag_fields.append(declare(tuple[str, ...], ()))
         elif choices := option.metadata["rule"].choices:
-            flag = _flag_field(
-                option, str | None, None, group=group, choices=choices, metavar="CHOICE"
-            )
+            flag_fields.append(declare(str | None, None, choices=choices, metavar="CHOICE"))
         else:
-            metavar = _METAVARS.get(name, "N" if option.type == int | None else "X")
-            flag = _flag_field(option, str | None, None, group=group, metavar=metavar)
-        flag_fields.append(flag)
+            metavar = _METAVARS.get(option.name, "N" if option.type == int | None else "X")
+            flag_fields.append(declare(str | None, None, metavar=metavar))
     return _flags_type(flag_fields)
 
 
@@ -116,6 +114,11 @@ else:
 READ_DEFAULTS = ReadOptions()
 NO_ROLES = Roles()
 _RESULTS = Group("Results", sort_key=3)
+
+
+def flag(text: str, metavar: str | None = None) -> Parameter:
+    """Declare an argument or flag by its help, and the word that stands for its value."""
+    return Parameter(help=text, metavar=metavar)
 
 
 def result_flag(text: str, metavar: str = "FILE") -> Parameter:
@@ -153,7 +156,7 @@ def to_options(flags: Any) -> Options:
 
 
 def _parse(name: str, text: Any) -> Any:
-    """Parse one option. Text that fits no form is passed on, for `checked` to refuse."""
+    """Parse one option. Text that fits no form is passed on, for `check_options` to refuse."""
     if name == "class_weight":
         return _parse_class_weights(text)
     if not isinstance(text, str) or name == "positive":

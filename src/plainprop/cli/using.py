@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from cyclopts import Parameter
-
-from plainprop.cli import views
+from plainprop.cli import flags, views
 from plainprop.cli.console import (
     announce_compiling,
     print_json,
@@ -18,17 +16,9 @@ from plainprop.cli.console import (
     print_text,
     print_verbatim,
 )
-from plainprop.cli.flags import (
-    READ_DEFAULTS,
-    CategoricalFlag,
-    Data,
-    Json,
-    ModelFile,
-    ReadFlags,
-    out_flag,
-    result_flag,
-)
+from plainprop.cli.flags import flag, out_flag, result_flag
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.tables.table import find_column
 from plainprop.text.formatting import counted, format_date, format_number, quoted, shorten
 from plainprop.workflows.record import changed_fields
 
@@ -46,17 +36,17 @@ _MOST_LEVELS = 12
 
 @announce_compiling()
 def predict(
-    model: ModelFile,
-    data: Data,
+    model: flags.ModelFile,
+    data: flags.Data,
     /,
     *,
     out: Annotated[str | None, out_flag("A .csv, .tsv, .xlsx or .parquet file to write.")] = None,
     coverage: Annotated[
         float | None,
-        result_flag("Add bounds that hold this share of true numbers, such as 0.9.", metavar="X"),
+        result_flag("Add bounds that hold this share of true numbers, such as 0.9.", "X"),
     ] = None,
-    read_options: ReadFlags = READ_DEFAULTS,
-    json: Json = False,
+    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
+    json: flags.Json = False,
 ) -> None:
     """Add a model's predictions to a table."""
     from plainprop.tables.write import writing_chunks
@@ -68,24 +58,23 @@ def predict(
         return
     result = predict_file(model, data, read_options, out, coverage)
     if json:
-        rows = {} if result.columns is None else {"predictions": result.columns.to_dicts()}
-        print_json({"task": result.task, "rows": result.n_rows, "file": out} | rows)
+        rows = {} if result.value is None else {"predictions": result.value.to_dicts()}
+        print_json({"task": result.model.target.task, "rows": result.n_rows, "file": out} | rows)
     else:
         print_status(f'Wrote {counted(result.n_rows, "row")} to "{out}".')
 
 
 @announce_compiling()
 def evaluate(
-    model: ModelFile,
-    data: Data,
+    model: flags.ModelFile,
+    data: flags.Data,
     /,
     *,
     target: Annotated[
-        tuple[str, ...],
-        Parameter(help="The column of answers, if training called it otherwise.", metavar="COLUMN"),
+        tuple[str, ...], flag("The column of answers, if training called it otherwise.", "COLUMN")
     ] = (),
-    read_options: ReadFlags = READ_DEFAULTS,
-    json: Json = False,
+    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
+    json: flags.Json = False,
 ) -> None:
     """Score a model on rows whose answers are known."""
     from plainprop.workflows.prediction import evaluate_file
@@ -148,17 +137,17 @@ def _print_confusion(counts: "PlotData") -> None:
 
 
 def inspect(
-    file: Annotated[str, Parameter(help="A table, or a model file.")],
+    file: Annotated[str, flag("A table, or a model file.")],
     /,
     *,
-    read_options: ReadFlags = READ_DEFAULTS,
-    flags: CategoricalFlag = None,
-    json: Json = False,
+    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
+    typed: flags.CategoricalFlag = None,
+    json: flags.Json = False,
 ) -> None:
     """Show how a table is read, or what a model holds."""
     from plainprop.workflows.inspection import TableSummary, inspect_file
 
-    content = inspect_file(file, read_options, flags.categorical if flags else ())
+    content = inspect_file(file, read_options, typed.categorical if typed else ())
     if json:
         print_json(
             _table_json(content) if isinstance(content, TableSummary) else _model_json(content)
@@ -280,27 +269,21 @@ def _describe_range(column: "Column") -> str:
 
 @announce_compiling()
 def optimize(
-    model: ModelFile,
+    model: flags.ModelFile,
     /,
     *,
-    goal: Annotated[
-        str, Parameter(help="max, min or a wanted number.", metavar="max|min|NUMBER")
-    ] = "max",
-    fix: Annotated[
-        tuple[str, ...], Parameter(help="Hold an input at a value.", metavar="COLUMN=VALUE")
-    ] = (),
+    goal: Annotated[str, flag("max, min or a wanted number.", "max|min|NUMBER")] = "max",
+    fix: Annotated[tuple[str, ...], flag("Hold an input at a value.", "COLUMN=VALUE")] = (),
     bound: Annotated[
         tuple[str, ...],
-        Parameter(
-            help="Keep an input within a range; either end may be left out. For a category, "
+        flag(
+            "Keep an input within a range; either end may be left out. For a category, "
             "repeat it with each level that is allowed.",
-            metavar="COLUMN=LOW..HIGH",
+            "COLUMN=LOW..HIGH",
         ),
     ] = (),
-    output: Annotated[
-        str, Parameter(help="The target or class, where there are several.", metavar="NAME")
-    ] = "",
-    json: Json = False,
+    output: Annotated[str, flag("The target or class, where there are several.", "NAME")] = "",
+    json: flags.Json = False,
 ) -> None:
     """Find the inputs that give the highest, lowest or a wanted output."""
     from plainprop.explain.optimize import optimize as find_optimum
@@ -325,8 +308,6 @@ def _parse_goal(text: str) -> str | float:
 
 def _parse_setting(schema: "Schema", text: str, option: str) -> tuple[str, str]:
     """Split COLUMN=VALUE. A column's name may itself hold =, so the longest that fits is taken."""
-    from plainprop.tables.table import find_column
-
     if "=" not in text:
         raise PlainpropError(
             OptionRef(option), f' takes a column, =, and what to set, not "{text}".'
@@ -369,48 +350,37 @@ def _optimum_json(best: "Optimum") -> dict[str, Any]:
 
 @announce_compiling()
 def report(
-    model: ModelFile,
-    data: Data,
+    model: flags.ModelFile,
+    data: flags.Data,
     /,
     *,
     out: Annotated[str, out_flag("The .html file to write.")],
-    language: Annotated[
-        Literal["en", "zh"], result_flag("English or Chinese.", metavar="CODE")
-    ] = "en",
-    read_options: ReadFlags = READ_DEFAULTS,
-    json: Json = False,
+    language: Annotated[Literal["en", "zh"], result_flag("English or Chinese.", "CODE")] = "en",
+    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
+    json: flags.Json = False,
 ) -> None:
     """Write one HTML page about a model."""
-    from plainprop.model_file import load_model
-    from plainprop.report.page import SUFFIXES, write_dataset_report
-    from plainprop.workflows.files import check_output, read_rows
+    from plainprop.workflows.explanation import report_on_file
 
-    check_output(out, model, data, suffixes=SUFFIXES)
-    loaded = load_model(model)
-    dataset = read_rows(loaded, data, read_options).scoring_dataset()
-    write_dataset_report(loaded, out, dataset, language)
+    result = report_on_file(model, data, read_options, out, language)
     if json:
-        print_json({"task": loaded.target.task, "rows": len(dataset), "file": out})
+        print_json({"task": result.model.target.task, "rows": result.n_rows, "file": out})
     else:
         print_status(f'Wrote the report to "{out}".')
 
 
 @announce_compiling()
 def export(
-    model: ModelFile,
+    model: flags.ModelFile,
     /,
     *,
     out: Annotated[str, out_flag("A .py, .c, .xlsx, .onnx or .tex file to write.")],
-    json: Json = False,
+    json: flags.Json = False,
 ) -> None:
     """Write a model as Python, C, a workbook, ONNX or LaTeX."""
-    from plainprop.export import SUFFIXES, export_model
-    from plainprop.model_file import load_model
-    from plainprop.workflows.files import check_output
+    from plainprop.workflows.explanation import export_file
 
-    check_output(out, model, suffixes=SUFFIXES)
-    loaded = load_model(model)
-    export_model(loaded, out)
+    loaded = export_file(model, out)
     if json:
         print_json({"task": loaded.target.task, "file": out, "columns": loaded.schema.names})
     else:

@@ -1,12 +1,12 @@
-"""Explaining a saved model on a file: its rules, its sensitivity, and how it encodes rows."""
+"""Explaining a saved model: its rules, sensitivity, report and export, and how it encodes rows."""
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from plainprop import export
 from plainprop.arrays import Floats
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.explain.importance import importance
@@ -19,19 +19,14 @@ from plainprop.explain.shapley import shapley_values
 from plainprop.kernels.layout import LEVEL, MISSING, PLAIN
 from plainprop.model import Model
 from plainprop.model_file import load_model
-from plainprop.nn.network import Network
 from plainprop.report.sentences import cell_text, effect_sentence, output_name
 from plainprop.tables.read import read_file
 from plainprop.tables.table import ReadOptions, find_column
 from plainprop.tables.write import write_table
 from plainprop.text.formatting import shorten
-from plainprop.workflows.files import (
-    FileRows,
-    InputSpec,
-    check_table_output,
-    read_rows,
-    select_rows,
-)
+from plainprop.workflows import files
+from plainprop.workflows.files import FileResult, FileRows, InputSpec
+from plainprop.workflows.inspection import TraceInput, UnitEncoding
 from plainprop.workflows.prediction import align_with_file, append_columns
 
 _MOST_EFFECTS = 8
@@ -41,30 +36,10 @@ _PLAIN_STEP_RATE = 0.01  # for tracing a model whose own rates do not suit plain
 
 
 @dataclass(frozen=True, eq=False)
-class FileRules:
-    """The outcome of `rules_on_file`."""
-
-    task: str
-    rules: Rules
-    n_rows: int
-    """All the file's rows, ragged ones included."""
-
-
-@dataclass(frozen=True, eq=False)
-class ColumnCurve:
-    """The output as one column varies."""
-
-    column: str
-    is_category: bool
-    points: pl.DataFrame
-    """Its first column has the values as text, rounded to suit the column's range."""
-
-
-@dataclass(frozen=True, eq=False)
 class FileSensitivity:
     """The outcome of `sensitivity_on_file`."""
 
-    task: str
+    model: Model
     n_rows: int
     method: str
     output_name: str
@@ -75,34 +50,10 @@ class FileSensitivity:
     """The importances, the curves, or the Shapley values."""
     effects: tuple[str, ...]
     """A sentence for the main effect of each of the first columns."""
-    curves: tuple[ColumnCurve, ...] = ()
-    prediction: float | None = None
+    curves: dict[str, pl.DataFrame]
+    """By column, with its values as text that is rounded to suit its range."""
+    prediction: float | None
     """That of the one row whose Shapley values were asked for."""
-
-
-@dataclass(frozen=True, eq=False)
-class UnitEncoding:
-    """How one input or output unit gets its value from a column."""
-
-    number: int
-    """From 1, as in a trace."""
-    column: str
-    rule: str
-    cells: pl.Series
-    values: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class EncodedRows:
-    """The outcome of `encode_file_rows`: all that `trace_updates` takes, and how it came about."""
-
-    network: Network
-    inputs: Floats
-    targets: Floats
-    settings: dict[str, Any]
-    """The rates and the loss, for `Network.trace`."""
-    input_units: tuple[UnitEncoding, ...]
-    output_units: tuple[UnitEncoding, ...]
 
 
 def rules_on_file(
@@ -114,23 +65,23 @@ def rules_on_file(
     method: str = "list",
     output: str | None = None,
     table_file: str | None = None,
-) -> FileRules:
+) -> FileResult[Rules]:
     """Extract rules for one `output`. `table_file` gets each row with the rule that decides it."""
-    check_table_output(table_file, model_file, data)
+    files.check_table_output(table_file, model_file, data)
     model = load_model(model_file)
     spec = InputSpec.from_model(model)
     table = read_file(data, read_options, known=spec.formats(with_targets=True))
-    rows = select_rows(spec, table, with_targets=False)
+    rows = files.select_rows(spec, table, with_targets=False)
     y_true = None
     if spec.has_targets(table):  # rules need no targets, so a row without them stays in, as NaN
-        labeled = select_rows(spec, table, with_targets=True)
+        labeled = files.select_rows(spec, table, with_targets=True)
         y_true = np.full((len(rows.used), len(spec.target.names)), np.nan)
         y_true[np.isin(rows.used, labeled.used)] = labeled.y_true
     rules = rules_from_values(model, rows.values, y_true, max_conditions, method, output, max_rules)
     if table_file is not None:
         decisions = align_with_file(_rule_decisions(rules, model, rows, output), rows)
         write_table(append_columns(table.as_typed(), decisions), table_file)
-    return FileRules(model.target.task, rules, table.frame.height)
+    return FileResult(model, table.frame.height, rules, table_file)
 
 
 def _rule_decisions(rules: Rules, model: Model, rows: FileRows, output: str | None) -> pl.DataFrame:
@@ -169,9 +120,11 @@ def sensitivity_on_file(
     Shapley values are those of a sample, unless `every_row` or a `table_file` asks for all.
     """
     method = _choose_method(method, column, row)
-    check_table_output(table_file, model_file, data)
+    files.check_table_output(table_file, model_file, data)
     model = load_model(model_file)
-    rows = read_rows(model, data, read_options, "optional" if method == "permutation" else "unused")
+    rows = files.read_rows(
+        model, data, read_options, "optional" if method == "permutation" else "unused"
+    )
     column = column and find_column(rows.table.frame.columns, column)
     is_curve = column is not None or method in ("sweep", "ale")
     if is_curve or method == "shapley":
@@ -179,23 +132,24 @@ def sensitivity_on_file(
     position = pick_output(model.target, output)
 
     effect_columns: list[str] = []
-    curves: tuple[ColumnCurve, ...] = ()
+    curves: dict[str, pl.DataFrame] = {}
     prediction = None
     if row is not None:
         table, prediction = _row_shapley(model, rows, row, position)
     elif method == "shapley":
-        n_rows = len(rows.used)
-        most = n_rows if every_row or table_file else _SHAPLEY_ROWS
-        explained = rows.values[pick_rows(n_rows, most)]
+        most = len(rows.used) if every_row or table_file else _SHAPLEY_ROWS
+        explained = rows.values[pick_rows(len(rows.used), most)]
         values = shapley_values(model, explained, rows.values, position)
         table = pl.DataFrame(values, schema=model.schema.names, orient="row")
     elif is_curve:
         effect_columns = model.schema.names if column is None else [column]
-        tables = {
-            name: sensitivity(model, rows.X, name, method, output=output) for name in effect_columns
-        }
-        curves = tuple(_label_curve(model, name, points) for name, points in tables.items())
-        table = _stack_curves(tables) if column is None else tables[column]
+        stacked = []
+        for name in effect_columns:
+            table = sensitivity(model, rows.X, name, method, output=output)
+            curves[name] = _label_curve(model, name, table)
+            stacked.append(table.select(pl.lit(name).alias("column"), pl.all()))
+        if column is None:  # in one table, numbers and levels alike are text
+            table = pl.concat(points.cast({"value": pl.String}) for points in stacked)
     else:
         table = _importances(model, rows, method, output)
         effect_columns = table["column"].to_list()
@@ -204,15 +158,19 @@ def sensitivity_on_file(
 
     # These methods pool all outputs, so each sentence is about the one that its column moves most.
     is_pooled = output is None and method in ("permutation", "sobol")
-    effects = _describe_effects(model, rows, effect_columns, None if is_pooled else position)
+    effects = []
+    for name in effect_columns[:_MOST_EFFECTS]:
+        k = model.schema.position(name)
+        response = compute_response(model, rows.values, k, None if is_pooled else position)
+        effects.append(effect_sentence(model, response.effect, response.outputs[0]))
     return FileSensitivity(
-        task=model.target.task,
+        model=model,
         n_rows=len(rows.used),
         method=method,
         output_name=output_name(model, position),
         is_against_targets=rows.is_labeled,
         table=table,
-        effects=effects,
+        effects=tuple(effects),
         curves=curves,
         prediction=prediction,
     )
@@ -232,16 +190,6 @@ def _choose_method(method: str | None, column: str | None, row: int | None) -> s
     return method
 
 
-def _describe_effects(
-    model: Model, rows: FileRows, columns: list[str], output: int | None
-) -> tuple[str, ...]:
-    sentences = []
-    for name in columns[:_MOST_EFFECTS]:
-        response = compute_response(model, rows.values, model.schema.position(name), output)
-        sentences.append(effect_sentence(model, response.effect, response.outputs[0]))
-    return tuple(sentences)
-
-
 def _importances(model: Model, rows: FileRows, method: str, output: str | None) -> pl.DataFrame:
     table = importance(model, rows.X, rows.y if rows.is_labeled else None, method, output=output)
     if method != "sobol":
@@ -251,7 +199,7 @@ def _importances(model: Model, rows: FileRows, method: str, output: str | None) 
     return table.join(first_order, "column", maintain_order="left")
 
 
-def _label_curve(model: Model, name: str, points: pl.DataFrame) -> ColumnCurve:
+def _label_curve(model: Model, name: str, points: pl.DataFrame) -> pl.DataFrame:
     k = model.schema.position(name)
     labels = [
         cell_text(value, model.schema, k)
@@ -259,16 +207,7 @@ def _label_curve(model: Model, name: str, points: pl.DataFrame) -> ColumnCurve:
         else str(value).removesuffix(" 00:00:00")
         for value in points["value"]
     ]
-    is_category = model.schema.columns[k].kind == "category"
-    return ColumnCurve(name, is_category, points.with_columns(value=pl.Series(labels)))
-
-
-def _stack_curves(tables: dict[str, pl.DataFrame]) -> pl.DataFrame:
-    """Join the columns' curves into one table, in which numbers and levels alike are text."""
-    return pl.concat(
-        points.select(pl.lit(name).alias("column"), pl.all()).cast({"value": pl.String})
-        for name, points in tables.items()
-    )
+    return points.with_columns(value=pl.Series(labels))
 
 
 def _row_shapley(
@@ -291,10 +230,31 @@ def _row_shapley(
     return table.sort(pl.col("shapley").abs(), descending=True), prediction
 
 
-def encode_file_rows(model_file: str, data: str, read_options: ReadOptions) -> EncodedRows:
+def report_on_file(
+    model_file: str, data: str, read_options: ReadOptions, output: str, language: str = "en"
+) -> FileResult[None]:
+    """Write one HTML page about a model and a file's rows."""
+    from plainprop.report.page import SUFFIXES, write_dataset_report  # it loads matplotlib
+
+    files.check_output(output, model_file, data, suffixes=SUFFIXES)
+    model = load_model(model_file)
+    dataset = files.read_rows(model, data, read_options).scoring_dataset()
+    write_dataset_report(model, output, dataset, language)
+    return FileResult(model, len(dataset), None, output)
+
+
+def export_file(model_file: str, output: str) -> Model:
+    """Write a saved model in the format that the suffix of `output` names, and return it."""
+    files.check_output(output, model_file, suffixes=export.SUFFIXES)
+    model = load_model(model_file)
+    export.export_model(model, output)
+    return model
+
+
+def encode_file_rows(model_file: str, data: str, read_options: ReadOptions) -> TraceInput:
     """Encode the rows of `read_options.rows`, or else the first, for the model's first network."""
     model = load_model(model_file)
-    rows = read_rows(model, data, replace(read_options, rows=None))
+    rows = files.read_rows(model, data, replace(read_options, rows=None))
     rows = replace(rows, used=rows.used[_parse_span(read_options.rows or "1", len(rows.used))])
     rows.training_dataset()  # refuses a class that has no output
     member = model.members[0]
@@ -313,19 +273,18 @@ def encode_file_rows(model_file: str, data: str, read_options: ReadOptions) -> E
         notify(f'It was trained by "{config.solver}"; the trace shows a plain gradient step.')
         rates = {"learning_rate": _PLAIN_STEP_RATE}
 
-    input_units = []
+    encodings = []
     for k, unit in enumerate(model.encoder.input_units[member.inputs]):
         name = model.schema.names[model.encoder.features[unit["feature"]]["column"]]
-        rule = _input_rule(model, unit)
-        input_units.append(UnitEncoding(k + 1, name, rule, rows.X.frame[name], inputs[:, k]))
-    output_units = []
+        encodings.append(
+            UnitEncoding(k + 1, _input_rule(model, unit), rows.X.frame[name], inputs[:, k])
+        )
     for k in range(targets.shape[1]):
-        name = model.target.names[0 if model.coding.multiclass else k]
+        cells = rows.y[:, 0 if model.coding.multiclass else k]
         number = sum(network.sizes[:-1]) + k + 1
-        rule = _target_rule(model, k)
-        output_units.append(UnitEncoding(number, name, rule, rows.y[name], targets[:, k]))
+        encodings.append(UnitEncoding(number, _target_rule(model, k), cells, targets[:, k]))
     settings = rates | {"loss": config.loss}
-    return EncodedRows(network, inputs, targets, settings, tuple(input_units), tuple(output_units))
+    return TraceInput(network, inputs.tolist(), targets.tolist(), settings, tuple(encodings))
 
 
 def _parse_span(span: str, n_rows: int) -> slice:

@@ -3,11 +3,12 @@
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -27,6 +28,19 @@ from plainprop.tables.table import ColumnFormat, ReadOptions, Table
 from plainprop.tables.write import check_suffix
 from plainprop.text.formatting import counted, quoted
 from plainprop.workflows import MODEL_SUFFIX, TABLE_SUFFIXES
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, eq=False)
+class FileResult(Generic[Value]):
+    """What a workflow made of a saved model and a file's rows."""
+
+    model: Model
+    n_rows: int
+    value: Value
+    file: str | None
+    """The file that it wrote, if any."""
 
 
 @dataclass(frozen=True)
@@ -199,6 +213,13 @@ def check_output(path: str | None, *others: str | None, suffixes: Sequence[str] 
         raise PlainpropError(f'Cannot write "{path}": {error.strerror}.') from error
 
 
+def _is_same_file(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:  # one of them is yet to be written
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
 def check_table_output(path: str | None, *others: str | None) -> None:
     """Check a path for a table, whose suffix must name a format."""
     if path is not None:
@@ -208,7 +229,7 @@ def check_table_output(path: str | None, *others: str | None) -> None:
 
 def check_model_output(path: str | None, data: str, *others: str | None) -> None:
     """Check a path for a model, or without one the current folder."""
-    check_output(path or next(_free_names(_model_stem(data))), data, *others)
+    check_output(path or _free_name(Path(data).stem), data, *others)
     if path and Path(path).suffix.lower() in TABLE_SUFFIXES:
         raise PlainpropError(
             f'"{path}" is a name for a table, but ',
@@ -219,14 +240,19 @@ def check_model_output(path: str | None, data: str, *others: str | None) -> None
 
 def write_model(model: Model, path: str | None, data: str) -> str:
     """Save a model at `path`, or else under an unused name after `data`. Return the name."""
-    stem = _model_stem(data)
+    stem = "model" if data == "-" else Path(data).stem
     if path and model.stop_reason == "interrupted" and os.path.lexists(path):
         # Whoever pressed Ctrl-C may have done so to save that very file.
         stem = f"{Path(path).with_suffix('')}-interrupted"
     elif path:
         save_model(model, path)
         return path
-    name = _claim_name(stem)
+    while True:
+        name = _free_name(stem)
+        check_output(name)
+        with suppress(FileExistsError):  # another run has just taken that name
+            Path(name).touch(exist_ok=False)
+            break
     try:
         save_model(model, name)
     except BaseException:
@@ -235,33 +261,7 @@ def write_model(model: Model, path: str | None, data: str) -> str:
     return name
 
 
-def _model_stem(data: str) -> str:
-    return "model" if data == "-" else Path(data).stem
-
-
-def _free_names(stem: str) -> Iterator[str]:
-    """Yield those of stem.bpn, stem-2.bpn and so on that no file has."""
-    for number in itertools.count(1):
-        name = f"{stem}{MODEL_SUFFIX}" if number == 1 else f"{stem}-{number}{MODEL_SUFFIX}"
-        if not os.path.lexists(name):
-            yield name
-
-
-def _claim_name(stem: str) -> str:
-    """Create an empty file under a free name, so that two runs at once cannot choose the same."""
-    while True:
-        name = next(_free_names(stem))
-        try:
-            Path(name).touch(exist_ok=False)
-            return name
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise PlainpropError(f'Cannot write "{name}": {error.strerror}.') from error
-
-
-def _is_same_file(one: Path, other: Path) -> bool:
-    try:
-        return one.samefile(other)
-    except OSError:  # one of them is yet to be written
-        return os.path.realpath(one) == os.path.realpath(other)
+def _free_name(stem: str) -> str:
+    """Return the first of stem.bpn, stem-2.bpn and so on that no file has."""
+    endings = (f"-{k}{MODEL_SUFFIX}" if k > 1 else MODEL_SUFFIX for k in itertools.count(1))
+    return next(stem + ending for ending in endings if not os.path.lexists(stem + ending))

@@ -3,10 +3,10 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,14 @@ from plainprop.data.targets import Target
 from plainprop.ensemble.intervals import half_widths
 from plainprop.errors import notify
 from plainprop.evaluation.scoring import TableEvaluation, evaluate_model
-from plainprop.metrics import Evaluation, Scores, auc, combine_scores, each_target, score
+from plainprop.metrics import (
+    Evaluation,
+    Scores,
+    auc,
+    combine_scores,
+    each_target,
+    log_losses,
+)
 from plainprop.model import Model
 from plainprop.model_file import load_model
 from plainprop.monitor import Monitor
@@ -28,33 +35,19 @@ from plainprop.tables.read import Chunks, read_chunks, read_file
 from plainprop.tables.table import ColumnFormat, ReadOptions, Table
 from plainprop.tables.write import write_table, writing_chunks
 from plainprop.text.formatting import counted, quoted
-from plainprop.workflows.files import (
-    FileRows,
-    InputSpec,
-    check_labeled,
-    check_table_output,
-    select_rows,
-)
+from plainprop.workflows import files
+from plainprop.workflows.files import FileResult, FileRows, InputSpec
 
 WARNING_COLUMN = "warning"
 
 _DIGITS = 7
 """Networks work in float32, so further digits would be noise."""
 
+
 _AUC_EDGES = 1 / (1 + np.exp(-np.linspace(-17.0, 17.0, 4096, endpoint=False)))
 """Probabilities at even steps of log-odds, over about the range that float32 can tell apart."""
 
 FrameWriter = Callable[[pl.DataFrame], None]
-
-
-@dataclass(frozen=True, eq=False)
-class FilePredictions:
-    """The outcome of `predict_file`."""
-
-    task: str
-    n_rows: int
-    columns: pl.DataFrame | None
-    """The added columns, if there was no output to write them to."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,14 +67,14 @@ def predict_file(
     output: str | FrameWriter | None = None,
     coverage: float | None = None,
     monitor: Monitor | None = None,
-) -> FilePredictions:
+) -> FileResult[pl.DataFrame | None]:
     """Add predictions to every row of a file, and with `coverage` their intervals.
 
     `output` is a path, or a function that takes the rows a chunk at a time. Without one the file
-    is read whole, and the result holds the added columns.
+    is read whole, and the result's value is the added columns.
     """
     path = output if isinstance(output, str) else None
-    check_table_output(path, model_file, data)
+    files.check_table_output(path, model_file, data)
     model = load_model(model_file)
     margins = None if coverage is None else half_widths(model, coverage)
     spec = InputSpec.from_model(model)
@@ -89,9 +82,14 @@ def predict_file(
     chunks = _open_chunks(data, read_options, spec.formats(with_targets=False), is_chunked)
     counts = _WarningCounts()
     n_rows = n_warned = 0
-    with _open_output(output, is_chunked) as write:
+    with ExitStack() as stack:
+        write = output
+        if path is not None and is_chunked:
+            write = stack.enter_context(writing_chunks(path))
+        elif path is not None:  # written whole, it gets a byte-order mark only if it needs one
+            write = partial(write_table, path=path)
         for chunk in _with_progress(chunks, monitor):
-            rows = select_rows(spec, chunk, with_targets=False)
+            rows = files.select_rows(spec, chunk, with_targets=False)
             input_warnings = check_inputs(model.encoder, rows.values)
             counts.add(input_warnings)
             added = prediction_columns(model, rows.values, input_warnings, margins)
@@ -103,11 +101,14 @@ def predict_file(
             n_warned += warnings.count()
             if not is_chunked and not n_warned:  # of several chunks, a later one may need it
                 added = added.drop(WARNING_COLUMN)
-            if write is not None:
-                write(append_columns(_own_columns(chunk, path), added))
+            if callable(write):
+                own = chunk.as_typed()
+                if path and path.lower().endswith(".parquet"):  # which keeps the columns' types
+                    own = pl.DataFrame(dict(zip(own.columns, chunk.frame, strict=True)))
+                write(append_columns(own, added))
     if text := counts.notice():
         notify(f'{text} See the column "{WARNING_COLUMN}".' if n_warned else text)
-    return FilePredictions(model.target.task, n_rows, added if output is None else None)
+    return FileResult(model, n_rows, added if output is None else None, path)
 
 
 def evaluate_file(
@@ -161,15 +162,6 @@ def _with_progress(chunks: Chunks | list[Table], monitor: Monitor | None) -> Ite
             monitor.advance_to(done / len(chunks))
 
 
-def _open_output(
-    output: str | FrameWriter | None, is_chunked: bool
-) -> AbstractContextManager[FrameWriter | None]:
-    if not isinstance(output, str):
-        return nullcontext(output)
-    # A table that is written whole gets a byte-order mark only if it needs one.
-    return writing_chunks(output) if is_chunked else nullcontext(partial(write_table, path=output))
-
-
 def prediction_columns(
     model: Model, values: Floats, input_warnings: InputWarnings, margins: Floats | None = None
 ) -> pl.DataFrame:
@@ -201,27 +193,25 @@ def prediction_columns(
 
 def _warning_column(input_warnings: InputWarnings) -> pl.Series:
     """Say for each row why its prediction deserves less trust, or null."""
-    masks = {
-        "blank": input_warnings.unexpected_missing,
-        "unknown level": input_warnings.unknown_levels,
-        "far outside the training range": input_warnings.out_of_range,
-    }
-    column = pl.Series(WARNING_COLUMN, dtype=pl.String).clear(len(input_warnings.missing))
-    warned = np.flatnonzero(np.any([mask.any(axis=1) for mask in masks.values()], axis=0))
-    if not len(warned):
-        return column
-    names = np.array(input_warnings.names)
 
-    def describe_row(row: int) -> str:
-        columns = {reason: names[mask[row]] for reason, mask in masks.items() if mask[row].any()}
-        return "; ".join(f"{reason}: {', '.join(which)}" for reason, which in columns.items())
+    def join(texts: Iterable[pl.Expr], separator: str) -> pl.Expr:
+        nothing = pl.repeat(None, len(input_warnings.missing), dtype=pl.String)
+        return pl.concat_str(nothing, *texts, separator=separator, ignore_nulls=True).replace(
+            "", None
+        )
 
-    # A million rows show few patterns, so each pattern is put into words only once.
-    bits = np.packbits(np.hstack([mask[warned] for mask in masks.values()]), axis=1)
-    patterns = np.ascontiguousarray(bits).view(f"V{bits.shape[1]}").ravel()
-    _, first_rows, pattern_of_row = np.unique(patterns, return_index=True, return_inverse=True)
-    texts = pl.Series([describe_row(row) for row in warned[first_rows]])
-    return column.scatter(warned, texts.gather(pattern_of_row))
+    reasons = []
+    for reason, mask in (
+        ("blank", input_warnings.unexpected_missing),
+        ("unknown level", input_warnings.unknown_levels),
+        ("far outside the training range", input_warnings.out_of_range),
+    ):
+        columns = zip(input_warnings.names, mask.T, strict=True)
+        names = (
+            pl.when(pl.Series(rows)).then(pl.lit(name)) for name, rows in columns if rows.any()
+        )
+        reasons.append(f"{reason}: " + join(names, ", "))
+    return pl.select(join(reasons, "; ").alias(WARNING_COLUMN)).to_series()
 
 
 def align_with_file(frame: pl.DataFrame, rows: FileRows) -> pl.DataFrame:
@@ -231,14 +221,6 @@ def align_with_file(frame: pl.DataFrame, rows: FileRows) -> pl.DataFrame:
     sources = pl.Series(dtype=pl.Int64).clear(rows.table.frame.height)
     sources.scatter(rows.used, np.arange(frame.height))
     return pl.DataFrame([column.gather(sources) for column in frame])
-
-
-def _own_columns(table: Table, path: str | None) -> pl.DataFrame:
-    """Return the user's columns as they were typed, or for Parquet in their types."""
-    own = table.as_typed()
-    if path is not None and Path(path).suffix.lower() == ".parquet":
-        return table.frame.rename(dict(zip(table.frame.columns, own.columns, strict=True)))
-    return own
 
 
 def append_columns(own: pl.DataFrame, added: pl.DataFrame) -> pl.DataFrame:
@@ -273,7 +255,8 @@ class _WarningCounts:
 
     def notice(self) -> str:
         """Return the text that the whole file's `InputWarnings` would give."""
-        # A notice only counts rows and names columns, so one row can be repeated, at no memory.
+        # A notice reads only how many rows of a mask are marked, and in which columns. So as many
+        # views of one row, with all those columns marked, stand in for the whole file's mask.
         masks = {
             kind: np.broadcast_to(columns, (self._n_rows[kind], len(columns)))
             for kind, columns in self._columns.items()
@@ -286,13 +269,13 @@ def _scoring_datasets(model: Model, spec: InputSpec, chunks: Iterable[Table]) ->
     counts = _WarningCounts()
     n_labeled = n_blank = 0
     for chunk in chunks:
-        rows = select_rows(spec, chunk, with_targets=True)
+        rows = files.select_rows(spec, chunk, with_targets=True)
         n_labeled += len(rows.used)
         n_blank += rows.n_blank_targets
         if len(rows.used):
             counts.add(check_inputs(model.encoder, rows.values))
             yield rows.scoring_dataset()
-    check_labeled(spec, n_labeled, n_blank)
+    files.check_labeled(spec, n_labeled, n_blank)
     if text := counts.notice():
         notify(text)
 
@@ -303,103 +286,86 @@ def _evaluate_chunks(model: Model, datasets: Iterable[Dataset], n_rows: int) -> 
     # Scoring holds about four arrays of predictions beside the inputs.
     sample_size = SAMPLE_CELLS // (len(model.schema.columns) + 4 * len(target.output_names))
     totals: list[_RunningScores] = []
-    samples: list[Dataset] = []
+    samples: list[Floats] = []
     n_scored = 0
     weight_all_right = 0.0
     for dataset in datasets:
         y_pred = model.predict_raw(dataset.values)
         weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights
         by_target = each_target(target, dataset.y_true, y_pred)
-        totals = totals or [_RunningScores(single) for single, _, _ in by_target]
+        totals = totals or [_RunningScores(single, y_true[0]) for single, y_true, _ in by_target]
         for total, (_, single_true, single_pred) in zip(totals, by_target, strict=True):
             total.add(single_true, single_pred, weights)
         if target.is_multilabel:
             weight_all_right += weights @ (target.decide(y_pred) == dataset.y_true).all(axis=1)
         n_scored += len(dataset)
-        n_drawn = len(dataset) * sample_size // n_rows + 1
-        samples.append(dataset.take(sample_rows(len(dataset), n_drawn, seed=len(samples))))
+        rows = sample_rows(len(dataset), len(dataset) * sample_size // n_rows + 1, len(samples))
+        samples.append(np.column_stack([dataset.values[rows], dataset.y_true[rows], weights[rows]]))
 
-    result = evaluate_model(model, _concatenate(samples))
+    values, y_true, weights = np.hsplit(np.vstack(samples), [len(model.schema.columns), -1])
+    result = evaluate_model(model, Dataset(model.schema, values, target, y_true, weights[:, 0]))
     scores = [total.scores() for total in totals]
     overall = scores[0]
     if len(scores) > 1:
-        overall = combine_scores(target, scores, weight_all_right / sum(totals[0].weights))
+        overall = combine_scores(target, scores, weight_all_right / totals[0].sums["weight"])
     plot_data = tuple(
-        replace(plot, confusion=total.confusion.tolist()) if plot.classes else plot
-        for plot, total in zip(result.found.plot_data, totals, strict=False)
+        replace(plot, confusion=totals[k].confusion.tolist()) if plot.classes else plot
+        for k, plot in enumerate(result.found.plot_data)
     )
     whole = replace(result.found, rows=n_scored, scores=overall, plot_data=plot_data, unseen=None)
     return replace(result, found=whole)
 
 
-def _concatenate(datasets: list[Dataset]) -> Dataset:
-    weights = [dataset.weights for dataset in datasets if dataset.weights is not None]
-    return Dataset(
-        datasets[0].raw_schema,
-        np.concatenate([dataset.values for dataset in datasets]),
-        datasets[0].target,
-        np.concatenate([dataset.y_true for dataset in datasets]),
-        np.concatenate(weights) if weights else None,
-    )
-
-
 class _RunningScores:
     """One target's scores over many chunks, in memory that does not grow with the rows."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.weights: list[float] = []
-        self.means: list[float] = []
-        self.variances: list[float] = []
-        self.parts: list[Scores] = []
-        """With the three lists above, an entry for each chunk."""
+    def __init__(self, target: Target, typical: float) -> None:
+        self._target = target
+        self._typical = typical  # squares of distances from it lose no digits, as raw ones would
+        self.sums: defaultdict[str, Any] = defaultdict(float)
+        """Weighted sums over the rows."""
         n_classes = len(target.output_names)
         self.confusion = np.zeros((n_classes, n_classes), dtype=np.int64)
-        self.weighted_confusion = np.zeros((n_classes, n_classes))
+        self._weighted_confusion = np.zeros((n_classes, n_classes))
         ranked = (target.positives or range(n_classes)) if target.classes else ()
-        self.histograms = {k: np.zeros((2, len(_AUC_EDGES) + 1)) for k in ranked}
+        self._histograms = {k: np.zeros((2, len(_AUC_EDGES) + 1)) for k in ranked}
         """For a class's AUC: the weight of [other rows, its rows] by their probability of it."""
 
     def add(self, y_true: Floats, y_pred: Floats, weights: Floats) -> None:
         """Count a chunk: `y_true` and `weights` are (rows,), and `y_pred` is (rows, outputs)."""
-        self.parts.append(score(self.target, y_true[:, None], y_pred, weights))
-        self.weights.append(weights.sum())
-        self.means.append(np.average(y_true, weights=weights))
-        self.variances.append(np.average((y_true - self.means[-1]) ** 2, weights=weights))
-        if self.target.classes:
-            is_known = y_true >= 0
-            cells = y_true[is_known].astype(np.int64), self.target.decide(y_pred)[is_known, 0]
-            np.add.at(self.confusion, cells, 1)
-            np.add.at(self.weighted_confusion, cells, weights[is_known])
-        for k, histogram in self.histograms.items():
+        self.sums["weight"] += weights.sum()
+        if not self._target.classes:
+            self.sums["absolute_error"] += weights @ np.abs(y_true - y_pred[:, 0])
+            self.sums["squared_error"] += weights @ (y_true - y_pred[:, 0]) ** 2
+            self.sums["distance"] += weights @ (y_true - self._typical)
+            self.sums["squared_distance"] += weights @ (y_true - self._typical) ** 2
+            return
+        self.sums["log_loss"] += weights @ log_losses(y_true, y_pred)
+        is_known = y_true >= 0
+        cells = y_true[is_known].astype(np.int64), self._target.decide(y_pred)[is_known, 0]
+        np.add.at(self.confusion, cells, 1)
+        np.add.at(self._weighted_confusion, cells, weights[is_known])
+        for k, histogram in self._histograms.items():
             bins = np.searchsorted(_AUC_EDGES, y_pred[:, k])
             np.add.at(histogram, ((y_true == k).astype(np.int64), bins), weights)
 
     def scores(self) -> Scores:
         """Return the scores of all the chunks together."""
-
-        def average(values: Iterable[float | None]) -> float:
-            return float(np.average(np.array(list(values), dtype=float), weights=self.weights))
-
-        if not self.target.classes:
-            mse = average((part.rmse or 0.0) ** 2 for part in self.parts)
-            mean = average(self.means)
-            variance = average(self.variances) + average((m - mean) ** 2 for m in self.means)
-            is_constant = variance <= (1e-15 * mean) ** 2  # no more than rounding leaves
-            r2 = None if is_constant else 1.0 - mse / variance
-            return Scores(rmse=mse**0.5, mae=average(part.mae for part in self.parts), r2=r2)
+        means = {name: float(total / self.sums["weight"]) for name, total in self.sums.items()}
+        if not self._target.classes:
+            variance = means["squared_distance"] - means["distance"] ** 2
+            r2 = 1.0 - means["squared_error"] / variance if variance > 0 else None
+            return Scores(rmse=means["squared_error"] ** 0.5, mae=means["absolute_error"], r2=r2)
         areas = []
-        for histogram in self.histograms.values():
+        for histogram in self._histograms.values():
             sides, bins = np.nonzero(histogram)
             if (area := auc(sides == 1, bins.astype(float), histogram[sides, bins])) is not None:
                 areas.append(area)
-        rows = zip(self.target.output_names, self.weighted_confusion, strict=True)
+        rows = enumerate(self._weighted_confusion)
+        recalls = [float(row[k] / row.sum()) if row.any() else None for k, row in rows]
         return Scores(
-            accuracy=average(part.accuracy for part in self.parts),
-            log_loss=average(part.log_loss for part in self.parts),
+            accuracy=float(self._weighted_confusion.trace() / self.sums["weight"]),
+            log_loss=means["log_loss"],
             auc=sum(areas) / len(areas) if areas else None,
-            recall={
-                name: float(row[k] / row.sum()) if row.any() else None
-                for k, (name, row) in enumerate(rows)
-            },
+            recall=dict(zip(self._target.output_names, recalls, strict=True)),
         )

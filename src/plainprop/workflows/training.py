@@ -3,9 +3,8 @@
 import json
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +12,7 @@ import numpy as np
 import polars as pl
 from numba.core import event
 
-from plainprop.data.dataset import Dataset, notify_of_missing
+from plainprop.data.dataset import notify_of_missing
 from plainprop.data.encoder import check_inputs
 from plainprop.data.leakage import notify_of_leakage
 from plainprop.data.prepare import PreparedTable, prepare_table, sub_table
@@ -36,16 +35,8 @@ from plainprop.tables.write import write_table
 from plainprop.text.formatting import counted, quoted
 from plainprop.training.backends import connect_cluster
 from plainprop.tuning.search import search_model
-from plainprop.workflows.files import (
-    InputSpec,
-    check_labeled,
-    check_model_output,
-    check_output,
-    check_table_output,
-    read_rows,
-    select_rows,
-    write_model,
-)
+from plainprop.workflows import files
+from plainprop.workflows.files import FileResult, InputSpec
 from plainprop.workflows.prediction import WARNING_COLUMN, prediction_columns
 from plainprop.workflows.record import capture_notices, changed_fields, command_words
 
@@ -66,6 +57,10 @@ class TrainRequest:
     language: str = "en"
     init_file: str | None = None
     """The file that `options.init` was read from, if it is a network."""
+    candidates: int | str | None = None
+    """For a search: a count, or a JSON file that lists their options."""
+    cluster: str | None = None
+    """For a search: the address of a Dask scheduler."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,19 +113,9 @@ class UpdateOutcome:
     """The old model's scores on the rows, unless it had been trained on some of them."""
 
 
-@dataclass(frozen=True, eq=False)
-class PruneOutcome:
-    """The outcome of `prune_on_file`."""
-
-    pruning: PruningResult
-    model_file: str
-    n_rows: int
-    notices: tuple[str, ...]
-
-
 def train_on_file(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
     """Train on a file, score on held-out rows, and save. Ctrl-C keeps the best model so far."""
-    outcome = _fit_and_save("train", _train, request, monitor)
+    outcome = _fit_and_save("train", request, monitor)
     model, dataset = outcome.model, outcome.prepared.dataset
     if outcome.evaluation.scheme == "none" and model.stop_reason != "interrupted":
         y_pred = model.predict_raw(dataset.values)
@@ -139,57 +124,44 @@ def train_on_file(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
     return replace(outcome, predictions=_predict_blank_targets(model, outcome.prepared))
 
 
-def search_on_file(
-    request: TrainRequest,
-    monitor: Monitor,
-    candidates: int | str | None = None,
-    cluster: str | None = None,
-) -> TrainOutcome:
-    """Compare candidates on a file, and save the best.
-
-    `candidates` is a count, or a JSON file that lists their options. `cluster` is the address of
-    a Dask scheduler.
-    """
-    listed = _read_candidates(candidates) if isinstance(candidates, str) else candidates
-    fit = partial(_search, candidates=listed, cluster=cluster)
-    return _fit_and_save("search", fit, request, monitor, candidates)
+def search_on_file(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
+    """Compare candidates on a file, and save the best."""
+    return _fit_and_save("search", request, monitor)
 
 
 def _fit_and_save(
-    command: Literal["train", "search"],
-    fit: Callable[[TrainRequest, Monitor], TrainOutcome],
-    request: TrainRequest,
-    monitor: Monitor,
-    candidates: int | str | None = None,
+    command: Literal["train", "search"], request: TrainRequest, monitor: Monitor
 ) -> TrainOutcome:
     """Check the outputs, fit within the time limit, and write the model, table and report."""
     request = replace(request, options=check_options(request.options))
-    candidates_file = candidates if isinstance(candidates, str) else None
+    candidates_file = request.candidates if isinstance(request.candidates, str) else None
     inputs = (request.data, request.roles.test, request.init_file, candidates_file)
-    check_model_output(request.output, *inputs)
-    check_table_output(request.table, request.output, *inputs)
-    check_output(request.report, request.output, request.table, *inputs, suffixes=(".html", ".htm"))
+    files.check_model_output(request.output, *inputs)
+    files.check_table_output(request.table, request.output, *inputs)
+    files.check_output(
+        request.report, request.output, request.table, *inputs, suffixes=(".html", ".htm")
+    )
 
     monitor.limit(request.options.max_seconds or math.inf)
     timer = _CompileTimer(monitor)
     with capture_notices() as notices, event.install_listener("numba:compile", timer):
-        outcome = fit(request, monitor)
+        outcome = _train(request, monitor) if command == "train" else _search(request, monitor)
     prepared = outcome.prepared
     model = outcome.model.with_metadata(
         layout=prepared.table.layout,
         roles=replace(prepared.roles, test=None),
         target_formats=_target_formats(prepared),
-        command=_repeating_command(command, request, outcome.model, candidates),
+        command=_repeating_command(command, request, outcome.model),
         notices=tuple(notices),
     )
 
-    model_file = write_model(model, request.output, request.data)
+    model_file = files.write_model(model, request.output, request.data)
     report = None if monitor.interrupted else request.report
     try:
         if request.table is not None:
             write_table(outcome.table, request.table)
         if report is not None:
-            from plainprop.report.page import write_dataset_report
+            from plainprop.report.page import write_dataset_report  # it loads matplotlib
 
             write_dataset_report(
                 model, report, prepared.dataset, request.language, outcome.evaluation
@@ -208,26 +180,20 @@ class _CompileTimer(event.Listener):
         self._depth = 0  # compilations nest, but never overlap
         self._since = 0.0
 
-    def on_start(self, _: event.Event) -> None:
-        self._change_depth(+1)
-
-    def on_end(self, _: event.Event) -> None:
-        self._change_depth(-1)
-
-    def _change_depth(self, step: int) -> None:
+    def on_start(self, change: event.Event) -> None:
         now = time.monotonic()
         if self._depth:
             self._monitor.postpone(now - self._since)
-        self._depth += step
+        self._depth += 1 if change.is_start else -1
         self._since = now
 
+    on_end = on_start
 
-def _repeating_command(
-    command: str, request: TrainRequest, model: Model, candidates: int | str | None
-) -> tuple[str, ...]:
+
+def _repeating_command(command: str, request: TrainRequest, model: Model) -> tuple[str, ...]:
     """Return the command that makes this model again. Folders are private, and are left out."""
     flags = changed_fields(request.roles) | changed_fields(request.read_options)
-    flags |= changed_fields(request.options) | {"candidates": candidates}
+    flags |= changed_fields(request.options) | {"candidates": request.candidates}
     if "random_state" in flags:
         flags["random_state"] = model.options.random_state
     if isinstance(request.options.init, Network):
@@ -264,10 +230,18 @@ def _train(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
     return TrainOutcome(model, evaluation, prepared, history)
 
 
-def _search(
-    request: TrainRequest, monitor: Monitor, candidates: Any, cluster: str | None
-) -> TrainOutcome:
-    with connect_cluster(cluster):
+def _search(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
+    candidates: Any = request.candidates
+    try:
+        if isinstance(candidates, str):
+            candidates = json.loads(Path(candidates).read_bytes())
+    except (OSError, ValueError) as error:
+        raise PlainpropError(
+            OptionRef("candidates"),
+            ' takes a count, or a JSON file such as [{"hidden": [8]}, ...]. '
+            f'Reading "{candidates}" failed: {getattr(error, "strerror", error)}.',
+        ) from error
+    with connect_cluster(request.cluster):
         prepared = _read_training_table(request)
         options = replace(prepared.options, max_seconds=None)  # the monitor has the limit
         best = search_model(
@@ -276,17 +250,6 @@ def _search(
     if monitor.interrupted:
         notify("The search was interrupted, and the best model so far was kept.")
     return TrainOutcome(best.model, best.evaluation, prepared, best.table)
-
-
-def _read_candidates(path: str) -> Any:
-    try:
-        return json.loads(Path(path).read_bytes())
-    except (OSError, ValueError) as error:
-        raise PlainpropError(
-            OptionRef("candidates"),
-            ' takes a count, or a JSON file such as [{"hidden": [8]}, ...]. '
-            f'Reading "{path}" failed: {getattr(error, "strerror", error)}.',
-        ) from error
 
 
 def _column_hints(request: TrainRequest) -> dict[str, Any]:
@@ -323,20 +286,16 @@ def _with_test_file(prepared: PreparedTable, request: TrainRequest) -> PreparedT
         read_options = replace(
             read_options, sheet=None, header_row=None, separator=None, encoding=None
         )
+    dataset = prepared.dataset
+    spec = InputSpec(dataset.schema, dataset.target, _target_formats(prepared), prepared.roles)
     try:
-        return replace(prepared, test=_read_test_rows(prepared, path, read_options))
+        table = read_file(path, read_options, known=spec.formats(with_targets=True))
+        rows = files.select_rows(spec, _drop_trained_groups(table, prepared), with_targets=True)
+        files.check_labeled(spec, len(rows.used), rows.n_blank_targets)
+        return replace(prepared, test=rows.scoring_dataset())
     except PlainpropError as error:
         place = ("In the ", OptionRef("test"), f' file "{path}": ')
         raise PlainpropError(*place, *error.args) from error
-
-
-def _read_test_rows(prepared: PreparedTable, path: str, read_options: ReadOptions) -> Dataset:
-    dataset = prepared.dataset
-    spec = InputSpec(dataset.schema, dataset.target, _target_formats(prepared), prepared.roles)
-    table = read_file(path, read_options, known=spec.formats(with_targets=True))
-    rows = select_rows(spec, _drop_trained_groups(table, prepared), with_targets=True)
-    check_labeled(spec, len(rows.used), rows.n_blank_targets)
-    return rows.scoring_dataset()
 
 
 def _drop_trained_groups(test: Table, prepared: PreparedTable) -> Table:
@@ -378,7 +337,7 @@ def update_on_file(
 
     `changes` replace some of the model's options, but `max_epochs` only counts these passes.
     """
-    check_model_output(output, data)
+    files.check_model_output(output, data)
     original = load_model(model_file)
     options = check_options(replace(original.options, **changes))
     options.max_epochs = original.options.max_epochs
@@ -387,7 +346,7 @@ def update_on_file(
         raise PlainpropError(
             "With ", OptionRef("max_epochs", 0), " there is nothing to do. Give 1 or more."
         )
-    rows = read_rows(original, data, read_options)
+    rows = files.read_rows(original, data, read_options)
     model = original
     n_epochs = 0
     # Training plans the networks of its first epoch by itself.
@@ -396,7 +355,7 @@ def update_on_file(
         task = model.target.task
         model = update_model(model, rows.X, rows.y, task, options, None, rows.weights, monitor)
         n_epochs += 1
-    saved = write_model(model, output, data)
+    saved = files.write_model(model, output, data)
     scores = None
     if original.overlap(rows.values, rows.y_true).kind == "new":
         scores = score(
@@ -412,12 +371,10 @@ def prune_on_file(
     output: str | None,
     tolerance: float,
     monitor: Monitor,
-) -> PruneOutcome:
+) -> FileResult[PruningResult]:
     """Save a smaller model that loses at most `tolerance` of its accuracy or R2."""
-    check_model_output(output, data, model_file)
-    with capture_notices() as notices:
-        model = load_model(model_file)
-        dataset = read_rows(model, data, read_options).training_dataset()
-        pruning = prune_on(model, dataset, tolerance, monitor.advance_to)
-    saved = write_model(pruning.model, output, data)
-    return PruneOutcome(pruning, saved, len(dataset), tuple(notices))
+    files.check_model_output(output, data, model_file)
+    model = load_model(model_file)
+    dataset = files.read_rows(model, data, read_options).training_dataset()
+    pruning = prune_on(model, dataset, tolerance, monitor.advance_to)
+    return FileResult(model, len(dataset), pruning, files.write_model(pruning.model, output, data))
