@@ -19,7 +19,7 @@ CLEAN = HEADER + BODY
         (HEADER, {}, "no rows of data"),
         (CLEAN + '5,"c,1\n6,d,2\n', {}, "Line 6 has a quote"),
         (HEADER + BODY.replace(".", ","), {}, "has 3 names, but most rows have 4"),
-        (CLEAN + "price,kind,size\n5,a,1.5\n", {}, "Row 6 is a second header"),
+        (CLEAN + "price,kind,size\n5,a,1.5\n", {}, 'holds numbers, but row 6 has "price"'),
         (b"\x1f\x8b\x08" + bytes(20), {}, "compressed"),
         ("<html><table>", {}, "web page"),
         ('[{"a": 1}]', {}, "JSON"),

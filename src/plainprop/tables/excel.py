@@ -8,23 +8,19 @@ import io
 import posixpath
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
-from functools import cached_property
 from xml.etree import ElementTree
 
-import numpy as np
 import polars as pl
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from plainprop.errors import OptionRef, PlainpropError
-from plainprop.tables.layout import MAX_TITLE_ROWS, TOP_ROWS, Row, find_header
+from plainprop.tables import layout
+from plainprop.tables.layout import CellGrid, Row, TableSource
 from plainprop.tables.parse import level_text
 from plainprop.tables.patterns import NOTES_SHEET, SPACES, VALUE_TYPES, cell_type
-from plainprop.tables.source import CellGrid, Header, InputFile, TableSource
-from plainprop.tables.table import ColumnFormat, Layout, Notice, ReadOptions, fold_name
+from plainprop.tables.table import ColumnFormat, Layout, Notify, ReadOptions, fold_name
 from plainprop.text.formatting import quoted
 
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -44,83 +40,39 @@ _Merge = tuple[tuple[int, int], tuple[int, int]]
 """The row and column, from 0, of a merged range's first and last cell."""
 
 
-@dataclass(frozen=True)
-class _Sheet:
-    """A sheet's filled rows as text."""
-
-    name: str
-    grid: CellGrid
-    unsaved: dict[str, int]
-    """The address and row number of each formula that was saved without its value."""
-
-    @cached_property
-    def top(self) -> list[Row]:
-        return self.rows_from(1)
-
-    def rows_from(self, first: int) -> list[Row]:
-        """Return the top rows, from the one numbered `first`."""
-        grid = self.grid.filter(self.grid.numbers >= first)
-        rows = (
-            Row(int(number), [(cell or "").strip(SPACES) for cell in cells])
-            for number, cells in zip(grid.numbers, grid.cells.head(TOP_ROWS).rows(), strict=False)
-        )
-        return [row for row in rows if row.filled]
-
-
-class WorkbookSource(TableSource):
-    """The one sheet of a workbook that holds the table."""
-
-    header: Header
-
-    def __init__(
-        self, file: InputFile, options: ReadOptions, known: Sequence[ColumnFormat]
-    ) -> None:
-        with _explain_damage(file.name):
-            book = _Workbook(file.read(), options)
-            if options.sheet is None:
-                self._sheet, notices = _choose_sheet(book, known)
-            else:
-                self._sheet, notices = _find_sheet(book, str(options.sheet)), ()
-        top = self._sheet.rows_from(min(options.parse_header_row() or (1,)))
-        header = find_header(top, options, known)
-        self.header = replace(header, notices=(*notices, *header.notices))
-        self._rows = options.parse_rows()
-        self.width = self._sheet.grid.cells.width
-        self.blocks = [range(1, self._sheet.grid.numbers[-1] + 1)]
-        self.layout = Layout(book.format, self._sheet.name, header_rows=header.rows)
-
-    def read(self, blocks: range, as_text: bool) -> CellGrid:
-        """Return the whole sheet, which is one block."""
-        return self._sheet.grid
-
-    def check_rows(self, data: CellGrid) -> None:
-        """Refuse formulas without values, unless only in rows left out, such as a total."""
-        first, last = self._rows
-        left_out = set(np.setdiff1d(self._sheet.grid.numbers, data.numbers))
+def open_workbook(
+    data: bytes, options: ReadOptions, known: Sequence[ColumnFormat], notify: Notify
+) -> TableSource:
+    """Read the one sheet that holds the table, as one block."""
+    book = _Workbook(data, options)
+    if options.sheet is None:
+        name, grid = _choose_sheet(book, known, notify)
+    else:
+        name, grid = _find_sheet(book, str(options.sheet))
+    top = _top_rows(grid.filter(grid.numbers >= min(options.parse_header_row() or (1,))))
+    header = layout.find_header(top, options, known, notify)
+    if formulas := book.unsaved.get(name):
+        # They do no harm in rows that are left out, such as a total.
+        kept = layout.drop_non_data_rows(grid, header, True, lambda *_: None)
+        left_out = set(grid.numbers) - set(kept.numbers)
+        first, last = options.parse_rows()
+        rows = range(max(first, header.start), last + 1)
         if unsaved := [
-            address
-            for address, row in self._sheet.unsaved.items()
-            if max(first, self.header.start) <= row <= last and row not in left_out
+            cell for cell, row in formulas.items() if row in rows and row not in left_out
         ]:
             raise PlainpropError(
-                f'Sheet "{self._sheet.name}" has formulas with no saved value, in '
-                f"{quoted(unsaved)}. Open the workbook in Excel or LibreOffice, let it calculate, "
-                "and save it again."
+                f'Sheet "{name}" has formulas with no saved value, in {quoted(unsaved)}. '
+                "Open the workbook in Excel or LibreOffice, let it calculate, and save it again."
             )
+    where = Layout(book.format, name, header_rows=header.rows)
+    blocks = [range(1, grid.numbers[-1] + 1)]
+    return TableSource(where, grid.cells.width, blocks, lambda *_: grid, header)
 
 
-@contextmanager
-def _explain_damage(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (PlainpropError, KeyboardInterrupt, SystemExit, MemoryError):
-        raise
-    except BaseException as error:  # the Rust reader's panics are not Exceptions
-        cause = str(error).partition("\n")[0][:100]
-        raise PlainpropError(
-            f'"{name}" is damaged, locked by a password or not a workbook ({cause}). '
-            "Open it, and save it again as xlsx or CSV."
-        ) from error
+def _top_rows(grid: CellGrid) -> list[Row]:
+    pairs = zip(grid.numbers.tolist(), grid.cells.head(layout.TOP_ROWS).rows(), strict=False)
+    rows = (Row(number, [(cell or "").strip(SPACES) for cell in cells]) for number, cells in pairs)
+    return [row for row in rows if row.filled]
 
 
 class _Workbook:
@@ -129,6 +81,8 @@ class _Workbook:
     def __init__(self, data: bytes, options: ReadOptions) -> None:
         self._options = options
         self.format = "xls"
+        self.unsaved: dict[str, dict[str, int]] = {}
+        """For each loaded sheet, the address and row of every formula that lacks its value."""
         if data.startswith(_ZIP_MAGIC):
             self._archive = zipfile.ZipFile(io.BytesIO(data))
             size = sum(member.file_size for member in self._archive.infolist())
@@ -144,37 +98,34 @@ class _Workbook:
         self._book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         self.sheets = {sheet.name: sheet for sheet in self._book.sheets_metadata}
 
-    def load(self, name: str) -> _Sheet | None:
-        """Return a sheet, or None if it is empty or a chart."""
+    def load(self, name: str) -> CellGrid | None:
+        """Return a sheet's filled rows as text, or None if it has none."""
         if self.sheets[name].typ != SheetTypeEnum.WorkSheet:
             return None
-        unsaved = _scan_xlsx(self._archive, name) if self.format == "xlsx" else {}
+        if self.format == "xlsx":
+            self.unsaved[name] = _scan_xlsx(self._archive, name)
         sheet = self._book.get_sheet_by_name(name, load_merged_cells=self.format != "ods")
-        if sheet.start is None:
-            return None
-        rows = {i: row for i, row in enumerate(sheet.iter_rows()) if row.count("") < len(row)}
-        if not rows:
+        numbered = enumerate(sheet.iter_rows(), start=1) if sheet.start else ()
+        rows = {number: row for number, row in numbered if row.count("") < len(row)}
+        if not sheet.start or not rows:
             return None
         merges = self._ods_merges[name] if self.format == "ods" else sheet.merged_cell_ranges
-        for (top, left), (bottom, _) in merges:  # a cell merged downwards holds for its rows
+        for (top, left), (bottom, _) in merges or ():  # a cell merged downwards holds for its rows
             column = left - sheet.start[1]
-            if top in rows and 0 <= column < sheet.width:
-                for index in range(top + 1, bottom + 1):
-                    if index in rows:
-                        rows[index][column] = rows[top][column]
-        text = _cells_to_text(list(rows.values()), self._options)
-        grid = CellGrid.from_columns(text, sheet.width, [i + 1 for i in rows], [False] * len(rows))
-        return _Sheet(name, grid, unsaved)
+            if top + 1 in rows and 0 <= column < sheet.width:
+                for number in filter(rows.__contains__, range(top + 1, bottom + 2)):
+                    rows[number][column] = rows[top + 1][column]
+        return CellGrid.from_columns(_to_text(rows.values(), self._options), sheet.width, rows)
 
 
-def _cells_to_text(rows: Sequence[Sequence[object]], options: ReadOptions) -> pl.Series:
+def _to_text(rows: Iterable[Sequence[object]], options: ReadOptions) -> pl.Series:
     """Spell a sheet's cells, column after column, so that they read as a CSV file's would."""
     floats: list[float | None] = []
     others: list[str | None] = []
     for column in zip(*rows, strict=True):
-        types = set(map(type, column))
+        has_times = time in map(type, column)
         floats += [cell if type(cell) is float else None for cell in column]
-        others += [None if type(cell) is float else _to_text(cell, types) for cell in column]
+        others += [None if type(cell) is float else _spell(cell, has_times) for cell in column]
     numbers = level_text(pl.Series(floats, dtype=pl.Float64))
     text = pl.Series(others, dtype=pl.String)
     if options.decimal == "comma" or text.str.contains("^[-0-9. ]+,[0-9]+$").any():
@@ -183,68 +134,61 @@ def _cells_to_text(rows: Sequence[Sequence[object]], options: ReadOptions) -> pl
     return text.fill_null(numbers)
 
 
-def _to_text(cell: object, column_types: set[type]) -> str | None:
-    if isinstance(cell, date) and column_types & {datetime, time}:
-        cell = moment = datetime.fromisoformat(cell.isoformat())
-        if time in column_types and moment.year == 1900:
-            cell = moment - _DAY_ZERO  # Excel keeps a time from 24:00 on as one of its first days
+def _spell(cell: object, is_among_times: bool) -> str | None:
+    if is_among_times and isinstance(cell, date) and cell.year == 1900:
+        # Excel keeps a time from 24:00 on as one of its first days.
+        cell = datetime.fromisoformat(cell.isoformat()) - _DAY_ZERO
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(round(cell.total_seconds()), 60)
         return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
     return str(cell).lower() if isinstance(cell, bool) else str(cell) or None
 
 
-def _find_sheet(book: _Workbook, wanted: str) -> _Sheet:
+def _find_sheet(book: _Workbook, wanted: str) -> tuple[str, CellGrid]:
     """Return the sheet that the user named, or gave by its position from 1."""
     names = list(book.sheets)
     alike = [wanted] if wanted in names else [n for n in names if fold_name(n) == fold_name(wanted)]
     if not alike and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
         alike = [names[int(wanted) - 1]]
-    if alike and (sheet := book.load(alike[0])):
-        return sheet
+    if alike and (grid := book.load(alike[0])):
+        return alike[0], grid
     fault = f'Sheet "{alike[0]}" is empty' if alike else f'There is no sheet "{wanted}"'
     raise PlainpropError(f"{fault}. The sheets are {quoted(names, 12)}.")
 
 
 def _choose_sheet(
-    book: _Workbook, known: Sequence[ColumnFormat]
-) -> tuple[_Sheet, tuple[Notice, ...]]:
+    book: _Workbook, known: Sequence[ColumnFormat], notify: Notify
+) -> tuple[str, CellGrid]:
     """Return the one visible sheet that holds a table, with a notice if others are passed over."""
     visible = [name for name, s in book.sheets.items() if s.visible == SheetVisibleEnum.Visible]
-    sheets = list(filter(None, map(book.load, visible)))
-    if not sheets:
-        raise PlainpropError(
-            "The workbook holds no table: its sheets are empty or hidden. To read a hidden one, "
-            "pass ",
-            OptionRef("sheet"),
-            f" with one of {quoted(book.sheets, 12)}.",
-        )
-    if len(sheets) == 1:
-        return sheets[0], ()
-    ratings = [_rate_sheet(sheet, known) for sheet in sheets]
-    best = [sheet for sheet, rating in zip(sheets, ratings, strict=True) if rating == max(ratings)]
-    if len(best) > 1:
+    grids = {name: grid for name in visible if (grid := book.load(name))}
+    if not grids:
+        text = f"The sheets {quoted(book.sheets, 12)} are empty or hidden. For a hidden one, pass "
+        raise PlainpropError(text, OptionRef("sheet"), ".")
+    ratings = {name: _rate_sheet(name, grid, known) for name, grid in grids.items()}
+    best, *as_good = [name for name in grids if ratings[name] == max(ratings.values())]
+    if as_good:
         parts: list[str | OptionRef] = []
-        for sheet in best[:12]:
-            size = f" ({sheet.grid.numbers[-1]:,} rows by {sheet.grid.cells.width:,})"
-            parts += [" or ", OptionRef("sheet", sheet.name), size]
+        for name in [best, *as_good][:12]:
+            size = f" ({grids[name].numbers[-1]:,} rows by {grids[name].cells.width:,})"
+            parts += [" or ", OptionRef("sheet", name), size]
         raise PlainpropError("The workbook has several sheets with tables. Pass ", *parts[1:], ".")
-    others = quoted(sheet.name for sheet in sheets if sheet is not best[0])
-    text = f'Read sheet "{best[0].name}", and passed over {others}. '
-    return best[0], ((text, OptionRef("sheet"), " picks another."),)
+    if others := [name for name in grids if name != best]:
+        text = f'Read sheet "{best}", and passed over {quoted(others)}. '
+        notify(text, OptionRef("sheet"), " picks another.")
+    return best, grids[best]
 
 
-def _rate_sheet(sheet: _Sheet, known: Sequence[ColumnFormat]) -> tuple[bool, bool, bool]:
+def _rate_sheet(name: str, grid: CellGrid, known: Sequence[ColumnFormat]) -> tuple[bool, ...]:
     """Return whether a sheet has a model's names, is a table, and is more than notes."""
-    rows = sheet.top[:MAX_TITLE_ROWS]
-    cells = {fold_name(cell) for row in rows for cell in row.cells} if known else set()
-    has_names = all(fold_name(column.name) in cells for column in known if column.is_required)
-    is_table = sum(len(row.filled) > 1 for row in sheet.top) > 1
-    is_notes = bool(NOTES_SHEET.fullmatch(fold_name(sheet.name)))
-    if sheet.grid.cells.width <= 2 and len(rows) < 12:
-        n_values = sum(cell_type(cell) in VALUE_TYPES for row in rows for cell in row.cells)
-        is_notes |= 2 * n_values < len(rows)
-    return has_names, is_table, not is_notes
+    rows = _top_rows(grid)
+    cells = [cell for row in rows[: layout.MAX_TITLE_ROWS] for cell in row.filled]
+    wanted = {fold_name(column.name) for column in known if column.is_required}
+    is_table = sum(len(row.filled) > 1 for row in rows) > 1
+    is_notes = bool(NOTES_SHEET.fullmatch(fold_name(name)))
+    if grid.cells.width <= 2 and len(rows) < 12:
+        is_notes |= 2 * sum(cell_type(cell) in VALUE_TYPES for cell in cells) < len(rows)
+    return wanted.issubset(map(fold_name, cells)), is_table, not is_notes
 
 
 def _check_extent(sheet: str, n_cells: int, corner: str) -> None:

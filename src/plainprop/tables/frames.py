@@ -3,40 +3,21 @@
 import numbers
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
-from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from plainprop.errors import PlainpropError, notify
-from plainprop.tables.infer_types import ColumnOverrides, infer_column_types
+from plainprop.errors import PlainpropError
+from plainprop.tables import table
+from plainprop.tables.infer_types import infer_column_types
 from plainprop.tables.parse import ReadContext, level_text
-from plainprop.tables.table import (
-    ColumnFormat,
-    ReadOptions,
-    Table,
-    check_width,
-    find_column,
-    make_names_unique,
-    match_columns,
-)
+from plainprop.tables.table import ColumnFormat, Table
 from plainprop.text.formatting import counted, quoted
 
-_NO_OPTIONS = ReadOptions()
 _MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
-
-
-@dataclass(frozen=True)
-class _LazyColumns:
-    """A table's columns before any is converted, so that unwanted ones never are."""
-
-    labels: Sequence[object]
-    get: Callable[[int], Any]
-    named: bool = True
 
 
 def read_frame(
@@ -51,38 +32,44 @@ def read_frame(
     With `known`, the result holds just those columns, in that order. Columns in `keep` are never
     taken for identifiers. Positions count from 0.
     """
-    source = _split_columns(X)
-    check_width(len(source.labels))
-    names = make_names_unique([str(label) if source.named else "" for label in source.labels])
-    if known:
-        is_ready = isinstance(X, pl.DataFrame) and names == X.columns == [c.name for c in known]
-        frame = X if is_ready else _select_known(source, names, known)
-        overrides = ColumnOverrides(known={column.name: column for column in known})
+    labels, columns = _split_columns(X)
+    table.check_width(len(columns))
+    named = labels is not None
+    names = table.make_names_unique([str(label) for label in labels or [""] * len(columns)])
+    if isinstance(X, pl.DataFrame) and names == X.columns == [column.name for column in known]:
+        frame = X
+    elif known:
+        frame = _select_known(columns, names, named, known)
     else:
-        frame = _join_columns([_to_series(name, source.get(i)) for i, name in enumerate(names)])
-        overrides = ColumnOverrides(_resolve(names, categorical), keep=_resolve(names, keep))
-    rows = range(1, frame.height + 1)
-    context = ReadContext(rows, _NO_OPTIONS, in_memory=True, is_typed=True)
-    typed, formats = infer_column_types(frame, overrides, context, source.named, notify)
-    return Table(typed, formats, rows, named=source.named, typed_cells=partial(pl.DataFrame, frame))
+        frame = _join_columns(list(map(_to_series, names, columns)))
+    context = ReadContext(
+        range(1, frame.height + 1),
+        named,
+        categorical=_resolve(names, categorical),
+        keep=_resolve(names, keep),
+        known={column.name: column for column in known},
+    )
+    typed, formats = infer_column_types(frame, context)
+    return Table(typed, formats, context.row_numbers, named=named)
 
 
 def _select_known(
-    source: _LazyColumns, names: list[str], known: Sequence[ColumnFormat]
+    columns: Sequence[Any] | np.ndarray,
+    names: list[str],
+    named: bool,
+    known: Sequence[ColumnFormat],
 ) -> pl.DataFrame:
     """Return a model's columns in its order. One that it can do without may be all null."""
-    indices = match_columns(names, source.named, known)
+    indices = table.match_columns(names, named, known)
     if absent := [c.name for c in known if c.is_required and c.name not in indices]:
         raise PlainpropError(
             f"The table lacks {counted(len(absent), 'column')} that the model needs: "
             f"{quoted(absent)}. Its columns are {quoted(names, 12)}."
         )
-    columns = {name: _to_series(name, source.get(index)) for name, index in indices.items()}
-    height = len(next(iter(columns.values()), ()))
-    columns |= {
-        c.name: pl.Series(c.name, [None]).clear(height) for c in known if c.name not in indices
-    }
-    return _join_columns([columns[column.name] for column in known])
+    found = {name: _to_series(name, columns[index]) for name, index in indices.items()}
+    height = len(next(iter(found.values()), ()))
+    found |= {c.name: pl.Series(c.name, [None]).clear(height) for c in known if c.name not in found}
+    return _join_columns([found[column.name] for column in known])
 
 
 def _join_columns(columns: list[pl.Series]) -> pl.DataFrame:
@@ -101,7 +88,7 @@ def _resolve(names: list[str], wanted: Sequence[str | int]) -> set[str]:
     chosen = set()
     for column in [wanted] if isinstance(wanted, str | int) else wanted:
         if isinstance(column, str):
-            chosen.add(find_column(names, column))
+            chosen.add(table.find_column(names, column))
         elif -len(names) <= column < len(names):
             chosen.add(names[column])
         else:
@@ -111,45 +98,41 @@ def _resolve(names: list[str], wanted: Sequence[str | int]) -> set[str]:
     return chosen
 
 
-def _split_columns(X: Any) -> _LazyColumns:
-    if isinstance(X, pl.LazyFrame):
-        X = X.collect()
-    if isinstance(X, pl.DataFrame):
-        return _LazyColumns(X.columns, X.to_series)
+def _split_columns(X: Any) -> tuple[Sequence[object] | None, Sequence[Any] | np.ndarray]:
+    """Return a table's labels, or None if it has none, and its columns as they are."""
     if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
         dtypes = set(X.dtypes)
         # One array is far quicker to make than a Series for each column.
         is_one_array = len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype)
         columns = X.to_numpy().T if is_one_array else [column for _, column in X.items()]
         labels = list(X.columns)
-        return _LazyColumns(labels, columns.__getitem__, named=labels != list(range(len(labels))))
+        return None if labels == list(range(len(labels))) else labels, columns
+    if isinstance(X, pl.LazyFrame):
+        X = X.collect()
+    if hasattr(X, "__arrow_c_stream__") and hasattr(X, "columns"):  # Polars, PyArrow, DuckDB
+        frame = X if isinstance(X, pl.DataFrame) else pl.DataFrame(X)
+        return frame.columns, frame.get_columns()
     if isinstance(X, Mapping):
         # A dict of single values is one row.
-        lists = [[v] if np.isscalar(v) or not hasattr(v, "__len__") else v for v in X.values()]
-        return _LazyColumns(list(X), lists.__getitem__)
+        return list(X), [
+            [v] if np.isscalar(v) or not hasattr(v, "__len__") else v for v in X.values()
+        ]
     if isinstance(X, list | tuple):
         return _transpose_rows(X)
-    if not isinstance(X, np.ndarray):
-        import narwhals  # slow to load, and needed only for other libraries' frames
-
-        frame = narwhals.from_native(X, pass_through=True)
-        if isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
-            eager = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
-            return _split_columns(eager.to_polars())
-    array = X if isinstance(X, np.ndarray) and hasattr(X, "mask") else np.asarray(X)
+    array = X if np.ma.isMaskedArray(X) else np.asarray(X)
     if (fields := array.dtype.names) and array.ndim == 1:
-        return _LazyColumns(fields, lambda index: array[fields[index]])
+        return fields, [array[name] for name in fields]
     if array.ndim != 2:
         raise _not_a_table_error(f"{type(X).__name__} with {counted(array.ndim, 'dimension')}")
-    return _LazyColumns(range(array.shape[1]), array.T.__getitem__, named=False)
+    return None, array.T
 
 
-def _transpose_rows(rows: Sequence[Any]) -> _LazyColumns:
+def _transpose_rows(rows: Sequence[Any]) -> tuple[Sequence[object] | None, Sequence[Any]]:
     if not rows:
         raise _not_a_table_error("list with no rows")
     if all(isinstance(row, Mapping) for row in rows):
         labels = list(dict.fromkeys(label for row in rows for label in row))
-        return _LazyColumns(labels, lambda index: [row.get(labels[index]) for row in rows])
+        return labels, [[row.get(label) for row in rows] for label in labels]
     for number, row in enumerate(rows, start=1):
         if isinstance(row, str | bytes | Mapping) or not hasattr(row, "__len__"):
             raise _not_a_table_error("list of single values")
@@ -158,9 +141,7 @@ def _transpose_rows(rows: Sequence[Any]) -> _LazyColumns:
                 f"Row {number} has {counted(len(row), 'cell')}, but row 1 has {len(rows[0]):,}. "
                 "Give every row the same cells, with None for a missing value."
             )
-    columns = list(zip(*rows, strict=True))
-    fields = getattr(rows[0], "_fields", None)
-    return _LazyColumns(fields or range(len(columns)), columns.__getitem__, named=bool(fields))
+    return getattr(rows[0], "_fields", None), list(zip(*rows, strict=True))
 
 
 def _not_a_table_error(got: str) -> PlainpropError:

@@ -3,9 +3,8 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import compress
+from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -14,8 +13,8 @@ import polars as pl
 from plainprop.errors import PlainpropError
 from plainprop.tables import parse, patterns
 from plainprop.tables.parse import AmbiguousColumnError, RawColumn, ReadContext, TypedColumn
-from plainprop.tables.patterns import LAB_NOTE, cell_type, normalize_cell, sample_cells
-from plainprop.tables.table import ColumnFormat, Notify
+from plainprop.tables.patterns import DATE_NAME, LAB_NOTE, cell_type, normalize_cell, sample_cells
+from plainprop.tables.table import ColumnFormat
 from plainprop.text.formatting import quoted
 
 _Content = Literal["numbers", "dates", "times", "levels", "mixture"]
@@ -26,185 +25,93 @@ _MICROSECONDS_AN_HOUR = 3.6e9
 _USUAL_NUMBER_TYPES = {pl.Float64, pl.Float32, pl.Int64, pl.Int32}
 
 
-@dataclass(frozen=True)
-class ColumnOverrides:
-    """What the user or a model has said about columns, by their names."""
-
-    categorical: Collection[str] = ()
-    dates: Collection[str] = ()
-    unused: Collection[str] = ()
-    keep: Collection[str] = ()
-    known: Mapping[str, ColumnFormat] = field(default_factory=dict)
-
-    def model_format(self, name: str) -> ColumnFormat | None:
-        """Return how a model reads this column, if it uses it."""
-        known = self.known.get(name)
-        return known if known and known.is_required else None
-
-    def required_kind(self, name: str) -> str | None:
-        """Return the kind that a column must take, if any."""
-        if known := self.model_format(name):
-            return known.kind
-        if name in self.categorical:
-            return "category"
-        return "date" if name in self.dates else None
-
-    def is_unused(self, name: str) -> bool:
-        """Return whether no model will see this column, so that its faults do not matter."""
-        return name in self.unused or (bool(self.known) and self.model_format(name) is None)
-
-
 def infer_column_types(
-    frame: pl.DataFrame,
-    overrides: ColumnOverrides,
-    context: ReadContext,
-    named: bool,
-    notify: Notify,
+    frame: pl.DataFrame, context: ReadContext
 ) -> tuple[pl.DataFrame, tuple[ColumnFormat, ...]]:
     """Return the frame with every column typed, and the format of each."""
     originals = frame.get_columns()
-    plain = _cast_plain_numbers(originals, overrides, context)
     typed: dict[str, TypedColumn] = {}
-    ambiguous = []
-    for original in originals:
-        cells, decimal = plain.get(original.name, (original, "."))
-        try:
-            typed[cells.name] = _type_column(cells, overrides, context, decimal)
-        except AmbiguousColumnError:
-            ambiguous.append(cells)
-    if ambiguous:
+    for cells in originals:
+        with suppress(AmbiguousColumnError):
+            typed[cells.name] = _type_column(RawColumn(cells, context))
+    if len(typed) < frame.width:  # the columns that left no doubt may settle the others
         context = replace(context, neighbors=[column.format for column in typed.values()])
-        typed |= {cells.name: _type_column(cells, overrides, context) for cells in ambiguous}
-
-    columns = [typed[name] for name in frame.columns]
-    for column in columns:
-        if column.notice and not overrides.is_unused(column.format.name):
-            notify(*column.notice)
+    columns = [typed.get(c.name) or _type_column(RawColumn(c, context)) for c in originals]
     if any(column.values is not cells for column, cells in zip(columns, originals, strict=True)):
         frame = pl.DataFrame([column.values for column in columns])
-    if overrides.known:
-        return frame, tuple(overrides.known.get(c.format.name, c.format) for c in columns)
-    formats = _mark_identifiers(columns, overrides, named, context.in_memory)
+    if context.known:
+        return frame, tuple(context.known.get(c.format.name, c.format) for c in columns)
+    formats = _mark_identifiers(columns, context)
     na_values = "\n".join(context.options.gap)
-    width = 0 if named else len(formats)
-    if na_values or width:
-        formats = [replace(f, na_values=na_values, table_width=width) for f in formats]
-    return frame, tuple(formats)
+    width = 0 if context.named else len(formats)
+    return frame, tuple(replace(f, na_values=na_values, table_width=width) for f in formats)
 
 
-def _cast_plain_numbers(
-    columns: list[pl.Series], overrides: ColumnOverrides, context: ReadContext
-) -> dict[str, tuple[pl.Series, str]]:
-    """Cast all text columns of plain numbers at once, and return each with its decimal mark."""
-    text = [c for c in columns if c.dtype == pl.String]
-    text = [c for c in text if overrides.required_kind(c.name) != "category"]
-    plain = {}
-    for decimal in ".,":
-        is_sure = decimal == "." and context.separator == "," and context.options.decimal != "comma"
-        dtypes = find_plain_numbers(text, decimal, is_sure)
-        for cells in text:
-            if cells.name in dtypes:
-                digits = cells.str.replace(",", ".", literal=True) if decimal == "," else cells
-                plain[cells.name] = digits.cast(dtypes[cells.name]), decimal
-        text = [cells for cells in text if cells.name not in plain]
-    return plain
-
-
-def find_plain_numbers(
-    columns: Sequence[pl.Series], decimal: str, mark_is_sure: bool
-) -> dict[str, pl.DataType]:
-    """Return the type of each text column that holds only plain numbers with this decimal mark.
-
-    Unless `mark_is_sure`, a column is left out if its marks could all part thousands, as in 1.234.
-    """
-    mark = re.escape(decimal)
-    pattern = patterns.PLAIN_NUMBER.replace(r"\.", mark)
-    hopeful = [c for c in columns if c.count() and (c[0] is None or re.match(pattern, c[0]))]
-    plain = _select_matching(hopeful, pattern)
-    dtypes: dict[str, pl.DataType] = {cells.name: pl.Float64() for cells in plain}
-    if not mark_is_sure:
-        for cells in _select_matching(plain, f"^-?(?:[0-9]+|[1-9][0-9]{{0,2}}{mark}[0-9]{{3}})$"):
-            del dtypes[cells.name]
-    return dtypes | {cells.name: pl.Int64() for cells in _select_matching(plain, "^[-0-9]+$")}
-
-
-def _select_matching(columns: list[pl.Series], pattern: str) -> list[pl.Series]:
-    """Return the columns that match throughout. One search spares a wide table thousands."""
-    if not columns:
-        return []
-    matches = pl.concat(columns, rechunk=True).str.contains(pattern).fill_null(True)
-    return list(compress(columns, np.all(matches.to_numpy().reshape(len(columns), -1), axis=1)))
-
-
-def _type_column(
-    cells: pl.Series, overrides: ColumnOverrides, context: ReadContext, decimal: str = "."
-) -> TypedColumn:
-    """Convert a column. `decimal` is the mark that it had, if it has been cast from text."""
-    known = overrides.model_format(cells.name)
-    if known and context.is_typed and not context.options.gap and _is_ready(cells, known):
-        return TypedColumn(cells, known)
+def _type_column(column: RawColumn) -> TypedColumn:
+    cells = column.cells
+    # A frame for prediction may have thousands of columns of sound numbers.
+    if column.known and column.context.is_typed and not column.na_values:
+        is_number = column.kind == "number" and type(cells.dtype) in _USUAL_NUMBER_TYPES
+        if is_number and math.isfinite(cells.sum()):
+            return TypedColumn(cells, column.known)
     try:
-        column = _convert(RawColumn(cells, context, known), overrides.required_kind(cells.name))
+        typed = _convert(column)
     except PlainpropError as error:
-        may_yet_settle = isinstance(error, AmbiguousColumnError) and context.neighbors is None
-        if may_yet_settle or not overrides.is_unused(cells.name):
+        may_settle = isinstance(error, AmbiguousColumnError) and column.context.neighbors is None
+        if may_settle or not column.is_unused:
             raise
-        return TypedColumn(cells, ColumnFormat(cells.name, "category"))
-    if column.values.null_count() == len(cells):
-        return TypedColumn(column.values, ColumnFormat(cells.name, "empty"))
-    if decimal == ",":
-        return replace(column, format=replace(column.format, decimal=decimal))
-    return column
+        return TypedColumn(cells, ColumnFormat(column.name, "category"))
+    if typed.values.null_count() == len(cells):
+        return TypedColumn(typed.values, ColumnFormat(column.name, "empty"))
+    return typed
 
 
-def _is_ready(cells: pl.Series, known: ColumnFormat) -> bool:
-    """Return whether these are sound numbers for a model, which a wide frame has by thousands."""
-    is_number = known.kind == "number" and type(cells.dtype) in _USUAL_NUMBER_TYPES
-    return is_number and not known.na_values and math.isfinite(cells.sum())
-
-
-def _convert(column: RawColumn, kind: str | None) -> TypedColumn:
-    """Convert a column by its present type, to `kind` if that is given."""
+def _convert(column: RawColumn) -> TypedColumn:
+    """Convert a column by its present type."""
     dtype = column.cells.dtype
-    if dtype.is_numeric() and kind != "category":
-        has_point = dtype.is_float() and not column.context.is_typed
-        number_format = ColumnFormat(column.name, "number", "." if has_point else "")
-        return _finish_numbers(column, TypedColumn(column.cells, number_format), kind)
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
         raise PlainpropError(
             f'Column "{column.name}" holds values of type {dtype}, but a cell must be one number, '
             "text or date. Split the column, or leave it out."
         )
-    if dtype.is_temporal() and kind != "category":
-        return _convert_temporal(column.cells, kind)
-    if dtype == pl.Boolean and kind == "number":
+    if column.kind == "category":
+        return _as_levels(column)
+    if dtype.is_numeric():
+        decimal = "." if dtype.is_float() and not column.context.is_typed else ""
+        return _finish_numbers(column, column.cells, ColumnFormat(column.name, "number", decimal))
+    if dtype.is_temporal():
+        return _convert_temporal(column.cells, column.kind)
+    if dtype == pl.Boolean and column.kind == "number":
         return TypedColumn(column.cells.cast(pl.Int8), ColumnFormat(column.name, "number"))
-    if kind == "category" or (kind is None and dtype != pl.String):
-        levels = parse.parse_levels(column)
-        return levels if column.known else _mark_as_levels(levels)
-    return _convert_text(replace(column, cells=column.cells.cast(pl.String)), kind)
+    if column.kind is None and dtype != pl.String:
+        return _as_levels(column)
+    return _convert_text(column, column.cells.cast(pl.String))
 
 
-def _finish_numbers(column: RawColumn, numbers: TypedColumn, kind: str | None) -> TypedColumn:
+def _as_levels(column: RawColumn) -> TypedColumn:
+    """Read levels. Any that might pass for numbers get a type that tells the next reader not to."""
+    levels = parse.parse_levels(column)
+    if column.known or levels.values.dtype != pl.String:
+        return levels
+    has_digits = re.search(r"\d", "".join(sample_cells(levels.values, _SAMPLE_CELLS)))
+    return replace(levels, values=levels.values.cast(pl.Categorical)) if has_digits else levels
+
+
+def _finish_numbers(column: RawColumn, values: pl.Series, as_numbers: ColumnFormat) -> TypedColumn:
     """Clean numbers, and read them as dates if the user or the column's name says so."""
-    values = parse.clean_numbers(column, numbers.values)
-    if kind == "date" or (kind is None and _is_named_as_dates(column, values)):
+    values = parse.clean_numbers(column, values)
+    if column.kind == "date":
         dates = parse.numbers_to_dates(values)
-        date_format = ColumnFormat(column.name, "date")
-        if kind == "date":
-            column.reject(dates.is_null() & values.is_not_null(), "dates")
-            return TypedColumn(dates, date_format)
-        if dates.null_count() == values.null_count():
-            notice = f'The numbers in column "{column.name}" were read as dates.'
-            return TypedColumn(dates, date_format, (notice,))
-    return TypedColumn(values, numbers.format, numbers.notice)
-
-
-def _is_named_as_dates(column: RawColumn, numbers: pl.Series) -> bool:
-    """Return whether a file's column called "date" holds Excel's serial numbers, or 20240131."""
-    if column.context.in_memory or not patterns.DATE_NAME.search(column.name):
-        return False
-    return numbers.is_between(25_000, 60_000).all() or numbers.is_between(1.9e7, 2.1e7).all()
+        column.reject(dates.is_null() & values.is_not_null(), "dates")
+        return TypedColumn(dates, ColumnFormat(column.name, "date"))
+    # A file's column called "date" may hold Excel's serial numbers, or 20240131.
+    if column.kind is None and not column.context.in_memory and DATE_NAME.search(column.name):
+        is_recent = values.is_between(25_000, 60_000).all() or values.is_between(1.9e7, 2.1e7).all()
+        dates = parse.numbers_to_dates(values)
+        if is_recent and dates.null_count() == values.null_count():
+            column.notify(f'The numbers in column "{column.name}" were read as dates.')
+            return TypedColumn(dates, ColumnFormat(column.name, "date"))
+    return TypedColumn(values, as_numbers)
 
 
 def _convert_temporal(values: pl.Series, kind: str | None) -> TypedColumn:
@@ -222,14 +129,20 @@ def _convert_temporal(values: pl.Series, kind: str | None) -> TypedColumn:
     return TypedColumn(values, ColumnFormat(values.name, "date"))
 
 
-def _convert_text(column: RawColumn, kind: str | None) -> TypedColumn:
-    cells = column.cells
+def _convert_text(column: RawColumn, cells: pl.Series) -> TypedColumn:
+    context = column.context
     missing = patterns.MISSING_WORDS | {normalize_cell(word).lower() for word in column.na_values}
-    # Two short cuts spare ISO dates and most categories the passes over all their cells.
-    dates = None if kind == "number" or column.na_values else parse.parse_iso_dates(cells)
+    # Short cuts spare plain numbers, ISO dates and most categories many passes over their cells.
+    point_is_sure = context.layout.separator == "," and context.options.decimal != "comma"
+    for mark in ".,":
+        values = parse.cast_plain_numbers(cells, mark, mark == "." and point_is_sure)
+        if values is not None:
+            decimal = mark if values.dtype.is_float() else ""
+            return _finish_numbers(column, values, ColumnFormat(column.name, "number", decimal))
+    dates = None if column.kind == "number" or column.na_values else parse.parse_iso_dates(cells)
     if dates is not None:
         return TypedColumn(dates, ColumnFormat(column.name, "date"))
-    if kind is None:
+    if column.kind is None:
         sample = [normalize_cell(cell) for cell in sample_cells(cells, _SAMPLE_CELLS)]
         filled = Counter(cell for cell in sample if cell.lower() not in missing)
         if 2 * filled.total() > len(sample) and _guess_content(filled, cells) == "levels":
@@ -237,30 +150,23 @@ def _convert_text(column: RawColumn, kind: str | None) -> TypedColumn:
 
     text = patterns.null_missing(patterns.normalize_cells(cells), missing)
     if text.null_count() == len(text):
-        nulls = text.cast(pl.Date if kind == "date" else pl.Float64)
+        nulls = text.cast(pl.Date if column.kind == "date" else pl.Float64)
         return TypedColumn(nulls, ColumnFormat(column.name, "empty"))
-    content = _choose_content(text, kind)
+    content = _choose_content(text, column.kind)
     if content == "dates":
         return parse.parse_dates(column, text)
     if content == "times":
         return parse.parse_times(column, text)
     if content == "numbers":
-        return _finish_numbers(column, parse.parse_numbers(column, text), kind)
+        numbers = parse.parse_numbers(column, text)
+        return _finish_numbers(column, numbers.values, numbers.format)
     if content == "levels":
         return parse.parse_levels(column)
     words = quoted(text.filter(~text.str.contains("^[0-9]+$")).unique(maintain_order=True), 3)
-    notice = (
+    column.notify(
         f'Column "{column.name}" was read as categories, since it has {words} among its numbers.'
     )
-    return replace(_mark_as_levels(parse.parse_levels(column)), notice=(notice,))
-
-
-def _mark_as_levels(column: TypedColumn) -> TypedColumn:
-    """Give levels that might pass for numbers a type that says otherwise to the next reader."""
-    values = column.values
-    if values.dtype == pl.String and re.search(r"\d", "".join(sample_cells(values, _SAMPLE_CELLS))):
-        return replace(column, values=values.cast(pl.Categorical))
-    return column
+    return _as_levels(column)
 
 
 def _choose_content(text: pl.Series, kind: str | None) -> _Content:
@@ -294,9 +200,6 @@ def _guess_content(counts: Counter[str], text: pl.Series) -> _Content:
         # Among thousands of "ND", the few numbers may lie outside the sample.
         has_numbers = all(map(LAB_NOTE.fullmatch, counts)) and text.str.contains("^[0-9]").any()
         return "numbers" if has_numbers else "levels"
-    are_long = all(re.fullmatch("[0-9]{15,}[0-9Xx]", cell) for cell in counts)
-    if are_long and text.str.contains("[Xx]$").any():
-        return "levels"  # codes that end in a check digit, of which X is one
     if words := counts - numbers:
         return _guess_among_words(numbers, words)
     return "levels" if _are_padded_codes(counts, text) else "numbers"
@@ -359,28 +262,22 @@ def _are_padded_codes(counts: Counter[str], text: pl.Series) -> bool:
     return n_padded >= 0.05 * text.count() and (n_padded > 1 or text.count() < 8)
 
 
-def _mark_identifiers(
-    columns: list[TypedColumn], overrides: ColumnOverrides, named: bool, in_memory: bool
-) -> list[ColumnFormat]:
+def _mark_identifiers(columns: list[TypedColumn], context: ReadContext) -> list[ColumnFormat]:
     """Return the columns' formats, with the kind "identifier" for row numbers and IDs."""
-    identifiers = set()
-    n_inputs = 0
-    for index, column in enumerate(columns):
-        name = column.format.name
-        if column.format.kind == "empty" or name in overrides.keep:
-            continue
-        may_count_rows = index == 0 and (named or not in_memory)
-        if not overrides.required_kind(name) and _is_identifier(
-            column.values, named, may_count_rows
-        ):
-            identifiers.add(name)
-        elif name not in overrides.unused:
-            n_inputs += 1
-    if not in_memory and not overrides.keep:
-        n_inputs -= 1  # a file also holds the target
     formats = [column.format for column in columns]
-    if n_inputs < 1:  # an only input is never an identifier
-        return formats
+    inputs = {f.name for f in formats if f.kind != "empty"}.difference(context.keep)
+    undeclared = inputs.difference(context.categorical, context.dates)
+    # An array's first column is never a count of its rows.
+    may_count_rows = context.named or not context.in_memory
+    identifiers = {
+        column.format.name
+        for index, column in enumerate(columns)
+        if column.format.name in undeclared
+        and _is_identifier(column.values, context.named, may_count_rows and index == 0)
+    }
+    n_targets = 0 if context.in_memory or context.keep else 1
+    if len(inputs.difference(identifiers, context.unused)) <= n_targets:
+        return formats  # an only input is never an identifier
     return [replace(f, kind="identifier") if f.name in identifiers else f for f in formats]
 
 

@@ -2,9 +2,8 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -15,16 +14,90 @@ import polars as pl
 from plainprop.arrays import Indices
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.tables import patterns
-from plainprop.tables.patterns import VALUE_TYPES, cell_type, is_lab_result, normalize_cell
-from plainprop.tables.source import CellGrid, Header
-from plainprop.tables.table import ColumnFormat, Notify, ReadOptions, fold_name, position_in_name
+from plainprop.tables.patterns import VALUE_TYPES, cell_type, is_blank, is_lab_result
+from plainprop.tables.table import ColumnFormat, Layout, Notify, ReadOptions, fold_name
 from plainprop.text.formatting import counted, quoted, shorten
 
 TOP_ROWS = 200
 """How many filled rows are looked at to find the header."""
 MAX_TITLE_ROWS = 40
 _MAX_FOOTER_ROWS = 12
-_PROFILE_SIZE = 60
+
+
+@dataclass(frozen=True)
+class CellGrid:
+    """A file's cells before they are typed."""
+
+    cells: pl.DataFrame
+    numbers: Indices
+    """The file's own number for each row, from 1."""
+    ragged: Sequence[int] = ()
+    """The numbers of the rows that had too few or too many cells."""
+
+    @staticmethod
+    def from_columns(
+        cells: pl.Series, width: int, numbers: Collection[int], ragged: Sequence[int] = ()
+    ) -> "CellGrid":
+        """Build a grid from all its cells, column after column."""
+        height = len(numbers)
+        frame = pl.DataFrame({str(c): cells.slice(c * height, height) for c in range(width)})
+        return CellGrid(frame, np.array(list(numbers), dtype=np.int64), ragged)
+
+    @property
+    def is_ragged(self) -> np.ndarray:
+        """A mask of the ragged rows."""
+        return np.isin(self.numbers, self.ragged)
+
+    def filter(self, mask: np.ndarray) -> "CellGrid":
+        """Keep the rows where `mask` is true."""
+        if mask.all():
+            return self
+        return replace(self, cells=self.cells.filter(pl.Series(mask)), numbers=self.numbers[mask])
+
+    def row_text(self, row: int) -> list[str]:
+        """Return a row's cells as normalized text."""
+        cells = self.cells.row(int(row))
+        return ["" if cell is None else patterns.normalize_cell(str(cell)) for cell in cells]
+
+    @staticmethod
+    def stack(grids: Sequence["CellGrid"]) -> "CellGrid":
+        """Put grids one under another. A column that is text in one of them becomes text."""
+        return CellGrid(
+            pl.concat([grid.cells for grid in grids], how="vertical_relaxed", rechunk=False),
+            np.concatenate([grid.numbers for grid in grids]),
+            [number for grid in grids for number in grid.ragged],
+        )
+
+
+@dataclass(frozen=True)
+class Header:
+    """The top of a table."""
+
+    rows: tuple[int, ...]
+    """The file's rows that gave the names; () if there are none."""
+    names: tuple[str, ...]
+    """Empty for a column without a name."""
+    start: int
+    """The first of the file's rows that may hold data."""
+    value_columns: frozenset[int] = frozenset()
+    """The columns, from 0, that were seen to hold numbers or dates."""
+    notice: tuple[str | OptionRef, ...] = ()
+
+
+@dataclass(frozen=True)
+class TableSource:
+    """An opened file of any format, whose blocks of rows can be read in any order."""
+
+    layout: Layout
+    width: int
+    blocks: Sequence[range]
+    """The file's row numbers in each block."""
+    read: Callable[[range, bool], CellGrid]
+    """Reads consecutive blocks. Its flag asks for numbers in the spelling that they had."""
+    header: Header | None = None
+    """None if the format itself names the columns, and holds nothing but data."""
+    categorical: Sequence[str] = ()
+    """The columns that the file declares to be categories."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +116,12 @@ class Row:
         """The cells that are not blank."""
         return list(filter(None, self.cells))
 
+    @property
+    def is_remark(self) -> bool:
+        """Whether the row is a comment, or like "Exported by:" and a name."""
+        has_colon = [cell.endswith((":", "：")) for cell in self.filled]
+        return self.is_comment or (all(has_colon[::2]) and not any(has_colon[1::2]))
+
 
 class _Profile:
     """What a table's columns hold, judged from its top rows, and how well a row fits that."""
@@ -50,11 +129,10 @@ class _Profile:
     def __init__(self, rows: Sequence[Row]) -> None:
         self.rows = rows
         # Titles and headers are at the top, so the lower rows speak for the data.
-        lower = rows[len(rows) // 2 :][-_PROFILE_SIZE:] if len(rows) > 3 else rows[-1:]
+        lower = rows[len(rows) // 2 :][-60:] if len(rows) > 3 else rows[-1:]
         fills = Counter(column for row in lower for column, cell in enumerate(row.cells) if cell)
         self.used = sorted(column for column, fill in fills.items() if fill >= 0.3 * len(lower))
-        step = max(1, len(self.used) // _PROFILE_SIZE)
-        self.sampled = sorted({*self.used[::step], *self.used[:3], *self.used[-3:]})
+        self.sampled = sorted({*self.used[:30], *self.used[-30:]})
         self.value_types: dict[int, set[str]] = {}
         for column in self.sampled:
             counts = Counter(cell_type(row[column]) for row in lower)
@@ -80,7 +158,7 @@ class _Profile:
         width = len(self.used)
         lacks_only_first = len(row.filled) == width - 1 and not row[self.used[0]]
         spans = lacks_only_first or len(row.filled) >= max(0.6 * width, min(2, width))
-        return spans and not row.is_comment
+        return spans and not row.is_remark
 
     def has_names(self, row: Row) -> bool:
         """Return whether a row is mostly words above values, or else words that never recur."""
@@ -91,7 +169,7 @@ class _Profile:
 
     def recurs(self, row: Row, column: int) -> bool:
         """Return whether a cell comes again further down, as a level does and a name does not."""
-        below = self._rows_below(row)
+        below = [other for other in self.rows if other.number > row.number]
         if self.value_types:  # a header's second row, or its copy further down, proves nothing
             below = [r for r in below if r.number > row.number + 1 and r.cells != row.cells]
         return bool(row[column]) and any(other[column] == row[column] for other in below)
@@ -106,30 +184,14 @@ class _Profile:
         numbers = _numbers_in(row)
         if any(name[0].isalpha() for name in names):
             are_labels = len(set(numbers)) == len(numbers) and all(map(float.is_integer, numbers))
-            return are_labels or _steps_evenly(row) or self._has_no_level(row)
-        below = self._rows_below(row)
+            return are_labels or _steps_evenly(row)
+        below = [other for other in self.rows if other.number > row.number]
         if not below or not _steps_evenly(row) or any(map(_steps_evenly, below[:3])):
             return False
-        # A few numbers step evenly by chance, so they must also look unlike the data.
-        if len(numbers) <= 5 and any(self._looks_like_data(row, c) for c in self.value_types):
-            return False
-        return len(fitting) >= 3 or self._has_no_level(row)
-
-    def _rows_below(self, row: Row) -> list[Row]:
-        return [other for other in self.rows if other.number > row.number]
-
-    def _has_no_level(self, row: Row) -> bool:
-        """Return whether a row has, in each column of a few levels, a word that is none of them."""
-        below = self._rows_below(row)
-        text_columns = [column for column in self.sampled if column not in self.value_types]
-        few = [c for c in text_columns if 3 * len({other[c] for other in below}) <= len(below)]
-        return bool(few) and not any(self.recurs(row, column) for column in few)
-
-    def _looks_like_data(self, row: Row, column: int) -> bool:
-        """Return whether a cell is spelled like some number below it: as long, and as whole."""
-        shapes = {(len(r[column]), r[column].isdecimal()) for r in self._rows_below(row)}
-        cell = row[column]
-        return cell_type(cell) == "number" and (len(cell), cell.isdecimal()) in shapes
+        # A few numbers step evenly by chance, so none may be spelled like the data below it.
+        spellings = {(c, len(r[c]), r[c].isdecimal()) for r in below for c in fitting}
+        is_like_data = any((c, len(row[c]), row[c].isdecimal()) in spellings for c in fitting)
+        return len(numbers) > 5 or (len(row.filled) > 2 and not is_like_data)
 
 
 def _numbers_in(row: Row) -> list[float]:
@@ -138,15 +200,16 @@ def _numbers_in(row: Row) -> list[float]:
 
 
 def _steps_evenly(row: Row) -> bool:
-    steps = [after - before for before, after in pairwise(_numbers_in(row))]
-    if not steps or not (min(steps) > 0 or max(steps) < 0):
+    steps = np.diff(_numbers_in(row))
+    if not len(steps) or steps.min() <= 0 <= steps.max():
         return False
-    sizes = [abs(step) for step in steps]
     tolerance = 3 if len(steps) > 10 else 1.01  # a long rise is no chance, even if it is uneven
-    return max(sizes) <= tolerance * min(sizes)
+    return bool(abs(steps).max() <= tolerance * abs(steps).min())
 
 
-def find_header(top: Sequence[Row], options: ReadOptions, known: Sequence[ColumnFormat]) -> Header:
+def find_header(
+    top: Sequence[Row], options: ReadOptions, known: Sequence[ColumnFormat], notify: Notify
+) -> Header:
     """Work out the header from a file's first filled rows, whose cells have been stripped."""
     first, last = options.parse_rows()
     chosen = options.parse_header_row()
@@ -165,21 +228,20 @@ def find_header(top: Sequence[Row], options: ReadOptions, known: Sequence[Column
     if not top:
         raise PlainpropError("The file holds no table: it is empty. Save or export it again.")
     profile = _Profile(top)
-    first_wide = next((index for index, row in enumerate(top) if profile.is_wide(row)), 0)
+    index = next((index for index, row in enumerate(top) if profile.is_wide(row)), 0)
     if chosen is None:
-        header = _detect_header(profile, _skip_preamble(profile, first_wide))
+        header = _detect_header(profile, _skip_preamble(profile, index))
         header = _fit_to_model(header, profile, known) if known else header
     else:
-        header = Header((), (), first) if first > 1 else _no_header(profile, first_wide)
-    notices = header.notices
+        header = Header((), (), first) if first > 1 else _no_header(profile, index)
     skipped = [row for row in top if row.number < min(header.rows, default=header.start)]
     if skipped and first == 1:
         title = shorten(skipped[0].filled[0], 40)
-        text = (
-            f'Passed over {counted(len(skipped), "row")} above the table, starting with "{title}".'
-        )
-        notices = ((text,), *notices)
-    return replace(header, value_columns=frozenset(profile.value_types), notices=notices)
+        how_many = counted(len(skipped), "row")
+        notify(f'Passed over {how_many} above the table, starting with "{title}".')
+    if header.notice:
+        notify(*header.notice)
+    return replace(header, value_columns=frozenset(profile.value_types))
 
 
 def _skip_preamble(profile: _Profile, start: int) -> int:
@@ -189,23 +251,13 @@ def _skip_preamble(profile: _Profile, start: int) -> int:
         row = rows[index]
         above = rows[:index]
         n_extra = len(row.filled) - max(len(other.filled) for other in above)
-        if n_extra < 0 or len(row.filled) < 2:
-            continue
-        is_under_labels = all(_is_label(other) or len(other.filled) == 1 for other in above)
         is_set_apart = row.number > above[-1].number + 1 and not any(map(profile.is_data, above))
-        if profile.value_types:
-            stands_out = n_extra > 0 or is_set_apart
-        else:  # where all cells are words, any row looks like a header
-            is_much_fuller = len(row.filled) > len(above[-1].filled) + 1
-            stands_out = n_extra > 0 and (is_set_apart or is_much_fuller)
-        if (is_under_labels or stands_out) and profile.has_names(row):
+        # Being fuller than all rows above is a sign, and so is a blank line. Where all cells are
+        # words, any row looks like a header, so it takes two signs.
+        is_likelier = n_extra >= 0 and n_extra + is_set_apart >= (1 if profile.value_types else 2)
+        if is_likelier and len(row.filled) > 1 and profile.has_names(row):
             start = index
     return start
-
-
-def _is_label(row: Row) -> bool:
-    """Return whether a row is a comment, or like "Exported by:" and a name."""
-    return row.is_comment or row.filled[0].endswith((":", "："))
 
 
 def _detect_header(profile: _Profile, index: int) -> Header:
@@ -218,14 +270,13 @@ def _detect_header(profile: _Profile, index: int) -> Header:
         return _header_from_pair(profile, row, rows[index + 1])
     if index and (upper := rows[index - 1]).number == row.number - 1:
         is_title = len(upper.filled) == 1 and upper[0]
-        if not is_title and not _is_label(upper):
+        if not is_title and not upper.is_remark:
             return _header_from_pair(profile, upper, row)
     if profile.has_names(row):
         return _join_header([row])
-    text = (
-        f"Row {row.number} was taken for the header, though it holds numbers. If it is data, pass "
-    )
-    return replace(_join_header([row]), notices=((text, OptionRef("header_row", 0), "."),))
+    text = f"Row {row.number} was taken for the header, though it holds numbers. "
+    notice = (text, "If it is data, pass ", OptionRef("header_row", 0), ".")
+    return replace(_join_header([row]), notice=notice)
 
 
 def _no_header(profile: _Profile, index: int) -> Header:
@@ -238,26 +289,18 @@ def _no_header(profile: _Profile, index: int) -> Header:
 
 
 def _is_second_header(profile: _Profile, row: Row) -> bool:
-    """Return whether the row under a header holds units or more names, and not odd data."""
+    """Return whether the row under a header holds dashes, units or more names, and not odd data."""
     fitting, clashing = profile.compare(row)
     if all(not cell.strip("-–—:") for cell in row.filled):
         return True
     if fitting or not clashing:
         return False
-    if all(map(_is_unit, row.filled)):
+    if all(map(patterns.is_unit, row.filled)):
         return True
     if any(profile.recurs(row, c) for c in profile.sampled if cell_type(row[c]) != "missing"):
         return False
     is_odd_data = any(row[c][0].isdigit() or is_lab_result(row[c]) for c in clashing)
     return len(clashing) > 1 and not is_odd_data
-
-
-def _is_unit(cell: str) -> bool:
-    is_bracketed_or_dashes = re.fullmatch(r"[(\[（].*[)\]）]|[-–—:]+", cell)
-    return (
-        bool(is_bracketed_or_dashes or patterns.UNIT.fullmatch(cell))
-        or cell_type(cell) == "missing"
-    )
 
 
 def _header_from_pair(profile: _Profile, upper: Row, lower: Row) -> Header:
@@ -267,17 +310,15 @@ def _header_from_pair(profile: _Profile, upper: Row, lower: Row) -> Header:
         names = [row[column] for column in profile.used if upper[column] or lower[column]]
         return all(names) and len(set(names)) == len(names)
 
-    holds_units = 3 * sum(map(_is_unit, lower.filled)) >= len(lower.filled)
+    holds_units = 3 * sum(map(patterns.is_unit, lower.filled)) >= len(lower.filled)
     if names_all(lower) and not holds_units:
         return _join_header([lower])
     if not names_all(upper) and not (holds_units and all(upper[c] for c in profile.used[1:])):
         return _join_header([upper, lower])
-    notice = (
-        f"Row {lower.number} was taken for units or notes under the header, and left out. ",
-        OptionRef("header_row", f"{upper.number},{lower.number}"),
-        " joins it to the names.",
-    )
-    return replace(_join_header([upper]), start=lower.number + 1, notices=(notice,))
+    text = f"Row {lower.number} was taken for units or notes under the header, and left out. "
+    both = OptionRef("header_row", f"{upper.number},{lower.number}")
+    notice = (text, both, " joins it to the names.")
+    return replace(_join_header([upper]), start=lower.number + 1, notice=notice)
 
 
 def _join_header(rows: Sequence[Row]) -> Header:
@@ -289,9 +330,8 @@ def _join_header(rows: Sequence[Row]) -> Header:
             word = row[column] or (word if rows[-1][column] else "")
             if word and word not in words:
                 words.append(word)
-    names = (unicodedata.normalize("NFC", " ".join(" ".join(words).split())) for words in parts)
-    numbers = tuple(row.number for row in rows)
-    return Header(numbers, tuple(map(patterns.unescape_formula, names)), numbers[-1] + 1)
+    names = tuple(patterns.tidy_text(" ".join(words)) for words in parts)
+    return Header(tuple(row.number for row in rows), names, rows[-1].number + 1)
 
 
 def _fit_to_model(detected: Header, profile: _Profile, known: Sequence[ColumnFormat]) -> Header:
@@ -304,9 +344,9 @@ def _fit_to_model(detected: Header, profile: _Profile, known: Sequence[ColumnFor
     if count_matches(detected) == len(wanted):
         return detected
     top = profile.rows[:MAX_TITLE_ROWS]
-    choices = [[row] for row in top] + [list(pair) for pair in pairwise(top[:13])]
+    choices = [*([row] for row in top), *pairwise(top)]
     best = max([detected, *map(_join_header, choices)], key=count_matches)
-    had_no_header = all(position_in_name(column.name) for column in known)
+    had_no_header = all(column.position for column in known)
     if had_no_header and not count_matches(best) and detected.rows and not profile.value_types:
         return Header((), (), detected.rows[0])  # then words in a first row are only levels
     return best
@@ -333,17 +373,11 @@ def drop_non_data_rows(
 
     drop(_find_repeated_headers(grid, header), "it repeats the header")
     drop(_find_titles(grid, header, only_first_cell), "it is a title or a note")
-    drop(_find_subtotals(grid), "it is a total")
+    drop(patterns.find_rows(columns[:3], patterns.SUBTOTAL), "it is a total")
     if has_footer:
         footer = _find_footer(grid, header, np.flatnonzero(is_data))
         drop(footer, "it is a total or a note under the table")
     return grid.filter(is_data)
-
-
-def _is_blank(cells: pl.Series) -> pl.Series:
-    if cells.dtype != pl.String:
-        return cells.is_null()
-    return (cells.str.strip_chars(patterns.SPACES) == "").fill_null(True)
 
 
 def _blank_rows(columns: list[pl.Series], rows: Indices) -> Indices:
@@ -351,37 +385,23 @@ def _blank_rows(columns: list[pl.Series], rows: Indices) -> Indices:
     # Numbers come first, since they are quicker to test and mostly leave no row.
     for cells in sorted(columns, key=lambda cells: cells.dtype == pl.String):
         if len(rows):
-            rows = rows[_is_blank(cells if len(rows) == len(cells) else cells[rows]).to_numpy()]
+            rows = rows[is_blank(cells if len(rows) == len(cells) else cells[rows]).to_numpy()]
     return rows
-
-
-def _find_matches(cells: pl.Series, pattern: str) -> list[int]:
-    return cells.str.contains(rf"(?i)^\s*(?:{pattern})\s*$").arg_true().to_list()
 
 
 def _find_repeated_headers(grid: CellGrid, header: Header) -> Iterator[int]:
     """Yield headers that come again where files were joined, perhaps spelled a little otherwise."""
-    names = [fold_name(name) for name in header.names]
-    named = [column for column, name in enumerate(names[: grid.cells.width]) if name]
+    names = {c: fold_name(name) for c, name in enumerate(header.names) if name}
     # A name is best told from data in a column of values.
-    valued = [c for c in named if c in header.value_columns and cell_type(names[c]) == "word"]
-    searched = [grid.cells[:, column] for column in (valued or named)[:2]]
-    if any(cells.dtype != pl.String for cells in searched):
-        return
-    pattern = "|".join(pl.escape_regex(header.names[column]) for column in named[:50])
-    for row in sorted({row for cells in searched for row in _find_matches(cells, pattern)}):
+    valued = [c for c in names if c in header.value_columns and cell_type(names[c]) == "word"]
+    searched = (valued or list(names))[:2]
+    pattern = "|".join(pl.escape_regex(header.names[column]) for column in searched)
+    for row in patterns.find_rows([grid.cells[:, column] for column in searched], pattern):
         cells = [fold_name(cell) for cell in grid.row_text(row)]
-        n_same = sum(cells[c] == names[c] for c in named)
-        n_moved = sum(cells[c] not in ("", names[c]) and cells[c] in names for c in named)
-        lacks_values = bool(valued) and not any(cell_type(cells[c]) in VALUE_TYPES for c in valued)
-        if lacks_values and n_moved > 1:
-            raise PlainpropError(
-                f"Row {grid.numbers[row]} is a second header, with the columns in another order. "
-                "Put them in one order, or pass ",
-                OptionRef("rows", f":{grid.numbers[row] - 1}"),
-                ".",
-            )
-        if n_same == len(named) or (lacks_values and 2 * n_same >= len(named)):
+        others = [cells[column] for column, name in names.items() if cells[column] != name]
+        # A header in another order must stay, and stop the read, or columns would be mixed.
+        is_reworded = 2 * len(others) <= len(names) and set(others).isdisjoint(names.values())
+        if not others or (valued and is_reworded):
             yield row
 
 
@@ -390,113 +410,87 @@ def _find_titles(grid: CellGrid, header: Header, only_first_cell: Indices) -> It
     if grid.cells.width < 2 or grid.cells.dtypes[0] != pl.String:
         return
     for row, cell in zip(only_first_cell, grid.cells[:, 0].gather(only_first_cell), strict=True):
-        text = normalize_cell(cell or "").lower()
-        if cell_type(text) == "word" and (
-            patterns.NOTE.match(text) or (0 in header.value_columns and not text[0].isdigit())
-        ):
+        text = patterns.normalize_cell(cell or "").lower()
+        is_misplaced = 0 in header.value_columns and not text[:1].isdigit()
+        if cell_type(text) == "word" and (is_misplaced or patterns.NOTE.match(text)):
             yield row
 
 
-def _find_subtotals(grid: CellGrid) -> Iterator[int]:
-    """Yield subtotals anywhere in the table, whose label is in one of the first columns."""
-    for cells in grid.cells.get_columns()[:3]:
-        if cells.dtype == pl.String:
-            yield from _find_matches(cells, patterns.SUBTOTAL)
-
-
-def _find_footer(grid: CellGrid, header: Header, rows: Indices) -> list[int]:
+def _find_footer(grid: CellGrid, header: Header, rows: Indices) -> Iterable[int]:
     """Return the last of the rows, from the first of a run of totals, means and notes."""
     start = len(rows)
     for index in reversed(range(max(1, len(rows) - _MAX_FOOTER_ROWS), len(rows))):
-        row = rows[index]
-        cells = grid.row_text(row)
+        cells = grid.row_text(rows[index])
         column, label = next(((c, cell.lower()) for c, cell in enumerate(cells) if cell), (0, ""))
         is_word = cell_type(label) == "word"
         is_misplaced = is_word and column in header.value_columns
-        is_alone = is_word and len(cells) > 1 and not any(cells[column + 1 :])
-        is_set_apart = grid.numbers[row] > grid.numbers[rows[index - 1]] + 1
         if patterns.SUMMARY.fullmatch(label):
             is_footer = is_misplaced or _is_summary(grid, rows, index, column)
         elif is_word:
-            is_footer = is_alone and (is_set_apart or (grid.ragged[row] and " " in label))
+            is_set_apart = grid.numbers[rows[index]] > grid.numbers[rows[index - 1]] + 1
+            is_footer = is_set_apart and len(cells) > 1 and not any(cells[column + 1 :])
         else:
-            is_footer = column > 0 and _is_unlabeled_total(grid, rows[:index], cells)
+            is_footer = column > 0 and _holds(pl.Series.sum, cells, grid, rows[:index])
         if is_footer:
             start = index
         elif not is_misplaced:
             break
-    return rows[start:].tolist()
+    return rows[start:]
 
 
 def _is_summary(grid: CellGrid, rows: Indices, index: int, column: int) -> bool:
     """Return whether `rows[index]`, labeled like "average", is a summary and not such a level."""
     labels = grid.cells[:, column].gather(rows).cast(pl.String).str.strip_chars().str.to_lowercase()
     cells = grid.row_text(rows[index])
-    label = cells[column].lower()
-    if index < 2 or label in labels[:index]:
+    if index < 2 or labels[index] in labels[:index]:
         return False
-    is_total_of_items = patterns.TOTAL.match(label) and labels[:index].n_unique() == index
     neighbors = [labels[index - 1], *labels[index + 1 : index + 2]]
-    is_in_run = any(patterns.SUMMARY.fullmatch(neighbor or "") for neighbor in neighbors)
     above = grid.row_text(rows[index - 1])
-    has_blanks = any(upper and not cell for upper, cell in zip(above, cells, strict=True))
-    if is_total_of_items or is_in_run or has_blanks or not label.isascii():
-        return True
-    agrees = [
-        _is_close(cell, values.sum()) or _is_close(cell, values.mean())
-        for cell, values in _numbers_with_columns(grid, rows[:index], cells)
-    ]
-    return 2 * sum(agrees) > len(agrees)
+    return (
+        not labels[index].isascii()
+        or bool(patterns.TOTAL.match(labels[index]) and labels[:index].n_unique() == index)
+        or any(patterns.SUMMARY.fullmatch(neighbor or "") for neighbor in neighbors)
+        or any(upper and not cell for upper, cell in zip(above, cells, strict=True))
+        or any(_holds(f, cells, grid, rows[:index]) for f in (pl.Series.sum, pl.Series.mean))
+    )
 
 
-def _is_unlabeled_total(grid: CellGrid, above: Indices, cells: list[str]) -> bool:
-    """Return whether a row holds only the sums of the rows above."""
-    if any(cell_type(cell) == "word" for cell in cells):
-        return False
-    agrees = [
-        _is_close(cell, values.sum()) and (values != 0).sum() > 2
-        for cell, values in _numbers_with_columns(grid, above, cells)
-    ]
-    return bool(agrees) and all(agrees)
-
-
-def _numbers_with_columns(
-    grid: CellGrid, rows: Indices, cells: list[str]
-) -> Iterator[tuple[float, pl.Series]]:
-    """Yield each plain number among a row's first cells, with its column's numbers in `rows`."""
+def _holds(statistic: Callable, cells: list[str], grid: CellGrid, rows: Indices) -> bool:
+    """Return whether most numbers among a row's first cells are a statistic of `rows`."""
+    agrees = []
     for column, cell in enumerate(cells[:30]):
         if re.fullmatch("-?[0-9]+(?:[.,][0-9]+)?", cell):
             values = grid.cells[:, column].gather(rows)
             if values.dtype == pl.String:
                 values = values.str.strip_chars().str.replace(",", ".")
-            yield float(cell.replace(",", ".")), values.cast(pl.Float64, strict=False)
-
-
-def _is_close(cell: float, figure: object) -> bool:
-    return isinstance(figure, int | float) and math.isclose(cell, figure, rel_tol=2e-3)
+            values = values.cast(pl.Float64, strict=False)
+            number = float(cell.replace(",", "."))
+            is_telling = (values != 0).sum() > 2
+            agrees.append(is_telling and math.isclose(number, statistic(values), rel_tol=2e-3))
+    return 2 * sum(agrees) > len(agrees)
 
 
 def find_table_columns(
     grid: CellGrid, header: Header, known: Sequence[ColumnFormat], notify: Notify
 ) -> dict[int, str]:
     """Return the index and name of each column of the table, leaving out margins and side notes."""
-    columns = grid.filter(~grid.ragged).cells.get_columns()
+    columns = grid.filter(~grid.is_ragged).cells.get_columns()
     names = dict(enumerate(header.names))
-    filled = [c for c, cells in enumerate(columns) if names.get(c) or not _is_empty(cells)]
+    filled = [
+        column
+        for column, cells in enumerate(columns)
+        # The first cell mostly settles it, which spares a pass over the column.
+        if names.get(column) or not is_blank(cells[:1]).all() or not is_blank(cells).all()
+    ]
     if not header.rows:
         # Without names, a position is all that a column has, so empty ones hold their place.
-        expected = max((max(position_in_name(c.name), c.table_width) for c in known), default=0)
+        expected = max((max(c.position, c.table_width) for c in known), default=0)
         width = max(min(expected, len(columns)), max(filled, default=0) + 1)
         return dict.fromkeys(range(width), "")
     last = max((column for column in filled if names.get(column)), default=0)
     while last + 1 in filled:
         last += 1
     if beside := [columns[column] for column in filled if column > last]:
-        notes = [cells.filter(~_is_blank(cells))[0] for cells in beside]
+        notes = [cells.filter(~is_blank(cells))[0] for cells in beside]
         notify(f"Left out the cells without a header beside the table, such as {quoted(notes)}.")
     return {column: names.get(column, "") for column in filled if column <= last}
-
-
-def _is_empty(cells: pl.Series) -> bool:
-    # The first cell mostly settles it, which spares a pass over the column.
-    return bool(_is_blank(cells[:1]).all() and _is_blank(cells).all())

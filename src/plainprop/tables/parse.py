@@ -2,19 +2,19 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NoReturn
 
 import numpy as np
 import polars as pl
 
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.tables import patterns
 from plainprop.tables.patterns import DATE_FORMS, SPACES
-from plainprop.tables.table import ColumnFormat, Notice, ReadOptions, fold_name
+from plainprop.tables.table import ColumnFormat, Kind, Layout, Notify, ReadOptions, fold_name
 from plainprop.text.formatting import SECONDS_A_DAY, quoted, shorten
 
 HOURS = "hours"
@@ -28,7 +28,7 @@ _DATE_ORDERS = {
 }
 _EXCEL_EPOCH = datetime(1899, 12, 30)
 _UNIX_EPOCH = datetime(1970, 1, 1)
-_MAX_LEVELS_IN_PYTHON = 64
+_MAX_CELLS_IN_PYTHON = 64
 _UNTIDY_LEVEL = rf"^$|^[{SPACES}']|[\s{SPACES}]$|\s\s|[\s&&[^ ]]|\.0+$|\p{{M}}|[\u1100-\u11ff]"
 
 
@@ -38,37 +38,60 @@ class AmbiguousColumnError(PlainpropError):
 
 @dataclass(frozen=True)
 class ReadContext:
-    """What is known about the table that a column belongs to."""
+    """What is known about a table, and what the user or a model says of its columns by name."""
 
     row_numbers: Sequence[int]
-    options: ReadOptions
-    separator: str | None = None
-    in_memory: bool = False
-    is_typed: bool = False
-    """Whether numbers came with their types, as in a frame or a Parquet file."""
+    named: bool = True
+    layout: Layout = field(default_factory=Layout)
+    options: ReadOptions = field(default_factory=ReadOptions)
+    notify: Notify = notify
+    categorical: Collection[str] = ()
+    dates: Collection[str] = ()
+    unused: Collection[str] = ()
+    """Columns that no model will see, so that their faults do not matter."""
+    keep: Collection[str] = ()
+    known: Mapping[str, ColumnFormat] = field(default_factory=dict)
     neighbors: Sequence[ColumnFormat] | None = None
     """The columns that left no doubt, or None while they are still being read."""
 
+    @property
+    def in_memory(self) -> bool:
+        """Whether the table is a frame or an array, for which there are no read options."""
+        return self.layout.format == "memory"
 
-@dataclass(frozen=True)
+    @property
+    def is_typed(self) -> bool:
+        """Whether numbers came with their types."""
+        return self.layout.format in ("memory", "parquet")
+
+
 class RawColumn:
     """A column that is yet to be converted."""
 
-    cells: pl.Series
-    context: ReadContext
-    known: ColumnFormat | None = None
-    """How a model read it in training."""
-
-    @property
-    def name(self) -> str:
-        """The column's name."""
-        return self.cells.name
-
-    @property
-    def na_values(self) -> list[str]:
+    def __init__(self, cells: pl.Series, context: ReadContext) -> None:
+        self.cells = cells
+        self.context = context
+        self.name = name = cells.name
+        known = context.known.get(name)
+        self.known = known if known and known.is_required else None
+        """How a model reads it, if one uses it."""
+        self.is_unused = name in context.unused or (bool(context.known) and not self.known)
+        self.na_values = [*context.options.gap]
         """The spellings of a missing value that the user declared, now or in training."""
-        trained = self.known.na_values.splitlines() if self.known else []
-        return [*self.context.options.gap, *trained]
+        self.kind: Kind | None = None
+        """The kind that it must take, if any."""
+        if self.known:
+            self.kind = self.known.kind
+            self.na_values += self.known.na_values.splitlines()
+        elif name in context.categorical:
+            self.kind = "category"
+        elif name in context.dates:
+            self.kind = "date"
+
+    def notify(self, *parts: str | OptionRef) -> None:
+        """Tell the user, unless the column is not used."""
+        if not self.is_unused:
+            self.context.notify(*parts)
 
     def cite(self, mask: pl.Series) -> str:
         """Return text such as 'row 14 has "23..5"' for the first few cells in `mask`."""
@@ -84,31 +107,36 @@ class RawColumn:
         rows = misfits.arg_true()
         if rows.is_empty():
             return
-        first = rows[0]
-        parts: list[str | OptionRef] = [
-            f'Column "{self.name}" holds {holds}, but {self.cite(misfits)}. ',
-            "Correct the cell" if len(rows) == 1 else "Correct the cells",
+        cause = f'Column "{self.name}" holds {holds}, but {self.cite(misfits)}. '
+        ways: list[str | OptionRef] = [
+            "Correct the cell" if len(rows) == 1 else "Correct the cells"
         ]
         if not self.context.in_memory:
-            gap = OptionRef("gap", shorten(str(self.cells[first]).strip(), 40))
-            parts += [", or pass ", gap, " if it means a missing value"]
-            are_at_end = len(rows) > 1 and len(self.cells) - first <= 2 * len(rows)
-            if are_at_end and first > 2:
-                above = OptionRef("rows", f":{self.context.row_numbers[first - 1]}")
-                parts += [", or pass ", above, " if the table ends there"]
+            gap = OptionRef("gap", shorten(str(self.cells[rows[0]]).strip(), 40))
+            ways += [", or pass ", gap, " if it means a missing value"]
+            if rows[0] > 2 and len(self.cells) - rows[0] <= 2 * len(rows):
+                above = OptionRef("rows", f":{self.context.row_numbers[rows[0] - 1]}")
+                ways += [", or pass ", above, " if the table ends there"]
         if self.known is None:
             name = [self.name] if self.context.in_memory else self.name
-            parts += [", or pass ", OptionRef("categorical", name)]
-        raise PlainpropError(*parts, ".")
+            ways += [", or pass ", OptionRef("categorical", name)]
+        raise PlainpropError(cause, *ways, ".")
+
+    def ask(self, mask: pl.Series, doubt: str, option: str, choices: Iterable[str]) -> NoReturn:
+        """Raise the error that asks the user to choose a value of `option`."""
+        cause = f'In column "{self.name}", {self.cite(mask)}: {doubt}. '
+        if self.context.in_memory:
+            raise AmbiguousColumnError(f"{cause}Convert the column to numbers or dates first.")
+        ways = [part for choice in choices for part in (" or ", OptionRef(option, choice))]
+        raise AmbiguousColumnError(cause, "Pass ", *ways[1:], ".")
 
 
 @dataclass(frozen=True)
 class TypedColumn:
-    """A converted column, and anything that the user should hear about it."""
+    """A converted column."""
 
     values: pl.Series
     format: ColumnFormat
-    notice: Notice = ()
 
 
 def _consensus(choices: Iterable[str]) -> str:
@@ -134,6 +162,30 @@ def clean_numbers(column: RawColumn, values: pl.Series) -> pl.Series:
         return values
     is_exactly_whole = (values % 1 == 0) & (values.abs() < 2**53)
     return values.cast(pl.Int64) if is_exactly_whole.all() else values
+
+
+def cast_plain_numbers(cells: pl.Series, decimal: str, mark_is_sure: bool) -> pl.Series | None:
+    """Read text that is only plain numbers with this decimal mark quickly. Else return None.
+
+    Unless `mark_is_sure`, marks that could all part thousands, as in 1.234, are not plain.
+    """
+    plain = patterns.PLAIN_NUMBER.replace(r"\.", f"[{decimal}]")
+    if cells.null_count() == len(cells) or not _all_match(cells, plain):
+        return None
+    if _all_match(cells, "^-?(?:[0-9]+|[1-9][0-9]{0,2}[.,][0-9]{3})$"):
+        whole = cells.cast(pl.Int64, strict=False)
+        if whole.null_count() == cells.null_count():
+            return whole
+        if not mark_is_sure:
+            return None
+    return (cells if decimal == "." else cells.str.replace(",", ".")).cast(pl.Float64)
+
+
+def _all_match(cells: pl.Series, pattern: str) -> bool:
+    # The first cells mostly settle it, and a wide table has too many columns for calls to Polars.
+    head = cells.slice(0, _MAX_CELLS_IN_PYTHON).to_list()
+    matches = all(map(re.compile(pattern).fullmatch, [cell for cell in head if cell is not None]))
+    return matches and (len(head) == len(cells) or cells.str.contains(pattern).all())
 
 
 def find_unit(cells: Iterable[str]) -> tuple[str, int]:
@@ -164,9 +216,8 @@ def parse_numbers(column: RawColumn, text: pl.Series) -> TypedColumn:
         if column.known is None:  # beside 5%, a bare 7 may be 7% or 700%
             misfits |= ~has_unit & bare.str.contains("[1-9]")
     column.reject(misfits, holds)
-    notice: Notice = ()
     if fits["."].all() and fits[","].all():
-        decimal, notice = _choose_decimal(column, bare)
+        decimal = _choose_decimal(column, bare)
 
     digits = bare.str.replace_many([" ", "\u00a0", "'", "." if decimal == "," else ","], [""])
     if decimal == ",":
@@ -177,7 +228,7 @@ def parse_numbers(column: RawColumn, text: pl.Series) -> TypedColumn:
     values = digits.cast(pl.Int64, strict=False)
     if values.null_count() > digits.null_count():
         values = digits.cast(pl.Float64)
-    return TypedColumn(values, ColumnFormat(column.name, "number", decimal, unit), notice)
+    return TypedColumn(values, ColumnFormat(column.name, "number", decimal, unit))
 
 
 def _choose_unit(column: RawColumn, text: pl.Series) -> str:
@@ -192,50 +243,34 @@ def _choose_unit(column: RawColumn, text: pl.Series) -> str:
     return unit if 2 * count > len(sample) or is_in_name else ""
 
 
-def _choose_decimal(column: RawColumn, bare: pl.Series) -> tuple[str, Notice]:
-    """Return the decimal mark, and any notice, for a column whose cells fit both marks."""
+def _choose_decimal(column: RawColumn, bare: pl.Series) -> str:
+    """Return the decimal mark of a column whose cells fit both marks."""
     context = column.context
+    separator = context.layout.separator
     has_mark = bare.str.contains("[.,]")
     if not has_mark.any():
-        return "", ()
+        return ""
     if context.options.decimal:
-        return "." if context.options.decimal == "point" else ",", ()
+        return "." if context.options.decimal == "point" else ","
     has_commas = bare.str.contains(",", literal=True).any()
+    if not has_commas and (context.in_memory or separator == ","):
+        return "."
     if context.neighbors is not None:
-        if not has_commas and (context.in_memory or context.separator == ","):
-            return ".", ()
         trained = column.known.decimal if column.known else ""
         if decimal := _consensus(other.decimal for other in context.neighbors) or trained:
-            return decimal, ()
-        if not has_commas and not _points_suggest_thousands(bare, context.separator):
-            return ".", ()
-        if context.separator == ",":
-            text = (
-                f'The commas in column "{column.name}" were read as thousands marks '
-                f"({column.cite(has_mark)}). If they are decimal marks, pass "
-            )
-            return ".", (text, OptionRef("decimal", "comma"), ".")
+            return decimal
+        if separator == ",":
+            cells = f'column "{column.name}" were read as thousands marks ({column.cite(has_mark)})'
+            option = OptionRef("decimal", "comma")
+            column.notify(f"The commas in {cells}. If they are decimal marks, pass ", option, ".")
+            return "."
+        # A true number on a sheet has no zeros at its end, and fixed decimals show on 950 too.
+        has_fixed_decimals = separator and has_mark.all()
+        has_odd_zeros = not has_fixed_decimals and bare.str.contains(r"\.[0-9]{2}0$").any()
+        if not (has_commas or has_odd_zeros or separator == ";"):
+            return "."
     doubt = f"the {'comma' if has_commas else 'point'} may part thousands or begin a fraction"
-    raise _ambiguity_error(column, has_mark, doubt, "decimal", ("point", "comma"))
-
-
-def _points_suggest_thousands(bare: pl.Series, separator: str | None) -> bool:
-    """Return whether there is a reason to doubt that 1.400 is a little over one."""
-    # A true number on a sheet has no zeros at its end, and fixed decimals would show on 950 too.
-    has_fixed_decimals = separator and bare.str.contains(".", literal=True).all()
-    return separator == ";" or (not has_fixed_decimals and bare.str.contains(r"\.[0-9]{2}0$").any())
-
-
-def _ambiguity_error(
-    column: RawColumn, mask: pl.Series, doubt: str, option: str, choices: Iterable[str]
-) -> AmbiguousColumnError:
-    """Return the error that asks the user to choose a value of `option`."""
-    cause = f'In column "{column.name}", {column.cite(mask)}: {doubt}. '
-    if column.context.in_memory:
-        wanted = "numbers" if option == "decimal" else "dates"
-        return AmbiguousColumnError(f"{cause}Convert the column to {wanted} first.")
-    ways = [part for choice in choices for part in (" or ", OptionRef(option, choice))]
-    return AmbiguousColumnError(cause, "Pass ", *ways[1:], ".")
+    column.ask(has_mark, doubt, "decimal", ("point", "comma"))
 
 
 def parse_iso_dates(cells: pl.Series) -> pl.Series | None:
@@ -258,8 +293,6 @@ def parse_dates(column: RawColumn, text: pl.Series) -> TypedColumn:
     Patterns find the parts, since a list of strptime formats takes 31.01.24 for a day in the year
     31, and knows no German months or Chinese weekdays.
     """
-    if (values := parse_iso_dates(text)) is not None:
-        return TypedColumn(values, ColumnFormat(column.name, "date"))
     distinct = text.drop_nulls().unique(maintain_order=True)
     lower = distinct.str.to_lowercase()
     order = _choose_date_order(column, text, lower)
@@ -304,7 +337,7 @@ def _choose_date_order(column: RawColumn, text: pl.Series, distinct: pl.Series) 
             return first
     mask = text.str.to_lowercase().is_in(doubtful.implode())
     doubt = "no date shows whether the day, the month or the year comes first"
-    raise _ambiguity_error(column, mask, doubt, "date_order", fitting)
+    column.ask(mask, doubt, "date_order", fitting)
 
 
 def _parse_form(text: pl.Series, form: str, order: str) -> pl.Series:
@@ -366,7 +399,6 @@ def numbers_to_dates(numbers: pl.Series) -> pl.Series:
         pl.when(number.is_between(1e7, 3e7)).then(from_digits("000000")),
         pl.when(number.is_between(1e8, 5e9)).then(from_epoch(_UNIX_EPOCH, 1)),
         pl.when(number.is_between(1e11, 5e12)).then(from_epoch(_UNIX_EPOCH, 0.001)),
-        pl.when(number.is_between(1e13, 3e13)).then(from_digits("")),
     )
     return _drop_midnight(numbers.to_frame().select(values).to_series().alias(numbers.name))
 
@@ -399,8 +431,8 @@ def parse_levels(column: RawColumn) -> TypedColumn:
         return TypedColumn(column.cells, ColumnFormat(column.name, "category"))
     text = level_text(column.cells)
     na_values = patterns.MISSING_MARKS.union(column.na_values)
-    levels = suspects = text.unique() if len(text) > _MAX_LEVELS_IN_PYTHON else text
-    if len(levels) > _MAX_LEVELS_IN_PYTHON:
+    levels = suspects = text.unique() if len(text) > _MAX_CELLS_IN_PYTHON else text
+    if len(levels) > _MAX_CELLS_IN_PYTHON:
         suspects = levels.filter(levels.str.contains(_UNTIDY_LEVEL) | levels.is_in(na_values))
     tidy = {level: _tidy_level(level, na_values) for level in {*suspects.to_list()} - {None}}
     if column.known and column.known.digits:
@@ -412,21 +444,19 @@ def parse_levels(column: RawColumn) -> TypedColumn:
     if column.known:
         return TypedColumn(text, column.known)
     levels = levels.unique().drop_nulls()
-    column_format = ColumnFormat(column.name, "category", digits=_padded_length(levels))
     if variants := _find_variants(text, levels):
-        notice = (
+        text = text.replace(variants)
+        column.notify(
             f'In column "{column.name}", {quoted(variants)} became '
             f"{quoted(dict.fromkeys(variants.values()))}, the commoner spelling."
         )
-        return TypedColumn(text.replace(variants), column_format, (notice,))
-    keeps_type = not changes and column.cells.dtype in (pl.Categorical, pl.Enum)
-    return TypedColumn(column.cells if keeps_type else text, column_format)
+    elif not changes and column.cells.dtype in (pl.Categorical, pl.Enum):
+        text = column.cells
+    return TypedColumn(text, ColumnFormat(column.name, "category", digits=_padded_length(levels)))
 
 
 def _tidy_level(level: str, na_values: Collection[str]) -> str | None:
-    level = patterns.unescape_formula(
-        unicodedata.normalize("NFC", " ".join(level.strip(SPACES).split()))
-    )
+    level = patterns.tidy_text(level)
     if not level or level in na_values:
         return None
     return level.partition(".")[0] if re.fullmatch(r"-?[0-9]+\.0+", level) else level
@@ -434,7 +464,7 @@ def _tidy_level(level: str, na_values: Collection[str]) -> str | None:
 
 def _find_variants(text: pl.Series, levels: pl.Series) -> dict[str, str]:
     """Map the rarer spellings of each level to its commonest one."""
-    if len(levels) > _MAX_LEVELS_IN_PYTHON:
+    if len(levels) > _MAX_CELLS_IN_PYTHON:
         keys = levels.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".。")
         n_keys = keys.n_unique()
     else:

@@ -4,6 +4,7 @@ Words are English, Chinese and German. The patterns for cells run both in Python
 """
 
 import re
+import unicodedata
 from functools import lru_cache
 from typing import Literal
 
@@ -155,9 +156,30 @@ def null_missing(text: pl.Series, words: frozenset[str] = MISSING_WORDS) -> pl.S
     return text.set(is_missing, None) if is_missing.any() else text
 
 
-def unescape_formula(text: str) -> str:
-    """Remove the quote that a CSV file puts before =1+1 to keep Excel from running it."""
+def is_blank(cells: pl.Series) -> pl.Series:
+    """Return a mask of the cells that are null or hold only spaces."""
+    if cells.dtype != pl.String:
+        return cells.is_null()
+    return (cells.str.strip_chars(SPACES) == "").fill_null(True)
+
+
+def find_rows(columns: list[pl.Series], pattern: str) -> list[int]:
+    """Return the rows in which one of these columns is just `pattern`, in any letter case."""
+    whole_cell = rf"(?i)^\s*(?:{pattern})\s*$"
+    text = [cells for cells in columns if cells.dtype == pl.String]
+    return sorted({row for cells in text for row in cells.str.contains(whole_cell).arg_true()})
+
+
+def tidy_text(text: str) -> str:
+    """Return a name or level without stray spaces, and without the quote that guards =1+1."""
+    text = unicodedata.normalize("NFC", " ".join(text.strip(SPACES).split()))
     return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text
+
+
+def is_unit(cell: str) -> bool:
+    """Return whether a cell fits a row of units: "kg", anything in brackets, or a dash."""
+    is_bracketed = re.fullmatch(r"[(\[（].*[)\]）]", cell)
+    return bool(is_bracketed or UNIT.fullmatch(cell)) or cell_type(cell) == "missing"
 
 
 def is_lab_result(cell: str) -> bool:

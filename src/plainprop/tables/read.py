@@ -5,38 +5,28 @@ A `TableSource` for the file's format gives its cells, `layout` finds the table 
 """
 
 import re
+import sys
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.io import FilePath
-from plainprop.tables.arff import ArffSource, is_arff
-from plainprop.tables.delimited import DelimitedSource
-from plainprop.tables.excel import WORKBOOK_MAGIC, WorkbookSource
-from plainprop.tables.infer_types import ColumnOverrides, infer_column_types
-from plainprop.tables.layout import drop_non_data_rows, find_table_columns
+from plainprop.tables import arff, excel, layout, text_file
+from plainprop.tables.infer_types import infer_column_types
+from plainprop.tables.layout import CellGrid, TableSource
 from plainprop.tables.parse import ReadContext
-from plainprop.tables.source import (
-    CellGrid,
-    InputFile,
-    TableSource,
-    TextFile,
-    open_input,
-    stack_grids,
-)
 from plainprop.tables.table import (
     END_OF_FILE,
     ColumnFormat,
     Layout,
-    Notice,
     Notify,
     ReadOptions,
     Table,
@@ -44,14 +34,10 @@ from plainprop.tables.table import (
     find_column,
     make_names_unique,
     match_columns,
-    position_in_name,
 )
 from plainprop.text.formatting import counted
 
-_Columns = Sequence[str | int]
-
 _NO_OPTIONS = ReadOptions()
-_CHUNK_CELLS = 2_000_000
 _MIN_SAMPLE_BLOCKS = 16
 _HEAD_BYTES = 1 << 20
 _PARQUET_BLOCK_CELLS = 1 << 17
@@ -102,10 +88,7 @@ def read_table(
         decimal: The decimal mark, for cells such as 1,234 that fit either.
         gap: Cells that mean a missing value, such as -999.
     """
-    if decimal == ".":
-        decimal = "point"
-    elif decimal == ",":
-        decimal = "comma"
+    marks: dict = {".": "point", ",": "comma"}
     options = ReadOptions(
         sheet=None if sheet is None else str(sheet),
         header_row=None if header_row is None else ",".join(_as_strings(header_row)),
@@ -114,7 +97,7 @@ def read_table(
         encoding=encoding,
         date=_as_strings(date),
         date_order=date_order,
-        decimal=decimal,
+        decimal=marks.get(decimal, decimal),
         gap=_as_strings(gap),
     )
     table = read_file(path, options, categorical=_as_strings(categorical))
@@ -127,16 +110,17 @@ def _as_strings(values: object) -> tuple[str, ...]:
     return tuple(map(str, values if isinstance(values, list | tuple) else [values]))
 
 
-def read_file(
-    path: FilePath,
-    options: ReadOptions = _NO_OPTIONS,
-    *,
-    categorical: _Columns = (),
-    known: Sequence[ColumnFormat] = (),
-    unused: _Columns = (),
-    keep: _Columns = (),
-) -> Table:
-    """Read every column of a file, or of standard input for "-".
+def read_file(path: FilePath, options: ReadOptions = _NO_OPTIONS, **columns: Any) -> Table:
+    """Read a whole file, or standard input for "-". `columns` are `_Reader`'s keywords."""
+    reader = _Reader(path, options, **columns)
+    first, last = options.parse_rows()
+    blocks = reader.source.blocks
+    wanted = [b for b, rows in enumerate(blocks) if rows.start <= last and rows.stop > first] or [0]
+    return reader.read([range(wanted[0], wanted[-1] + 1)])
+
+
+class _Reader:
+    """Turns blocks of a file into tables. The first read settles the columns for later ones.
 
     `categorical`, `unused` and `keep` hold names or positions from 1. A column in `unused` stays
     text if a cell is mistyped, instead of stopping the read. One in `keep` is never taken for an
@@ -144,131 +128,113 @@ def read_file(
     and take the model's spelling of their names, and every other column counts as unused. One
     that is absent is left for `read_frame` to name.
     """
-    source = _open_source(open_input(path), options, known)
-    reader = _Reader(source, options, categorical, known, unused, keep)
-    return reader.read([range(len(source.blocks))], notify)
 
+    def __init__(
+        self,
+        path: FilePath,
+        options: ReadOptions,
+        categorical: Sequence[str | int] = (),
+        known: Sequence[ColumnFormat] = (),
+        unused: Sequence[str | int] = (),
+        keep: Sequence[str | int] = (),
+    ) -> None:
+        self._name = "standard input" if path == "-" else str(path)
+        self._options = options
+        self._known = known
+        self._notices: set[tuple] = set()
+        self._columns: dict[int, str] = {}
+        """The index in the source, and the name, of each column that belongs to the table."""
+        self._formats: tuple[ColumnFormat, ...] = ()
+        with _explain_errors(self._name):
+            self.source = _open_source(_locate(path), self._name, options, known, self._notify)
+        categorical = [*categorical, *self.source.categorical]
+        self._declared = (categorical, options.date, unused, keep)
 
-@dataclass
-class _Reader:
-    """Turns blocks of a source into tables. The first read settles the columns for later ones."""
-
-    source: TableSource
-    options: ReadOptions
-    categorical: _Columns
-    known: Sequence[ColumnFormat]
-    unused: _Columns
-    keep: _Columns
-    _columns: dict[int, str] | None = None
-    """The index in the source, and the name, of each column that belongs to the table."""
-    _formats: tuple[ColumnFormat, ...] = ()
-
-    def read(self, runs: Sequence[range], notify: Notify) -> Table:
+    def read(self, runs: Sequence[range]) -> Table:
         """Read runs of consecutive blocks, in the file's order, as one typed table."""
-        layout = self.source.layout
-        named = layout.header_rows != ()
-        grid = self._read_cells(runs, notify, as_text=False)
-        if not self._formats:
-            self._check_has_data(grid)
-        names, overrides = self._resolve_names(grid.cells.columns, named, notify)
-
-        @cache
-        def read_as_text() -> pl.DataFrame:
-            return self._read_cells(runs, lambda *_: None, as_text=True).cells
-
+        grid = self._read_cells(runs, as_text=False)
+        is_ragged = grid.is_ragged
+        if is_ragged.all() and not self._formats:
+            raise _no_data_error(self._options)
+        names, context = self._describe(grid)
+        read_as_text = cache(lambda: self._read_cells(runs, as_text=True).cells)
         frame = grid.cells.clone()
-        if layout.format == "text":
+        if context.layout.format == "text":
             # Codes must be spelled as they were typed, which a column read as numbers has lost.
             frame = frame.with_columns(
                 read_as_text()[cells.name]
                 for cells, name in zip(frame, names, strict=True)
-                if overrides.required_kind(name) == "category" and cells.dtype != pl.String
+                if name in context.categorical and cells.dtype != pl.String
             )
         frame.columns = names
-        if grid.ragged.any():
-            frame = frame.select(pl.when(pl.Series(~grid.ragged)).then(pl.all()))
-            notify(_describe_ragged(grid.numbers[grid.ragged].tolist()))
-        numbers = _compact(grid.numbers)
-        is_typed = layout.format == "parquet"
-        context = ReadContext(numbers, self.options, layout.separator, is_typed=is_typed)
-        frame, formats = infer_column_types(frame, overrides, context, named, notify)
+        if ragged := tuple(np.flatnonzero(is_ragged).tolist()):
+            frame = frame.select(pl.when(pl.Series(~is_ragged)).then(pl.all()))
+            self._notify(_describe_ragged(grid.numbers[is_ragged].tolist()))
+        frame, formats = infer_column_types(frame, context)
         self._formats = self._formats or formats
-        ragged = tuple(np.flatnonzero(grid.ragged).tolist())
-        return Table(frame, formats, numbers, ragged, named, layout, read_as_text)
+        numbers = context.row_numbers
+        return Table(frame, formats, numbers, ragged, context.named, context.layout, read_as_text)
 
-    def _read_cells(self, runs: Sequence[range], notify: Notify, as_text: bool) -> CellGrid:
+    def _notify(self, *parts: str | OptionRef) -> None:
+        """Give each notice once, since a file may be passed over several times."""
+        if parts not in self._notices:
+            self._notices.add(parts)
+            notify(*parts)
+
+    def _read_cells(self, runs: Sequence[range], as_text: bool) -> CellGrid:
         """Return the rows of data, in named columns that are not yet typed."""
         source = self.source
         header = source.header
-        first, last = self.options.parse_rows()
+        first, last = self._options.parse_rows()
         first = max(first, header.start) if header else first
-        grids = []
-        for run in runs:
-            # A run that lies outside the rows is still read in part, to give the columns.
-            wanted = [b for b in run if _overlaps(source.blocks[b], first, last)] or [run.start]
-            grids.append(source.read(range(wanted[0], wanted[-1] + 1), as_text))
-        grid = stack_grids(grids)
+        with _explain_errors(self._name):
+            grid = CellGrid.stack([source.read(run, as_text) for run in runs])
         grid = grid.filter((grid.numbers >= first) & (grid.numbers <= last))
         columns = dict(enumerate(grid.cells.columns))
         if header:
-            for notice in header.notices:
-                notify(*notice)
             has_footer = last == END_OF_FILE and runs[-1].stop == len(source.blocks)
-            grid = drop_non_data_rows(grid, header, has_footer, notify)
-            source.check_rows(grid)
-            columns = self._columns or find_table_columns(grid, header, self.known, notify)
+            tell = (lambda *_: None) if as_text else self._notify
+            grid = layout.drop_non_data_rows(grid, header, has_footer, tell)
+            columns = self._columns or layout.find_table_columns(grid, header, self._known, tell)
             self._columns = columns
         cells = grid.cells[:, list(columns)]
         cells.columns = make_names_unique(list(columns.values()))
         return replace(grid, cells=cells)
 
-    def _check_has_data(self, grid: CellGrid) -> None:
-        if not grid.ragged.all():
-            return
-        if grid.ragged.any():
-            raise PlainpropError(
-                f"No row has as many cells as the header: see row {grid.numbers[0]}. Give every "
-                "row the same cells, or pass ",
-                OptionRef("separator"),
-                " or ",
-                OptionRef("header_row"),
-                ".",
-            )
-        if self.options.rows is not None:
-            rows = OptionRef("rows", self.options.rows)
-            raise PlainpropError(rows, " holds no rows of data. Count them from 1.")
-        text = "The table has a header but no rows of data. If its one row is data, pass "
-        raise PlainpropError(text, OptionRef("header_row", 0), ".")
-
-    def _resolve_names(
-        self, own: list[str], named: bool, notify: Notify
-    ) -> tuple[list[str], ColumnOverrides]:
+    def _describe(self, grid: CellGrid) -> tuple[list[str], ReadContext]:
         """Return the columns' names, a model's where they match, and what is said of each."""
-        names = own
-        if self.known:
-            matched = {index: name for name, index in match_columns(own, named, self.known).items()}
+        names = own = grid.cells.columns
+        named = self.source.layout.header_rows != ()
+        if self._known:
+            matched = {
+                index: name for name, index in match_columns(own, named, self._known).items()
+            }
             taken = set(matched.values())
             others = [f"{name}_other" if name in taken else name for name in own]
             names = make_names_unique([matched.get(i, name) for i, name in enumerate(others)])
-            if not named and not all(position_in_name(column.name) for column in self.known):
-                notify("The file has no header, so its columns were taken in the model's order.")
+            if not named and not all(column.position for column in self._known):
+                self._notify(
+                    "The file has no header, so its columns were taken in the model's order."
+                )
         renamed = dict(zip(own, names, strict=True))
-
-        def resolve(columns: _Columns) -> set[str]:
-            return {renamed[find_column(own, column)] for column in columns}
-
-        extra = set(names) - {column.name for column in self.known} if self.known else set()
-        return names, ColumnOverrides(
-            categorical=resolve([*self.categorical, *self.source.categorical]),
-            dates=resolve(self.options.date),
-            unused=resolve(self.unused) | extra,
-            keep=resolve(self.keep),
-            known={column.name: column for column in self._formats or self.known},
+        categorical, dates, unused, keep = (
+            {renamed[find_column(own, column)] for column in columns} for columns in self._declared
         )
-
-
-def _overlaps(rows: range, first: int, last: int) -> bool:
-    return rows.start <= last and rows.stop > first
+        known = {column.name: column for column in self._formats or self._known}
+        if self._known:
+            unused |= set(names).difference(column.name for column in self._known)
+        return names, ReadContext(
+            _compact(grid.numbers),
+            named,
+            self.source.layout,
+            self._options,
+            self._notify,
+            categorical=categorical | {name for name in known if known[name].kind == "category"},
+            dates=dates,
+            unused=unused,
+            keep=keep,
+            known=known,
+        )
 
 
 def _compact(numbers: np.ndarray) -> Sequence[int]:
@@ -276,6 +242,14 @@ def _compact(numbers: np.ndarray) -> Sequence[int]:
     if len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1:
         return range(numbers[0], numbers[-1] + 1)
     return array("q", numbers.astype(np.int64).tobytes())
+
+
+def _no_data_error(options: ReadOptions) -> PlainpropError:
+    if options.rows is not None:
+        rows = OptionRef("rows", options.rows)
+        return PlainpropError(rows, " holds no rows of data. Count them from 1.")
+    text = "The table has no rows of data that fit its header. If its first row is data, pass "
+    return PlainpropError(text, OptionRef("header_row", 0), ".")
 
 
 def _describe_ragged(numbers: list[int]) -> str:
@@ -287,8 +261,41 @@ def _describe_ragged(numbers: list[int]) -> str:
     )
 
 
+@contextmanager
+def _explain_errors(name: str, kind: str = "") -> Iterator[None]:
+    """Turn the system's errors into messages, and any failure of a library for a `kind` of file."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise PlainpropError(f'There is no file "{name}". Check its name and folder.') from error
+    except (PlainpropError, Warning, KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:  # a Rust library's panics are not Exceptions
+        cause = str(error).partition("\n")[0][:100]
+        if kind:
+            text = f'"{name}" is a damaged {kind}, or is locked ({cause}). Copy or save it again.'
+            raise PlainpropError(text) from error
+        if isinstance(error, OSError):
+            raise PlainpropError(f'Cannot read "{name}": {error.strerror or cause}.') from error
+        raise
+
+
+def _locate(path: FilePath) -> Path | bytes:
+    """Return a file's full path, or the bytes of a pipe, which can be read only once."""
+    if path == "-":
+        return sys.stdin.buffer.read()
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise PlainpropError(f'"{path}" is a folder. Name the file that holds the table.')
+    return file.absolute() if file.is_file() else file.read_bytes()
+
+
 def _open_source(
-    file: InputFile, options: ReadOptions, known: Sequence[ColumnFormat]
+    file: Path | bytes,
+    name: str,
+    options: ReadOptions,
+    known: Sequence[ColumnFormat],
+    notify: Notify,
 ) -> TableSource:
     """Tell a file's format by its contents, since names such as .xls and .txt promise little."""
 
@@ -297,54 +304,41 @@ def _open_source(
             if getattr(options, name) is not None:
                 raise PlainpropError(OptionRef(name), f" does not apply to {kind}. Leave it out.")
 
-    head = file.read(512)
-    if head.startswith(WORKBOOK_MAGIC):
-        refuse_options("a workbook", "separator", "encoding")
-        return WorkbookSource(file, options, known)
+    with text_file.open_bytes(file) as stream:
+        head = stream.read(512)
+        if head.startswith(excel.WORKBOOK_MAGIC):
+            refuse_options("a workbook", "separator", "encoding")
+            with _explain_errors(name, "workbook"):
+                return excel.open_workbook(head + stream.read(), options, known, notify)
     if head.startswith(_PARQUET_MAGIC):
         refuse_options("a Parquet file", "separator", "encoding", "sheet", "header_row")
-        return _ParquetSource(file)
+        return _open_parquet(file, name)
     for pattern, complaint in _OTHER_FORMATS.items():
         if re.match(pattern, head):
-            raise PlainpropError(f'"{file.name}" {complaint}.')
-    text = TextFile(file, options.encoding)
-    if is_arff(text):
+            raise PlainpropError(f'"{name}" {complaint}.')
+    text = text_file.TextFile(file, options.encoding)
+    if arff.ARFF_START.match(text.read_text(text.blocks[:1])):
         refuse_options("an ARFF file", "separator", "sheet", "header_row")
-        return ArffSource(text)
+        return arff.open_arff(text.read_text(text.blocks), text.encoding)
     refuse_options("a text file", "sheet")
-    return DelimitedSource(text, options, known)
+    return text_file.open_delimited(text, options, known, notify)
 
 
-class _ParquetSource(TableSource):
-    """A file whose columns have names and types already."""
+def _open_parquet(file: Path | bytes, name: str) -> TableSource:
+    with _explain_errors(name, "Parquet file"):
+        scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+        width = len(scan.collect_schema())
+        rows = range(1, scan.select(pl.len()).collect().item() + 1)
+    check_width(width)
+    size = _PARQUET_BLOCK_CELLS // max(width, 1)
 
-    layout = Layout("parquet")
+    @_explain_errors(name, "Parquet file")
+    def read(blocks: range, as_text: bool) -> CellGrid:
+        cells = scan.slice(blocks.start * size, len(blocks) * size).collect()
+        return CellGrid(cells, blocks.start * size + np.arange(1, cells.height + 1))
 
-    def __init__(self, file: InputFile) -> None:
-        self._name = file.name
-        with self._explain_damage():
-            self._scan = pl.scan_parquet(file.origin, glob=False, hive_partitioning=False)
-            self.width = len(self._scan.collect_schema())
-            check_width(self.width)
-            rows = range(1, self._scan.select(pl.len()).collect().item() + 1)
-        size = _PARQUET_BLOCK_CELLS // max(self.width, 1)
-        self.blocks = [rows[start : start + size] for start in range(0, max(len(rows), 1), size)]
-
-    def read(self, blocks: range, as_text: bool) -> CellGrid:
-        numbers = np.arange(self.blocks[blocks[0]].start, self.blocks[blocks[-1]].stop)
-        with self._explain_damage():
-            cells = self._scan.slice(self.blocks[blocks[0]].start - 1, len(numbers)).collect()
-        return CellGrid(cells, numbers[: cells.height], np.zeros(cells.height, dtype=bool))
-
-    @contextmanager
-    def _explain_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            raise PlainpropError(
-                f'"{self._name}" is a damaged Parquet file ({str(error)[:100].strip()}). '
-                "Copy or save it again."
-            ) from error
+    blocks = [rows[start : start + size] for start in range(0, max(len(rows), 1), size)]
+    return TableSource(Layout("parquet"), width, blocks, read)
 
 
 class Chunks:
@@ -357,7 +351,6 @@ class Chunks:
 
     def __init__(self, reader: _Reader, chunk_cells: int) -> None:
         self._reader = reader
-        self._notices: set[Notice] = set()
         source = reader.source
         self.rows = sum(map(len, source.blocks))
         """About how many rows the file has: its header and any blank lines count too."""
@@ -366,27 +359,27 @@ class Chunks:
         self._runs = [blocks[start : start + step] for start in blocks[::step]]
         n_sampled = min(max(step, _MIN_SAMPLE_BLOCKS), len(blocks))
         sampled = np.linspace(0, blocks[-1], n_sampled).round().astype(int)
-        self.sample = reader.read([range(b, b + 1) for b in sampled], self._notify_once)
+        self.sample = reader.read([range(b, b + 1) for b in sampled])
         """Rows from all over the file, with the formats that every chunk will have."""
         self.formats = self.sample.formats
-        self.layout = self.sample.layout
 
     def __len__(self) -> int:
         return len(self._runs)
 
     def __getitem__(self, index: int) -> Table:
-        table = self._reader.read([self._runs[index]], self._notify_once)
+        table = self._reader.read([self._runs[index]])
         columns = map(_cast_if_lossless, table.frame, self.sample.frame.dtypes)
         return replace(table, frame=pl.DataFrame(list(columns)))
 
     def __iter__(self) -> Iterator[Table]:
         return (self[index] for index in range(len(self)))
 
-    def _notify_once(self, *parts: str | OptionRef) -> None:
-        # Training passes over a file several times.
-        if parts not in self._notices:
-            self._notices.add(parts)
-            notify(*parts)
+
+def read_chunks(
+    path: FilePath, options: ReadOptions = _NO_OPTIONS, chunk_cells: int = 2_000_000, **columns: Any
+) -> Chunks:
+    """Open a file as `read_file` would, but to be read about `chunk_cells` cells at a time."""
+    return Chunks(_Reader(path, options, **columns), chunk_cells)
 
 
 def _cast_if_lossless(values: pl.Series, dtype: pl.DataType) -> pl.Series:
@@ -399,38 +392,22 @@ def _cast_if_lossless(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     return values.cast(dtype) if is_lossless and values.dtype != dtype else values
 
 
-def read_chunks(
-    path: FilePath,
-    options: ReadOptions = _NO_OPTIONS,
-    *,
-    categorical: _Columns = (),
-    known: Sequence[ColumnFormat] = (),
-    unused: _Columns = (),
-    keep: _Columns = (),
-    chunk_cells: int = _CHUNK_CELLS,
-) -> Chunks:
-    """Open a file as `read_file` would, but to be read about `chunk_cells` cells at a time."""
-    source = _open_source(open_input(path), options, known)
-    return Chunks(_Reader(source, options, categorical, known, unused, keep), chunk_cells)
-
-
 def estimated_shape(path: FilePath, options: ReadOptions = _NO_OPTIONS) -> tuple[int, int] | None:
     """Return about how many rows and columns a file has, or None if it cannot be read in chunks.
 
     Of a text file only the start is read.
     """
-    if path == "-" or not Path(path).expanduser().is_file():
+    file = Path(path).expanduser()
+    if path == "-" or not file.is_file():
         return None  # a pipe can be read only once
-    file = sample = open_input(path)
-    head = file.read(_HEAD_BYTES)
-    if head.startswith(WORKBOOK_MAGIC):
+    with _explain_errors(str(path)), file.open("rb") as stream:
+        head = stream.read(_HEAD_BYTES) + stream.readline(_HEAD_BYTES)
+    if head.startswith(excel.WORKBOOK_MAGIC):
         return None
-    if not head.startswith(_PARQUET_MAGIC):
-        sample = InputFile(file.name, head[: head.rfind(b"\n") + 1] or head)
+    is_parquet = head.startswith(_PARQUET_MAGIC)
     try:
-        source = _open_source(sample, options, ())
+        source = _open_source(file if is_parquet else head, "", options, (), lambda *_: None)
     except PlainpropError:
         return None  # the whole file may do better, or will give a truer message
-    if source.layout.format == "arff":
-        return None
-    return round(sum(map(len, source.blocks)) * file.size / sample.size), source.width
+    n_rows = sum(map(len, source.blocks)) * (1 if is_parquet else file.stat().st_size / len(head))
+    return None if source.layout.format == "arff" else (round(n_rows), source.width)

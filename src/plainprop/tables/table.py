@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 Kind = Literal["number", "category", "date", "identifier", "empty"]
-Notice = tuple[str | OptionRef, ...]
 Notify = Callable[..., None]
 """Takes the parts of a notice, as `errors.notify` does."""
 
@@ -114,6 +113,12 @@ class ColumnFormat:
         """Whether a later table must have this column."""
         return self.kind not in ("identifier", "empty")
 
+    @property
+    def position(self) -> int:
+        """3 for "column_3", which names an unnamed column, and 0 for any real name."""
+        match = re.fullmatch("column_([0-9]+)", self.name)
+        return int(match[1]) if match else 0
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -185,12 +190,6 @@ def make_names_unique(names: Sequence[str]) -> list[str]:
     return list(taken)
 
 
-def position_in_name(name: str) -> int:
-    """Return 3 for "column_3", which names an unnamed column, and 0 for any real name."""
-    digits = name.removeprefix("column_")
-    return int(digits) if digits != name and digits.isdecimal() else 0
-
-
 def find_column(names: Sequence[str], wanted: str | int) -> str:
     """Return the column meant by a name, whatever its spaces and case, or by a position from 1."""
     text = str(wanted)
@@ -221,7 +220,7 @@ def match_columns(
     matches = {column.name: indices[column.name] for column in known if column.name in indices}
     if named and len(matches) == len(known):
         return matches
-    if not named or (not matches and all(position_in_name(column.name) for column in known)):
+    if not named or (not matches and all(column.position for column in known)):
         return _match_by_position(len(names), named, known)
     spare = {_name_key(name): index for name, index in indices.items() if name not in matches}
     for column in known:
@@ -232,15 +231,14 @@ def match_columns(
 
 def _match_by_position(width: int, named: bool, known: Sequence[ColumnFormat]) -> dict[str, int]:
     """Match columns where the new table, or the training table, has no header."""
-    positions = {column.name: position_in_name(column.name) for column in known}
-    if all(positions.values()):
-        last = max(positions.values())
+    if all(column.position for column in known):
+        last = max(column.position for column in known)
         trained_width = known[0].table_width
         # Leaving the target out shifts no input if it came after them all.
         is_unshifted = trained_width in (0, width) or last == len(known)
         if is_unshifted and width >= last and (not named or width in (trained_width, len(known))):
-            return {name: position - 1 for name, position in positions.items()}
-        known = sorted(known, key=lambda column: positions[column.name])
+            return {column.name: column.position - 1 for column in known}
+        known = sorted(known, key=lambda column: column.position)
     required = [column.name for column in known if column.is_required]
     for expected in ([column.name for column in known], required):
         if width == len(expected):

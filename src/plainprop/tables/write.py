@@ -5,16 +5,17 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import polars as pl
 from rich.cells import cell_len
 
 from plainprop.errors import PlainpropError
 from plainprop.io import FilePath, replacing
+from plainprop.tables.parse import parse_iso_dates
 from plainprop.tables.patterns import PLAIN_NUMBER, null_missing
 from plainprop.tables.table import make_names_unique
 from plainprop.text.formatting import escape_controls, quoted
@@ -135,17 +136,14 @@ def _escape_formulas(cells: pl.Series) -> pl.Series:
 
 @contextmanager
 def _writing_parquet(file: IO[bytes], folder: Path) -> Iterator[Append]:
-    """Yield a function that appends. Parquet cannot, so later chunks wait in files beside it."""
+    """Yield a function that appends. Parquet cannot, so the chunks wait in files beside it."""
     with tempfile.TemporaryDirectory(prefix=".plainprop-", dir=folder) as scratch:
         parts: list[pl.LazyFrame] = []
 
         def append(frame: pl.DataFrame) -> None:
-            if parts:
-                path = Path(scratch, f"{len(parts)}.parquet")
-                frame.write_parquet(path, compression="lz4")
-                parts.append(pl.scan_parquet(path, glob=False))
-            else:
-                parts.append(frame.lazy())
+            path = Path(scratch, f"{len(parts)}.parquet")
+            frame.write_parquet(path, compression="lz4")
+            parts.append(pl.scan_parquet(path, glob=False))
 
         yield append
         try:
@@ -163,88 +161,59 @@ def _writing_xlsx(file: IO[bytes]) -> Iterator[Append]:
     import xlsxwriter  # slow to load
 
     options = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
-    book = xlsxwriter.Workbook(file, options)
-    try:
-        yield _SheetWriter(book).append
-    except BaseException:
-        with suppress(Exception):  # closing is what removes the library's scratch files
-            book.close()
-        raise
-    try:
-        book.close()
-    except xlsxwriter.exceptions.FileCreateError as error:
-        raise error.args[0] from error
+    book = xlsxwriter.Workbook(file, options | {"default_date_format": "yyyy-mm-dd"})
+    sheet = book.add_worksheet()
+    with_clock = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
+    # Left to itself, the library would turn some text into formulas and links.
+    sheet.add_write_handler(str, type(sheet).write_string)
+    sheet.add_write_handler(datetime, lambda _, *cell: sheet.write_datetime(*cell[:3], with_clock))
+    n_rows = 0
 
-
-class _SheetWriter:
-    """Writes rows in which numbers are numbers and all other text stays text."""
-
-    def __init__(self, book: Any) -> None:
-        self._book = book
-        self._sheet = book.add_worksheet()
-        self._n_rows = 0
-
-    def append(self, frame: pl.DataFrame) -> None:
-        if max(self._n_rows, 1) + frame.height > _EXCEL_ROWS or frame.width > _EXCEL_COLUMNS:
+    def append(frame: pl.DataFrame) -> None:
+        nonlocal n_rows
+        if max(n_rows, 1) + frame.height > _EXCEL_ROWS or frame.width > _EXCEL_COLUMNS:
             raise PlainpropError(
                 f"An Excel sheet holds at most {_EXCEL_ROWS:,} rows and {_EXCEL_COLUMNS:,} "
                 "columns, and this table has more. Write it as .csv or .parquet."
             )
-        frame = pl.DataFrame([_cast_for_excel(_flatten(cells)) for cells in frame])
-        if not self._n_rows:
-            self._write_header(frame)
-        writers = [self._choose_writer(cells) for cells in frame]
-        for row, cells in enumerate(frame.iter_rows(), start=self._n_rows):
-            for column, cell in enumerate(cells):
-                if cell is not None:
-                    writers[column](row, column, cell)
-        self._n_rows += frame.height
+        columns = [_to_excel_values(_flatten(cells)) for cells in frame]
+        if not n_rows:
+            sheet.write_row(0, 0, frame.columns, book.add_format({"bold": True}))
+            sheet.freeze_panes(1, 0)
+            n_rows = 1
+            for index, (name, cells) in enumerate(zip(frame.columns, columns, strict=True)):
+                # Excel rounds a float that does not fit its column, but shows ### for a date.
+                shown = [str(cell) for cell in cells[:50] if not isinstance(cell, float)]
+                width = max(map(cell_len, [name, *shown])) + 2
+                sheet.set_column(index, index, min(max(width, 10), 50))
+        for row in zip(*columns, strict=True):
+            sheet.write_row(n_rows, 0, row)
+            n_rows += 1
 
-    def _write_header(self, frame: pl.DataFrame) -> None:
-        bold = self._book.add_format({"bold": True})
-        for column, cells in enumerate(frame.head(50)):
-            self._sheet.write_string(0, column, cells.name, bold)
-            # Excel rounds a float that does not fit its column, but shows ### for a date.
-            shown = [] if cells.dtype.is_float() else map(str, cells.drop_nulls())
-            width = max(map(cell_len, [cells.name, *shown])) + 2
-            self._sheet.set_column(column, column, min(max(width, 10), 50))
-        self._sheet.freeze_panes(1, 0)
-        self._n_rows = 1
-
-    def _choose_writer(self, cells: pl.Series) -> Callable[[int, int, Any], object]:
-        if cells.dtype in (pl.Date, pl.Datetime):
-            spelling = "yyyy-mm-dd" if cells.dtype == pl.Date else "yyyy-mm-dd hh:mm:ss"
-            style = self._book.add_format({"num_format": spelling})
-            return partial(self._sheet.write_datetime, cell_format=style)
-        if cells.dtype == pl.String and null_missing(cells).str.contains(PLAIN_NUMBER).all():
-            return self._write_numeric_text
-        if cells.dtype in _TEXT_TYPES:
-            return self._sheet.write_string
-        return self._sheet.write_boolean if cells.dtype == pl.Boolean else self._sheet.write_number
-
-    def _write_numeric_text(self, row: int, column: int, cell: str) -> None:
-        """Write numbers that passed through as text as numbers again."""
-        if re.match(PLAIN_NUMBER, cell):
-            self._sheet.write_number(row, column, float(cell))
-        else:
-            self._sheet.write_string(row, column, cell)
+    try:
+        yield append
+    finally:
+        try:
+            book.close()  # which also removes the library's scratch files
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from error
 
 
-def _cast_for_excel(cells: pl.Series) -> pl.Series:
-    """Cast to a type that shows truly in Excel, which keeps 15 digits and no day before 1900."""
-    if cells.dtype.is_integer() and (cells.cast(pl.Float64).abs() >= 1e15).any():
-        return cells.cast(pl.String).cast(pl.Categorical)
-    if cells.dtype in (pl.Date, pl.Datetime) and (cells.dt.year() < 1900).any():
-        return cells.dt.to_string()
+def _to_excel_values(cells: pl.Series) -> list:
+    """Return values that show truly in Excel, which keeps 15 digits and no day before 1900."""
+    is_too_long = cells.dtype.is_integer() and (cells.cast(pl.Float64).abs() >= 1e15).any()
+    is_too_early = cells.dtype in (pl.Date, pl.Datetime) and (cells.dt.year() < 1900).any()
+    if is_too_long or is_too_early:
+        return cells.cast(pl.String).to_list()
     if cells.dtype not in _TEXT_TYPES:
-        return cells.fill_nan(None) if cells.dtype.is_float() else cells
-    text = cells.cast(pl.String)
-    if (text.str.len_chars() > _EXCEL_CELL_LENGTH).any():
+        return (cells.fill_nan(None) if cells.dtype.is_float() else cells).to_list()
+    if (cells.cast(pl.String).str.len_chars() > _EXCEL_CELL_LENGTH).any():
         raise PlainpropError(
             f'Column "{cells.name}" has a cell of over {_EXCEL_CELL_LENGTH:,} characters, which '
             "Excel cannot hold. Write the table as .csv or .parquet."
         )
-    if cells.dtype == pl.String and text.str.contains(r"^(?:19|20)\d\d-\d\d-\d\d$").all():
-        days = text.str.to_date("%Y-%m-%d", strict=False)
-        return days if days.null_count() == text.null_count() else text
-    return cells
+    # Numbers and dates that passed through as text get their types back.
+    if cells.dtype == pl.String and null_missing(cells).str.contains(PLAIN_NUMBER).all():
+        return [float(c) if c and re.match(PLAIN_NUMBER, c) else c for c in cells.to_list()]
+    dates = parse_iso_dates(cells) if cells.dtype == pl.String else None
+    return cells.to_list() if dates is None else _to_excel_values(dates)
