@@ -49,6 +49,16 @@ def test_every_container_gives_the_same_table(X, named):
     assert [column.kind for column in table.formats] == ["number", "category", "date"]
 
 
+def test_other_libraries_frames_keep_their_names():
+    class Frame:
+        columns = tuple(COLUMNS)
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array(ROWS, dtype=object)
+
+    assert read_frame(Frame()).frame.equals(pl.DataFrame(COLUMNS))
+
+
 def test_pandas_types():
     frame = pd.DataFrame(
         {

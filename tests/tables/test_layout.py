@@ -56,6 +56,10 @@ def test_a_total_is_left_out_with_a_notice(saved, notices):
     assert read_table(saved(text + "Total,7\n"), rows="2:5").height == 4
 
 
+def test_a_total_without_a_label_is_left_out_beside_a_column_of_zeros(saved):
+    assert read_table(saved("name,n,k,zero\nx,1,3,0\ny,2,5,0\nz,4,1,0\n,7,9,0\n")).height == 3
+
+
 def test_a_level_called_average_is_no_summary(saved):
     assert read_table(saved("who,n\nAl,1\nBo,3\nCy,3\nDi,3\nEd,2\nMax,9\n")).height == 6
     assert read_table(saved("quality,n\ngood,1\npoor,2\ngood,4\naverage,9\n")).height == 4

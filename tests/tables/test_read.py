@@ -1,5 +1,8 @@
 """Telling formats apart, and the messages for bad input."""
 
+import io
+import sys
+
 import polars as pl
 import pytest
 
@@ -10,6 +13,7 @@ from plainprop.tables.table import MAX_COLUMNS, ReadOptions
 HEADER = "size,kind,price\n"
 BODY = "1.5,a,10\n2.5,b,25\n4.5,a,30\n3.5,b,47\n"
 CLEAN = HEADER + BODY
+ROWS = [(1.5, "a", 10), (2.5, "b", 25), (4.5, "a", 30), (3.5, "b", 47)]
 
 
 @pytest.mark.parametrize(
@@ -75,3 +79,18 @@ def test_parquet(tmp_path):
     frame.write_parquet(tmp_path / "a[1].parquet")
     assert read_table(tmp_path / "a[1].parquet").equals(frame.fill_nan(None))
     assert read_table(tmp_path / "a[1].parquet", rows="3:").rows() == [(3.0, "007")]
+
+
+def test_no_file(tmp_path):
+    with pytest.raises(PlainpropError, match="There is no file"):
+        read_table(tmp_path / "gone.csv")
+    with pytest.raises(PlainpropError, match="is a folder"):
+        read_table(tmp_path)
+
+
+def test_standard_input(monkeypatch):
+    data = CLEAN.replace("kind", "类别").encode("gbk")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+    table = read_file("-")
+    assert table.frame.rows() == ROWS
+    assert table.as_typed().columns[1] == "类别"

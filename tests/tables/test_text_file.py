@@ -1,8 +1,9 @@
-"""Cutting lines into cells, by Polars and by the csv module."""
+"""Encodings, and cutting lines into cells by Polars and by the csv module."""
 
 import polars as pl
 import pytest
 
+from plainprop.errors import OptionRef, PlainpropError
 from plainprop.tables.read import read_chunks, read_file, read_table
 
 HEADER = "size,kind,price\n"
@@ -80,3 +81,44 @@ def test_the_csv_module_parses_only_the_odd_blocks(saved, monkeypatch, encoding)
     monkeypatch.setattr(pl, "read_csv", spy)
     assert read_table(saved("\n".join(lines), encoding=encoding)).height == 3999
     assert 3800 < sum(n_rows) < 4500
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        *((e, "温度") for e in ("utf-8", "utf-8-sig", "utf-16", "gbk")),
+        ("gbk", "温度1 温度2 温度3 温度4 温度5 温度6"),
+        ("gb18030", "面积m²"),
+        *(("cp1252", word) for word in ("Größe", "Köln", "Qualité", "Temperatur (°C)")),
+        *(("utf-8", word) for word in ("Tuë Vôgî", "−", "°C", "±2", "Боди", "模")),
+    ],
+)
+def test_encodings(saved, encoding, word):
+    assert read_table(saved(CLEAN.replace("kind", word), encoding=encoding)).columns[1] == word
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_a_little_chinese_among_much_punctuation(saved, encoding):
+    names = ["id", "温度", "压力", "类型", "日期", "flag", "const", "强度"]
+    for rows in range(4, 40):
+        lines = [
+            f"{k},{20 + 7 * k % 70}.5,{450 + k}232.0,甲,2022-08-{k % 9 + 10},true,1.0,{90 + k}.7"
+            for k in range(rows)
+        ]
+        text = "\n".join([",".join(names), *lines])
+        assert read_table(saved(text, encoding=encoding)).columns == names
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("cp1252", "Öl"), ("utf-16-le", "温度")])
+def test_naming_the_encoding_settles_what_the_bytes_do_not(saved, encoding, word):
+    """The bytes of "Öl" are also valid GBK, and this UTF-16 has no mark."""
+    path = saved(CLEAN.replace("kind", word), encoding=encoding)
+    assert read_table(path, encoding=encoding).columns[1] == word
+
+
+def test_a_named_encoding(saved):
+    path = saved(CLEAN.replace("kind", "вид"), encoding="cp1251")
+    assert read_table(path, encoding="cp1251").columns[1] == "вид"
+    with pytest.raises(PlainpropError, match="Line 1 is not utf-8") as caught:
+        read_table(path, encoding="utf-8")
+    assert caught.value.options == [OptionRef("encoding")]

@@ -124,7 +124,7 @@ def _split_columns(X: Any) -> tuple[Sequence[object] | None, Sequence[Any] | np.
         return fields, [array[name] for name in fields]
     if array.ndim != 2:
         raise _not_a_table_error(f"{type(X).__name__} with {counted(array.ndim, 'dimension')}")
-    return None, array.T
+    return list(X.columns) if hasattr(X, "columns") else None, array.T
 
 
 def _transpose_rows(rows: Sequence[Any]) -> tuple[Sequence[object] | None, Sequence[Any]]:

@@ -200,6 +200,9 @@ def _guess_content(counts: Counter[str], text: pl.Series) -> _Content:
         # Among thousands of "ND", the few numbers may lie outside the sample.
         has_numbers = all(map(LAB_NOTE.fullmatch, counts)) and text.str.contains("^[0-9]").any()
         return "numbers" if has_numbers else "levels"
+    are_long = all(re.fullmatch("[0-9]{15,}[0-9Xx]", cell) for cell in counts)
+    if are_long and text.str.contains("[Xx]$").any():
+        return "levels"  # codes that end in a check digit, of which X is one
     if words := counts - numbers:
         return _guess_among_words(numbers, words)
     return "levels" if _are_padded_codes(counts, text) else "numbers"
