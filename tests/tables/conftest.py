@@ -51,7 +51,7 @@ def notices():
 def small_blocks(monkeypatch):
     """Make a file of a few hundred rows take the paths of one with millions."""
     monkeypatch.setattr("plainprop.tables.text_file._MIN_BLOCK_BYTES", 512)
-    monkeypatch.setattr("plainprop.tables.text_file._MAX_POLARS_BYTES", 2048)
+    monkeypatch.setattr("plainprop.tables.text_file._POLARS_BYTES", 2048)
 
 
 @pytest.fixture

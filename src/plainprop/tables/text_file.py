@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import IO
 
@@ -24,6 +24,7 @@ import numpy as np
 import polars as pl
 
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.parallel import map_threads
 from plainprop.tables import patterns
 from plainprop.tables.layout import TOP_ROWS, CellGrid, Header, Row, TableSource, find_header
 from plainprop.tables.parse import cast_plain_numbers
@@ -32,7 +33,7 @@ from plainprop.tables.table import ColumnFormat, Layout, Notify, ReadOptions, ch
 
 _MIN_BLOCK_BYTES = 1 << 16
 _MAX_BLOCK_BYTES = 1 << 20
-_MAX_POLARS_BYTES = 1 << 23
+_POLARS_BYTES = 6 << 20
 _MAX_LINES_IN_CELL = 10_000
 _ENCODINGS = ["utf-8", "utf-8-sig", "gb18030", "cp1252"]
 # Letters, and GB18030's characters of four bytes, two of which look like digits.
@@ -282,8 +283,13 @@ class _Parser:
     def read(self, blocks: range, as_text: bool) -> CellGrid:
         """Read consecutive blocks. Unless `as_text`, plain numbers are parsed on the way."""
         dtypes = {} if as_text else self._number_dtypes
-        run = self._file.blocks[blocks.start : blocks.stop]
-        return CellGrid.stack(list(self._parse(run, dtypes)))
+        wanted = self._file.blocks[blocks.start : blocks.stop]
+        step = max(1, _POLARS_BYTES // max(self._file.blocks[0].stop, 1))
+        runs = [wanted[start : start + step] for start in range(0, len(wanted), step)]
+        # One run is read and checked while Polars parses another. Each thread holds a run's bytes.
+        n_threads = min(pl.thread_pool_size(), 4)
+        grids = map_threads(lambda run: list(self._parse(run, dtypes)), runs, n_threads)
+        return CellGrid.stack(list(chain(*grids)))
 
     @cached_property
     def _number_dtypes(self) -> dict[str, pl.DataType]:
@@ -319,8 +325,7 @@ class _Parser:
         """Return the cells if every line is one whole row, and otherwise None."""
         lines = range(blocks[0].lines.start, blocks[-1].lines.stop)
         separator = self._character
-        is_too_long = len(blocks) > 1 and blocks[-1].stop - blocks[0].start > _MAX_POLARS_BYTES
-        if is_too_long or lines.start < self._first_line or not separator.isascii():
+        if lines.start < self._first_line or not separator.isascii():
             return None
         if self._separator in _RUNS:
             data = _collapse_runs(self._file.read_text(blocks), self._separator).encode()
@@ -428,7 +433,11 @@ def _detect_separator(text: str) -> str:
     lines = [line for line in text.split("\n") if line.strip()]
     lines = [line for line in lines if not line.startswith(("#", "% ", "//", "`"))] or lines
     lines = lines[:30] + lines[30:240][-30:]  # the top, and some lines that are surely below titles
-    scores = {separator: _score_separator(separator, lines) for separator in _SEPARATORS}
+    scores = {}
+    for separator in _SEPARATORS:
+        scores[separator] = _score_separator(separator, lines)
+        if scores[separator] == 1:
+            break
     best = max(scores, key=scores.__getitem__)
     uncut_score = _clean_fraction([[line] for line in lines])
     if scores[best] > 0.6 * uncut_score and not _is_one_column(lines):
