@@ -29,7 +29,7 @@ def calculated(cases, program, tmp_path_factory):
     """Each case's sheet Predict as LibreOffice works it out, by column. It starts only once."""
     soffice, folder = program("soffice"), tmp_path_factory.mktemp("workbooks")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("plainprop.export.excel._count_rows", lambda columns: 25)
+        patch.setattr("plainprop.export.excel._MOST_ROWS", 25)
         for name, case in cases.items():
             export_model(case.model, folder / f"{name}.xlsx")
             rows = case.rows.to_dicts()

@@ -12,7 +12,7 @@ import pytest
 
 from plainprop import BPRegressor
 from plainprop.export import export_model
-from plainprop.export.typeset import render_formula_html
+from plainprop.export.formula import render_formula_html
 from plainprop.text.translation import use_language
 
 FUNCTIONS = {

@@ -11,7 +11,7 @@ from plainprop.data.dataset import make_dataset_like
 from plainprop.metadata import CandidateResult, SearchSummary
 from plainprop.options import Roles
 from plainprop.report.page import render_page, write_report
-from plainprop.report.summary import summarize_model
+from plainprop.report.score_source import select_scores
 
 
 def figures(path):
@@ -144,15 +144,15 @@ def test_long_lists_are_cut_and_the_page_says_so(tmp_path, text_of):
 def test_the_page_says_where_its_scores_come_from(table, quick):
     X, y = table()
     model = BPRegressor(**quick).fit(X, y).model_
-    summary = summarize_model(model, make_dataset_like(model.schema, model.target, X, y), None)
-    scores = replace(summary.scores, fraction_seen=0.4, stored=summary.scores.evaluation)
-    summary = replace(summary, targets=[])
+    dataset = make_dataset_like(model.schema, model.target, X, y)
+    scores = select_scores(model, dataset, None)
+    scores = replace(scores, fraction_seen=0.4, stored=scores.evaluation)
     for source, words in {
         "training": "come from 5-fold cross-validation at training time",
         "new_rows": "whose 150 rows the model had not learned from",
         "unchecked": "taken on trust",
         "mixed": "learned from about 40% of this table",
     }.items():
-        page = render_page(replace(summary, scores=replace(scores, source=source)))
+        page = render_page(model, dataset.take(np.arange(1)), replace(scores, source=source))
         assert words in page
         assert "At training time, by 5-fold cross-validation" in page

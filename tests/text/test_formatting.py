@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from plainprop.metrics import METRICS
 from plainprop.text.formatting import (
     NO_VALUE,
     counted,
@@ -19,7 +20,6 @@ from plainprop.text.formatting import (
     format_exact,
     format_number,
     format_percent,
-    format_score,
     quoted,
     round_significant,
     shorten,
@@ -99,7 +99,8 @@ def test_a_percentage_is_close_and_is_100_only_for_all(fraction):
 
 def test_each_metric_has_its_form():
     scores = [("accuracy", 0.91234), ("rmse", 12.345), ("r2", 0.9), ("r2", -1e-9), ("auc", None)]
-    assert [format_score(*s) for s in scores] == ["91.2%", "12.3", "0.900", "0.000", NO_VALUE]
+    texts = [METRICS[name].format(value) for name, value in scores]
+    assert texts == ["91.2%", "12.35", "0.900", "0.000", NO_VALUE]
 
 
 @seeded

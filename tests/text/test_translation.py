@@ -9,6 +9,7 @@ from babel.messages.pofile import read_po
 
 import plainprop
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.metrics import BASELINE_WORDS, METRICS
 from plainprop.text.translation import current_language, gettext, ngettext, pgettext, use_language
 
 PACKAGE = Path(plainprop.__file__).parent
@@ -31,10 +32,13 @@ def list_fields(message):
 def messages():
     """Where each message stands, by its context and its English forms."""
     extracted = extract_from_dir(PACKAGE, EXTRACTORS, OPTIONS, DEFAULT_KEYWORDS)
-    return {
+    places = {
         (context, list_forms(message)): f"{file}:{line}"
         for file, line, message, _, context in extracted
+        if message
     }
+    names = [*BASELINE_WORDS.values(), *(metric.title for metric in METRICS.values())]
+    return places | {(None, (name,)): "metrics.py" for name in names}
 
 
 @pytest.fixture(scope="module")

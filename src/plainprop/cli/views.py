@@ -8,35 +8,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plainprop.cli.console import print_list, print_table, print_text
-from plainprop.text.formatting import counted, format_number, shorten
+from plainprop.report.phrases import describe_later_changes as describe_later_changes
+from plainprop.report.phrases import describe_layout
+from plainprop.report.phrases import describe_networks as describe_networks
+from plainprop.report.phrases import describe_stop as describe_stop
+from plainprop.report.phrases import network_shapes as network_shapes
+from plainprop.text.formatting import counted, shorten
 
 if TYPE_CHECKING:
     from plainprop.data.targets import Target
-    from plainprop.metrics import Evaluation, Scores
-    from plainprop.model import Model
+    from plainprop.metrics import Evaluation, Metric, Scores
     from plainprop.tables.table import ColumnFormat, Table
 
 _MOST_LISTED = 12
-_SCORE_TITLES = {"log_loss": "log loss", "auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
-_SEPARATORS = {
-    ",": "commas",
-    ";": "semicolons",
-    "\t": "tabs",
-    "space": "spaces",
-    "tabs": "runs of tabs",
-}
 _DATE_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
-_STOP_REASONS = {
-    "max_epochs": "the planned epochs were done",
-    "max_seconds": "--max-seconds ran out",
-    "interrupted": "it was interrupted",
-    "patience": "the loss had stopped improving",
-    "target_loss": "the loss reached --target-loss",
-    "target_error_rate": "the mistakes fell to --target-error-rate",
-    "min_weight_change": "every change was below --min-weight-change",
-    "solved": "the weights were solved outright",
-    "converged": "no step lowered the loss any further",
-}
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
@@ -56,7 +41,7 @@ def print_scores(
     baselines: Mapping[str, Scores] | None = None,
 ) -> None:
     """Print a line for the network, each of several targets and each baseline, then the recalls."""
-    from plainprop.metrics import BASELINE_WORDS, METRIC_NAMES
+    from plainprop.metrics import BASELINE_WORDS, METRIC_NAMES, METRICS  # loads NumPy
 
     lines = [("network", vars(scores))]
     if spread:
@@ -68,9 +53,9 @@ def print_scores(
     least_rmse = min(part.rmse or 0.0 for part in (scores, *scores.targets.values()))
     names = METRIC_NAMES[task]
     print_table(
-        ["", *(f"{_SCORE_TITLES.get(name, name):>9}" for name in names)],
+        ["", *(f"{METRICS[name].title:>9}" for name in names)],
         [
-            [label, *(_format_score(name, values.get(name), least_rmse) for name in names)]
+            [label, *(_format_score(METRICS[name], values.get(name), least_rmse) for name in names)]
             for label, values in lines
         ],
     )
@@ -84,15 +69,11 @@ def print_scores(
         print_list(label, items, width=7, max_lines=2)
 
 
-def _format_score(name: str, value: float | None, least_rmse: float) -> str:
+def _format_score(metric: Metric, value: float | None, least_rmse: float) -> str:
     """Write a score. Errors get the decimals that give the least three digits, so they line up."""
-    if value is None:
-        return format_number(None)
-    if name not in ("rmse", "mae"):
-        return f"{value:.1%}" if name == "accuracy" else f"{value:z.3f}"
-    if least_rmse > 1e-6 and value < 1e12:
+    if metric.style == "target_units" and value is not None and least_rmse > 1e-6 and value < 1e12:
         return f"{value:,.{max(2 - math.floor(math.log10(least_rmse)), 0)}f}"
-    return format_number(value)
+    return metric.format(value)
 
 
 def print_layout(table: Table, path: str) -> None:
@@ -100,20 +81,7 @@ def print_layout(table: Table, path: str) -> None:
     name = "Standard input" if path == "-" else Path(path).name
     size = f"{counted(table.frame.height, 'row')}, {counted(table.frame.width, 'column')}"
     print_text(f"{name}: {size}")
-    layout = table.layout
-    facts = []
-    if layout.sheet:
-        facts.append(f'sheet "{layout.sheet}"')
-    if layout.encoding:
-        facts.append(layout.encoding)
-    if layout.separator:
-        facts.append(_SEPARATORS.get(layout.separator, f'parted by "{layout.separator}"'))
-    if layout.header_rows:
-        noun = "rows" if len(layout.header_rows) > 1 else "row"
-        facts.append(f"header in {noun} {' and '.join(map(str, layout.header_rows))}")
-    elif layout.header_rows is not None:
-        facts.append("no header")
-    print_list("read as", facts or [layout.format])
+    print_list("read as", describe_layout(table.layout) or [table.layout.format])
 
 
 def describe_format(column: ColumnFormat) -> list[str]:
@@ -126,42 +94,6 @@ def describe_format(column: ColumnFormat) -> list[str]:
     if column.date_order:
         facts.append(_DATE_ORDERS[column.date_order])
     return facts
-
-
-def network_shapes(model: Model) -> list[str]:
-    """Return each network's layer sizes, such as "30-64-64-1"."""
-    return ["-".join(map(str, (len(m.inputs), *m.network.sizes[1:]))) for m in model.members]
-
-
-def describe_networks(model: Model) -> str:
-    """Return a phrase such as "6 networks of up to 30-64-64-1"."""
-    shapes = network_shapes(model)
-    if len(shapes) == 1:
-        note = "" if model.members[0].config.hidden else " (no hidden layer)"
-        return f"one {shapes[0]} network{note}"
-    _, largest = max(zip((network.n_links for network in model.networks), shapes, strict=True))
-    size = f"up to {largest}" if len(set(shapes)) > 1 else largest
-    return f"{len(shapes)} networks of {size}"
-
-
-def describe_stop(model: Model) -> str:
-    """Return a sentence on when and why training stopped."""
-    reason = _STOP_REASONS.get(model.stop_reason, model.stop_reason.replace("_", " "))
-    return f"Stopped after {counted(model.n_epochs, 'epoch')}: {reason}."
-
-
-def describe_later_changes(model: Model) -> list[str]:
-    """Return a sentence for each thing that was done to a model after training."""
-    sentences = []
-    if pruning := model.metadata.pruning:
-        links = counted(model.n_links, "link")
-        sentences.append(f"Pruned from {pruning.links_before:,} to {links}.")
-        if pruning.basis != "seen rows":
-            rows = counted(pruning.rows, "held-out row")
-            sentences.append(f"After pruning, {pruning.metric} was {pruning.after:.3f} on {rows}.")
-    if model.metadata.n_updates:
-        sentences.append("It has been updated with further rows since it was trained.")
-    return sentences
 
 
 def print_positive_class(target: Target) -> None:

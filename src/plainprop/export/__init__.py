@@ -4,10 +4,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from plainprop.errors import PlainpropError
-from plainprop.export.formula import count_terms
+from plainprop.export.formula import count_terms, render_latex
 from plainprop.export.graph import Graph, build_graph, check_export_size
 from plainprop.export.source import render_c, render_python
-from plainprop.export.typeset import render_latex
 from plainprop.io import FilePath, replacing
 from plainprop.model import Model
 

@@ -1,220 +1,223 @@
-"""A graph as equations in the user's units, with as few digits as keep them true.
+"""A graph as equations in the user's units, set as a LaTeX document or as HTML for the report.
 
 The scaling is folded into the first layer and the readout into the last, so a small network comes
-out as a textbook would print it: h = tanh(a x + b), y = c h + d.
+out as a textbook would print it: h = tanh(a x + b), y = c h + d. Equations are first written as
+plain text, such as "h1 = tanh(0.5 * x1 - 2)", and then marked up. The legend is a template.
 """
 
+import html
 import math
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from plainprop.arrays import Floats
-from plainprop.data.encoder import squash
 from plainprop.export.graph import (
+    FUNCTIONS,
     ColumnNode,
     FeatureNode,
     Graph,
-    InputNode,
     NetworkNode,
     PredictionNode,
+    build_graph,
 )
+from plainprop.export.source import render_template
 from plainprop.kernels.layout import LEAST_PROBABILITY
-from plainprop.nn.activations import Activation
+from plainprop.model import Model
+from plainprop.text import formatting
+from plainprop.text.translation import gettext, pgettext
 
-_TOLERANCE = 2e-5
-"""What rounding may add, as a fraction of a prediction's spread."""
-_SYNTHETIC_ROWS = 500
-_UNBOUNDED = (-math.inf, math.inf)
+_TOLERANCE = 1e-5
+"""What rounding one number may add to a prediction, as a fraction of the prediction's spread."""
 
+_Sum = dict[str, float]
+"""A coefficient for each of some symbols. That of the symbol "" is the constant."""
 
-class Symbol(NamedTuple):
-    """A letter with a subscript, which is 0 for none."""
-
-    letter: str
-    number: int = 0
+# Each is a list of regular expressions on plain text, with what replaces them.
+_HTML = [
+    (">=", "≥"),
+    (r"\b([a-zS])(\d+)?\b", r"<i>\1</i><sub>\2</sub>"),
+    ("<sub></sub>", ""),
+    (r"(?<=\d)e\+?(-?)0*(\d+)", r"×10<sup>\1\2</sup>"),
+    (r"\s\*\s", "\u202f"),
+    ("-", "−"),
+    ("sqrt", "√"),
+    (r"\bpi\b", "π"),
+]
+_LATEX = [
+    ("\u00a0", " "),
+    (r"(\w+)\(", r"\\operatorname{\1}("),
+    (r"\\operatorname\{sqrt\}\(([^()]*)\)", r"\\sqrt{\1}"),
+    (">=", r"\\ge"),
+    (r"\b([a-zS])(\d+)\b", r"\1_{\2}"),
+    (r"(?<=\d)e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}"),
+    (r" \* ", r"\\,"),
+    (r"\bpi\b", r"\\pi"),
+]
+_LATEX_SPECIALS = {letter: f"\\{letter}" for letter in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    '"': r"\textquotedbl{}",
+    "'": r"\textquotesingle{}",
+    "`": r"\textasciigrave{}",
+    "≤": r"\ensuremath{\le}",
+    "≥": r"\ensuremath{\ge}",
+    "℃": "°C",
+}
+# Text fonts seldom have Greek, which engineers' column names often do.
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 
 
 @dataclass(frozen=True)
-class Variable:
+class _Variable:
     """What the reader looks up in a row: a number less `origin`, a sine wave, or a 1 or 0."""
 
-    symbol: Symbol
     column: ColumnNode
     feature: FeatureNode
     origin: float
     if_missing: float
 
 
-@dataclass(frozen=True)
-class LinearSum:
-    """A coefficient for each of some symbols, and a constant."""
-
-    terms: dict[Symbol, float] = field(default_factory=dict)
-    constant: float = 0.0
-
-
-@dataclass(frozen=True)
-class Equation:
-    """symbol = function(sum) / divisor. The function "clip" holds the sum within `bounds`."""
-
-    symbol: Symbol
-    function: str
-    sum: LinearSum
-    bounds: tuple[float, float] = _UNBOUNDED
-    divisor: Symbol | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Formula:
-    """Equations, in the order in which they are worked out, from the variables to the results."""
-
-    variables: list[Variable]
-    equations: list[Equation]
-    results: dict[Symbol, PredictionNode]
-
-
-def count_terms(graph: Graph) -> int:
-    """Return about how many numbers the equations will hold."""
-    links = sum(np.count_nonzero(layer.weights) + len(layer.biases) for layer in graph.layers)
-    return int(links) + 4 * sum(node.is_clipped for node in graph.inputs)
-
-
-def derive_formula(graph: Graph) -> Formula:
-    """Return the equations that compute the graph's predictions."""
-    builder = _FormulaBuilder(graph)
-    features = [builder.add_feature(node) for node in graph.features]
-    inputs = [builder.add_input(node, features[node.feature]) for node in graph.inputs]
-    outputs = [builder.add_network(node, inputs) for node in graph.networks]
-    weights = [node.ensemble_weight for node in graph.networks]
-    results = builder.add_results(
-        [_combine(weights, units) for units in zip(*outputs, strict=True)]
-    )
-    needed: set[Symbol | None] = set(results)
-    for equation in reversed(builder.equations):
-        if equation.symbol in needed:
-            needed |= {*equation.sum.terms, equation.divisor}
-    variables = [variable for variable in builder.variables.values() if variable.symbol in needed]
-    equations = [equation for equation in builder.equations if equation.symbol in needed]
-    return _round_formula(Formula(variables, equations, results))
-
-
-def _combine(weights: list[float], sums: Sequence[LinearSum], constant: float = 0.0) -> LinearSum:
-    """Return the weighted sum of `sums`, plus a constant."""
-    terms: dict[Symbol, float] = {}
-    for weight, part in zip(weights, sums, strict=True):
-        constant += weight * part.constant
-        for symbol, factor in part.terms.items():
-            terms[symbol] = terms.get(symbol, 0.0) + weight * factor
-    return LinearSum({symbol: factor for symbol, factor in terms.items() if factor}, constant)
-
-
-class _FormulaBuilder:
-    """Turns nodes into sums. Only what is not linear gets an equation of its own."""
+class _Formula:
+    """The variables, equations and results of a graph. Only what is not linear gets an equation."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.variables: dict[object, Variable] = {}
-        self.equations: list[Equation] = []
         self._counts: Counter[str] = Counter()
+        self._variable_symbols: dict[object, str] = {}
+        self._sizes: dict[str, float] = {}
+        """The largest values of the variables that are in the user's units."""
+        self._definitions: dict[str, tuple[str, _Sum]] = {}
+        """For each symbol, a pattern such as "tanh({})" and the sum that goes into it."""
+        self.variables: dict[str, _Variable] = {}
+        self.results: dict[str, PredictionNode] = {}
 
-    def add_feature(self, node: FeatureNode) -> LinearSum:
-        """Return a feature in terms of its column's variable, in the user's units."""
+        features = [self._add_feature(node, graph.columns[node.column]) for node in graph.features]
+        inputs = [
+            self._clip("u", _combine([n.slope], [features[n.feature]], n.shift), n.low, n.high)
+            for n in graph.inputs
+        ]
+        outputs = [self._add_network(network, inputs) for network in graph.networks]
+        weights = [network.ensemble_weight for network in graph.networks]
+        self._add_results(graph, [_combine(weights, own) for own in zip(*outputs, strict=True)])
+        self.equations = self._write_equations()
+
+    def _add_feature(self, node: FeatureNode, column: ColumnNode) -> _Sum:
+        """Return a feature in terms of its column's variable."""
         if node.kind in ("wave", "level", "missing"):
             if_missing = 1.0 if node.kind == "missing" else round(node.fill, 6)
-            return LinearSum({self._add_variable(node, node, 0.0, if_missing): 1.0})
+            return {self._add_variable(node, _Variable(column, node, 0.0, if_missing)): 1.0}
         if not node.scale:
-            return LinearSum()
-        column = self.graph.columns[node.column]
-        origin = _choose_origin(column)
+            return {}
+        trained, origin = column.trained, _choose_origin(column)
         if_missing = node.center + node.fill / node.scale
         # The fill is a float32, so its six digits may stand for the column's typical value.
-        if abs(if_missing - column.trained.typical) * node.scale < 1e-6 * (1 + abs(node.fill)):
-            if_missing = column.trained.typical
-        span = column.trained.high - column.trained.low or 1.0
+        if abs(if_missing - trained.typical) * node.scale < 1e-6 * (1 + abs(node.fill)):
+            if_missing = trained.typical
+        span = trained.high - trained.low or 1.0
         if_missing = _round_to(if_missing - origin, 1e-6 * min(1 / node.scale, span))
         # Features that scale one column in different ways share a variable.
-        x = self._add_variable((node.column, if_missing), node, origin, if_missing)
-        z = LinearSum({x: node.scale}, (origin - node.center) * node.scale)
-        return self._define("s", "squash", z) if node.kind == "squashed" else z
+        variable = _Variable(column, node, origin, if_missing)
+        x = self._add_variable((node.column, if_missing), variable)
+        self._sizes[x] = max(abs(trained.low - origin), abs(trained.high - origin)) or 1.0
+        z = {x: node.scale, "": (origin - node.center) * node.scale}
+        return self._define("s", "squash({})", z) if node.kind == "squashed" else z
 
-    def add_input(self, node: InputNode, feature: LinearSum) -> LinearSum:
-        """Return an input unit in terms of its feature."""
-        line = _combine([node.slope], [feature], node.shift)
-        return self._define("u", "clip", line, (node.low, node.high)) if node.is_clipped else line
-
-    def add_network(self, node: NetworkNode, inputs: list[LinearSum]) -> list[LinearSum]:
+    def _add_network(self, network: NetworkNode, inputs: list[_Sum]) -> list[_Sum]:
         """Define a network's units, and return its outputs."""
-        units = [inputs[k] for k in node.inputs]
-        for layer in node.layers:
+        units = [inputs[k] for k in network.inputs]
+        for layer in network.layers:
             pairs = zip(layer.weights.tolist(), layer.biases.tolist(), strict=True)
             units = [_combine(weights, units, bias) for weights, bias in pairs]
-            letter = "o" if layer is node.layers[-1] else "h"
+            letter = "o" if layer is network.layers[-1] else "h"
             if layer.activation == "softmax":
-                units = self._normalize([self._define("e", "exp", unit) for unit in units])
+                units = self._normalize([self._define("e", "exp({})", unit) for unit in units])
             elif layer.activation != "linear":
-                units = [self._define(letter, layer.activation, unit) for unit in units]
+                units = [self._define(letter, layer.activation + "({})", unit) for unit in units]
         return units
 
-    def add_results(self, outputs: list[LinearSum]) -> dict[Symbol, PredictionNode]:
+    def _add_results(self, graph: Graph, outputs: list[_Sum]) -> None:
         """Define y or p for each prediction; of two classes, for the positive one only."""
-        graph = self.graph
         sums = [_combine([p.scale], [outputs[p.output]], p.shift) for p in graph.predictions]
         last = {network.layers[-1].activation for network in graph.networks}
         if graph.sums_to_one and len(outputs) > 1 and last != {"softmax"}:
-            floor = (LEAST_PROBABILITY, math.inf)
-            sums = self._normalize([self._define("q", "clip", total, floor) for total in sums])
+            sums = self._normalize([self._clip("q", total, LEAST_PROBABILITY) for total in sums])
         elif graph.decisions and "linear" in last:
-            sums = [self._define("q", "clip", total, (0, 1)) for total in sums]
+            sums = [self._clip("q", total, 0, 1) for total in sums]
         positives = [node.prediction for node in graph.decisions if node.prediction is not None]
         wanted = positives or range(len(sums))
         letter = "p" if graph.decisions else "y"
-        results = {}
         for k in wanted:
-            symbol = Symbol(letter) if len(wanted) == 1 else self._make_symbol(letter)
-            self._define_result(symbol, sums[k])
-            results[symbol] = graph.predictions[k]
-        return results
+            symbol = letter if len(wanted) == 1 else self._make_symbol(letter)
+            self.results[symbol] = graph.predictions[k]
+            self._definitions[symbol] = ("{}", sums[k])
+            match list(sums[k].items()):
+                case [(only, 1.0)] if only.startswith(("o", "q")):  # not o = sigmoid(...), p = o
+                    self._definitions[symbol] = self._definitions[only]
 
-    def _define_result(self, symbol: Symbol, total: LinearSum) -> None:
-        """Write p = sigmoid(...) rather than o = sigmoid(...), p = o."""
-        same = [e for e in self.equations if e.symbol.letter in "oq" and e.symbol in total.terms]
-        factors = [*total.terms.values(), total.constant + 1]
-        if len(same) == len(total.terms) == 1 and np.allclose(factors, 1.0, rtol=1e-12, atol=0):
-            self.equations.append(replace(same[0], symbol=symbol))
-        else:
-            self.equations.append(Equation(symbol, "linear", total))
-
-    def _normalize(self, parts: list[LinearSum]) -> list[LinearSum]:
+    def _normalize(self, parts: list[_Sum]) -> list[_Sum]:
         """Divide each part by the sum of all."""
-        (total,) = self._define("S", "linear", _combine([1.0] * len(parts), parts)).terms
-        return [self._define("o", "linear", part, divisor=total) for part in parts]
+        (total,) = self._define("S", "{}", _combine([1.0] * len(parts), parts))
+        return [self._define("o", "{} / " + total, part) for part in parts]
 
-    def _define(
-        self,
-        letter: str,
-        function: str,
-        total: LinearSum,
-        bounds: tuple[float, float] = _UNBOUNDED,
-        divisor: Symbol | None = None,
-    ) -> LinearSum:
+    def _clip(self, letter: str, total: _Sum, low: float, high: float = math.inf) -> _Sum:
+        pattern = "{}" if math.isinf(low) else f"max({{}}, {_write_number(low)})"
+        pattern = pattern if math.isinf(high) else f"min({pattern}, {_write_number(high)})"
+        return total if pattern == "{}" else self._define(letter, pattern, total)
+
+    def _define(self, letter: str, pattern: str, total: _Sum) -> _Sum:
         """Add an equation for a new symbol, and return that symbol as a sum."""
         symbol = self._make_symbol(letter)
-        self.equations.append(Equation(symbol, function, total, bounds, divisor))
-        return LinearSum({symbol: 1.0})
+        self._definitions[symbol] = (pattern, total)
+        return {symbol: 1.0}
 
-    def _add_variable(self, key: object, node: FeatureNode, origin: float, fill: float) -> Symbol:
-        if key not in self.variables:
-            column = self.graph.columns[node.column]
-            self.variables[key] = Variable(self._make_symbol("x"), column, node, origin, fill)
-        return self.variables[key].symbol
+    def _add_variable(self, key: object, variable: _Variable) -> str:
+        if key not in self._variable_symbols:
+            self._variable_symbols[key] = self._make_symbol("x")
+            self.variables[self._variable_symbols[key]] = variable
+        return self._variable_symbols[key]
 
-    def _make_symbol(self, letter: str) -> Symbol:
+    def _make_symbol(self, letter: str) -> str:
         self._counts[letter] += 1
-        return Symbol(letter, self._counts[letter])
+        return f"{letter}{self._counts[letter]}"
+
+    def _write_equations(self) -> list[str]:
+        """Write the equations that a result depends on, with the digits that it needs.
+
+        A symbol's gain is about the most that the results move, in spreads, as it moves by 1.
+        Gains are passed back from the results like gradients, with every slope taken as 1.
+        """
+        gains: defaultdict[str, float] = defaultdict(float)
+        equations: list[str] = []
+        for symbol, (pattern, total) in reversed(self._definitions.items()):
+            sizes = {s: self._sizes.get(s, 1.0) for s in total}
+            if node := self.results.get(symbol):
+                # The scale overstates the spread of an unscaled target with small values.
+                swing = sum(abs(total[s]) * sizes[s] for s in total if s) or math.inf
+                gains[symbol] = 4 / (min(abs(node.scale), swing) or 1.0)
+            if not (gain := gains[symbol]):
+                continue
+            if pattern.startswith("step"):  # a small error may tip it
+                gain *= 100
+            if divisor := pattern.partition(" / ")[2]:
+                gains[divisor] += gain
+            for s, factor in total.items():
+                gains[s] += gain * abs(factor)
+            rounded = {s: _round_to(total[s], _TOLERANCE / gain / sizes[s]) for s in total}
+            equations.insert(0, f"{symbol} = {pattern.format(_write_sum(rounded))}")
+        return equations
+
+
+def _combine(weights: list[float], sums: Sequence[_Sum], constant: float = 0.0) -> _Sum:
+    """Return the weighted sum of `sums`, plus a constant."""
+    total = defaultdict(float, {"": constant})
+    for weight, part in zip(weights, sums, strict=True):
+        for symbol, factor in part.items():
+            total[symbol] += weight * factor
+    return {symbol: factor for symbol, factor in total.items() if factor}
 
 
 def _choose_origin(column: ColumnNode) -> float:
@@ -227,70 +230,93 @@ def _choose_origin(column: ColumnNode) -> float:
     return round(low, -math.ceil(math.log10(high - low)))
 
 
-def _round_formula(formula: Formula) -> Formula:
-    """Keep the fewest digits that leave the results on synthetic rows as they were."""
-    rng = np.random.default_rng(0)
-    rows = {variable.symbol: _sample_variable(variable, rng) for variable in formula.variables}
-    exact = _evaluate(formula.equations, rows)
-    sizes = {symbol: float(np.abs(values).max()) for symbol, values in exact.items()}
-    spreads = {}
-    for y, node in formula.results.items():
-        widest = abs(node.scale) / 4 or 1.0  # the target's own deviation is likely to be more
-        spreads[y] = float(np.clip(exact[y].std(), widest * 1e-6, widest))
-    # Rounding may tip a step for a real row although it tips none for the synthetic ones.
-    has_steps = any(equation.function == "step" for equation in formula.equations)
-    for digits in range(8 if has_steps else 4, 16):
-        equations = [
-            _round_equation(equation, 10.0**-digits * spreads.get(equation.symbol, 1.0), sizes)
-            for equation in formula.equations
-        ]
-        rounded = _evaluate(equations, rows)
-        if all(np.abs(rounded[y] - exact[y]).max() <= _TOLERANCE * spreads[y] for y in spreads):
-            break
-    return replace(formula, equations=equations)
-
-
-def _sample_variable(variable: Variable, rng: np.random.Generator) -> Floats:
-    column, kind = variable.column.trained, variable.feature.kind
-    if kind == "wave":
-        return rng.uniform(-1, 1, _SYNTHETIC_ROWS)
-    if kind in ("level", "missing"):
-        return np.where(rng.random(_SYNTHETIC_ROWS) < 1 / max(len(column.levels), 2), 1.0, 0.0)
-    # Drawn towards the typical value, or long tails would keep them from where most rows lie.
-    offsets = rng.uniform(column.low, column.high, _SYNTHETIC_ROWS) - column.typical
-    return column.typical - variable.origin + offsets * np.linspace(0, 1, _SYNTHETIC_ROWS)
-
-
-def _evaluate(equations: list[Equation], rows: dict[Symbol, Floats]) -> dict[Symbol, Floats]:
-    """Return every symbol's value on the synthetic rows."""
-    known = dict(rows)
-    for equation in equations:
-        value = np.full(_SYNTHETIC_ROWS, equation.sum.constant, np.float64)
-        for symbol, factor in equation.sum.terms.items():
-            value += factor * known[symbol]
-        if equation.function == "exp":
-            value = np.exp(np.clip(value, -600, 600))
-        elif equation.function == "squash":
-            value = squash(value)
-        elif equation.function == "clip":
-            value = np.clip(value, *equation.bounds)
-        else:
-            value = Activation(equation.function).output(value)
-        known[equation.symbol] = value / known[equation.divisor] if equation.divisor else value
-    return known
-
-
-def _round_equation(equation: Equation, step: float, sizes: dict[Symbol, float]) -> Equation:
-    """Round each term so that it moves the sum by less than `step`."""
-    total = equation.sum
-    terms = {s: _round_to(factor, step / (sizes[s] or 1.0)) for s, factor in total.terms.items()}
-    constant = _round_to(total.constant, step) if abs(total.constant) > step / 100 else 0.0
-    low, high = (_round_to(bound, step) for bound in equation.bounds)
-    return replace(equation, sum=LinearSum(terms, constant), bounds=(low, high))
-
-
 def _round_to(number: float, step: float) -> float:
     """Round to the power of ten at or below `step`, but to no fewer than three digits."""
-    if not number or math.isinf(number):
-        return number
-    return round(number, -math.floor(math.log10(min(step, abs(number) / 100))))
+    return number and round(number, -math.floor(math.log10(min(step, abs(number) / 100))))
+
+
+def _write_number(value: float, digits: int = 15) -> str:
+    return formatting.format_exact(formatting.round_significant(value, digits), smallest=1e-4)
+
+
+def _write_sum(total: _Sum) -> str:
+    terms = [f"{_write_number(factor)} * {symbol}" for symbol, factor in total.items() if symbol]
+    if total.get("") or not terms:
+        terms.append(_write_number(total.get("", 0.0)))
+    return " + ".join(term.removeprefix("1 * ") for term in terms).replace("+ -", "- ")
+
+
+def _write_wave(node: FeatureNode) -> str:
+    """Write a sine wave in t by its period, such as cos(2 * pi * t / 7)."""
+    is_cosine = math.isclose(node.center * node.scale, -math.pi / 2)
+    t = f"({_write_sum({'t': 1, '': -node.center})})" if node.center and not is_cosine else "t"
+    period = _write_number(2 * math.pi / node.scale, 12)
+    return f"{'cos' if is_cosine else 'sin'}(2 * pi * {t} / {period})"
+
+
+def count_terms(graph: Graph) -> int:
+    """Return about how many numbers the equations will hold."""
+    links = sum(np.count_nonzero(layer.weights) + len(layer.biases) for layer in graph.layers)
+    clipped = sum(math.isfinite(node.low) or math.isfinite(node.high) for node in graph.inputs)
+    return int(links) + 4 * clipped
+
+
+def render_latex(graph: Graph) -> str:
+    """Return a LaTeX document with the legend, the equations and remarks on them."""
+    body = _render("formula.tex.j2", graph, _LATEX, "${}$", _escape_latex)
+    letters = set(body) - set("“”")
+    return render_template(
+        "document.tex.j2",
+        {},
+        body=body,
+        needs_unicode=any(letter > "\xff" for letter in letters),
+        has_chinese=any(unicodedata.east_asian_width(letter) in "WF" for letter in letters),
+    )
+
+
+def render_formula_html(model: Model, most_terms: int = 250) -> str | None:
+    """Return the same as HTML in the current language, or None if the model is too large."""
+    graph = build_graph(model)
+    if count_terms(graph) > most_terms:
+        return None
+    return _render("formula.html.j2", graph, _HTML, "{}", html.escape)
+
+
+def _render(
+    template: str, graph: Graph, rules: list[tuple[str, str]], inline: str, escape: Callable
+) -> str:
+    """Fill a template. `rules` mark up mathematics, and `inline` sets it within a sentence."""
+
+    def mark_up(plain: str) -> str:
+        for pattern, replacement in rules:
+            plain = re.sub(pattern, replacement, plain)
+        return plain
+
+    def write_text(text: object) -> str:
+        return escape(formatting.shorten(formatting.escape_controls(str(text)), 123))
+
+    filters: dict[str, Callable] = {
+        "date": formatting.format_date,
+        "markup": mark_up,
+        "math": lambda plain: inline.format(mark_up(plain)),
+        "number": _write_number,
+        "quote": lambda text: f"“{write_text(text)}”",
+        "text": write_text,
+        # A line may then break only before a + or a -.
+        "unbroken": lambda plain: re.sub(" (?![-+] )", "\u00a0", plain),
+        "wave": _write_wave,
+    }
+    context = {"graph": graph, "formula": _Formula(graph), "functions": FUNCTIONS}
+    return render_template(template, filters, _=gettext, pgettext=pgettext, **context)
+
+
+def _escape_latex(text: str) -> str:
+    """Escape special characters, and keep pairs such as -- and << from becoming one sign."""
+    escaped = ""
+    for letter in text:
+        if letter in _GREEK:
+            name = unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+            escaped += rf"\ensuremath{{\{name.capitalize() if letter.isupper() else name}}}"
+        else:
+            escaped += _LATEX_SPECIALS.get(letter, letter)
+    return re.sub(r"([-<>,])(?=\1)", r"\1\\/", escaped)

@@ -4,28 +4,54 @@
 
 A node refers to the one before by its position. Whatever cannot change a prediction is left out,
 so a pruned model exports as small as it is.
+
+What a node computes is stated once for all formats, as an expression in Python's syntax. It may use
++ - * /, comparisons, where(condition, yes, no), isnan, abs, min, max, exp, log, sqrt, sin and tanh.
 """
 
+import ast
 import math
 import unicodedata
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from plainprop.arrays import Array, Floats, Records
 from plainprop.data.schema import Column
 from plainprop.errors import OptionRef, PlainpropError
-from plainprop.kernels.layout import LEVEL, MISSING, SQUASHED
+from plainprop.kernels.layout import LARGEST_FEATURE, LEVEL, MISSING, SQUASHED
 from plainprop.model import Member, Model
 from plainprop.nn.activations import Activation
 from plainprop.tables.parse import HOURS, boolean_levels
 from plainprop.tables.patterns import MISSING_MARKS, MISSING_WORDS, SPACES
 from plainprop.tables.table import ColumnFormat
 from plainprop.text.formatting import escape_controls, format_date, format_exact, round_significant
+
+FUNCTIONS = {
+    "linear": "x",
+    "sigmoid": "1 / (1 + exp(-x))",
+    "silu": "x / (1 + exp(-x))",
+    "relu": "max(x, 0)",
+    "step": "where(x >= 0, 1, 0)",
+    "squash": "x / sqrt(1 + x * x / 9)",
+}
+"""Functions of one number. A new activation needs an entry here, and nothing else, to export."""
+
+_BOUNDED = f"min(max((x - center) * scale, -{LARGEST_FEATURE}), {LARGEST_FEATURE})"
+FEATURES = {
+    "number": f"where(isnan(x), fill, {_BOUNDED})",
+    "squashed": f"squash(where(isnan(x), fill, {_BOUNDED}))",
+    "wave": "where(isnan(x), fill, sin((x - center) * scale))",
+    "level": "where(isnan(x), fill, where(x < 0, fill, where(x == center, 1, 0)))",
+    "missing": "where(isnan(x), 1, 0)",
+}
+"""Each kind of `FeatureNode`. x is its column's value: a level's position, or -1 if unknown."""
+
+INPUT_UNIT = "min(max(slope * x + shift, low), high)"
+"""An `InputNode`. x is its feature."""
 
 Label = str | int | float | bool
 
@@ -114,15 +140,10 @@ class ColumnNode:
 
 @dataclass(frozen=True)
 class FeatureNode:
-    """A number drawn from one column's value x, with z = (x - center) * scale.
-
-    "number" is z, and "squashed" is z / sqrt(1 + z^2 / 9); both take a missing x as z = `fill`.
-    "wave" is sin(z), or `fill` if x is missing. "level" is whether x is the level at `center`, or
-    `fill` if x is missing or unknown. "missing" is whether x is missing.
-    """
+    """A number drawn from one column's value, by the expression `FEATURES[kind]`."""
 
     column: int
-    kind: Literal["number", "squashed", "wave", "level", "missing"]
+    kind: str
     center: float = 0.0
     scale: float = 1.0
     fill: float = 0.0
@@ -130,7 +151,7 @@ class FeatureNode:
 
 @dataclass(frozen=True)
 class InputNode:
-    """An input unit: clip(slope * feature + shift, low, high)."""
+    """An input unit, computed from one feature by `INPUT_UNIT`."""
 
     feature: int
     slope: float
@@ -138,14 +159,10 @@ class InputNode:
     low: float
     high: float
 
-    @property
-    def is_clipped(self) -> bool:
-        return math.isfinite(self.low) or math.isfinite(self.high)
-
 
 @dataclass(frozen=True, eq=False)
 class LayerNode:
-    """activation(weights @ sources + biases). A sigmoid here is the plain 1 / (1 + exp(-x))."""
+    """activation(weights @ sources + biases)."""
 
     weights: Floats
     """(units, sources)."""
@@ -333,18 +350,31 @@ def _to_label(label: Any) -> Label:
     return label if type(label) in (str, int, float, bool) else str(label)
 
 
-def list_case_folds(columns: Iterable[ColumnNode]) -> dict[str, str]:
-    """Return as much of `str.casefold` as these columns' levels need, for formats that lack it."""
-    letters = {letter for column in columns for text in column.folded_spellings for letter in text}
-    if not letters:
-        return {}
-    return {letter: folded for letter, folded in _list_all_folds() if letters.issuperset(folded)}
+def translate(expression: str, spellings: dict[str, str], **operands: object) -> str:
+    """Rewrite an expression in another infix language, with `operands` in place of those names.
+
+    `spellings` are for the calls that differ there, with {0}, {1} and {2} for their arguments.
+    """
+
+    class Translator(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.Name:
+            return ast.Name(str(operands.get(node.id, node.id)))
+
+        def visit_Constant(self, node: Any) -> ast.Name:
+            return ast.Name(f"{float(node.value):.15}")  # never an integer: in C, 1 / 2 is 0
+
+        def visit_Call(self, node: Any) -> ast.AST:
+            self.generic_visit(node)
+            if spelling := spellings.get(node.func.id):
+                return ast.Name(spelling.format(*map(ast.unparse, node.args)))
+            return node
+
+    return ast.unparse(Translator().visit(ast.parse(expression)))
 
 
-@cache
-def _list_all_folds() -> list[tuple[str, str]]:
-    letters = map(chr, range(0x20000))  # no later plane of Unicode has letter case
-    return [(letter, letter.casefold()) for letter in letters if letter.casefold() != letter]
+def write_literal(value: float) -> str:
+    """Write a float with every digit. An infinite bound becomes one that no input reaches."""
+    return repr(math.copysign(LARGEST_FEATURE**2, value) if math.isinf(value) else float(value))
 
 
 def check_export_size(size: int, most: int, what: str, suffix: str) -> None:

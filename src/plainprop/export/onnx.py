@@ -1,5 +1,6 @@
 """A graph as an ONNX model. Cells are scaled in float64, and the networks run in float32."""
 
+import ast
 import re
 
 import numpy as np
@@ -8,10 +9,21 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import TensorProto, helper, numpy_helper
 
 from plainprop.data.schema import UNKNOWN
-from plainprop.export.graph import ODD_SPACES, ColumnNode, Graph, LayerNode, list_case_folds
-from plainprop.kernels.layout import LARGEST_FEATURE, LEAST_PROBABILITY
+from plainprop.export.graph import FEATURES, FUNCTIONS, INPUT_UNIT, ODD_SPACES, ColumnNode, Graph
+from plainprop.kernels.layout import LEAST_PROBABILITY
 
 _SPACE = f"[ {ODD_SPACES}]"
+_OPERATORS = {
+    "Mult": "Mul",
+    "USub": "Neg",
+    "Eq": "Equal",
+    "Lt": "Less",
+    "LtE": "LessOrEqual",
+    "Gt": "Greater",
+    "GtE": "GreaterOrEqual",
+    "isnan": "IsNaN",
+}
+"""ONNX's names for an expression's operations, where they differ by more than a capital."""
 
 
 class _OnnxBuilder:
@@ -30,11 +42,27 @@ class _OnnxBuilder:
         self.nodes.append(helper.make_node(operator, names, [result], **attributes))  # type: ignore[arg-type]
         return result
 
-    def to_float32(self, tensor: str) -> str:
-        return self.add("Cast", tensor, to=TensorProto.FLOAT)
+    def compute(self, expression: str, dtype: type, **operands: ArrayLike) -> str:
+        """Add the nodes of one of the graph's expressions, whose numbers become `dtype`."""
 
-    def clip(self, tensor: str, low: ArrayLike, high: ArrayLike) -> str:
-        return self.add("Min", self.add("Max", tensor, low), high)
+        def visit(node: ast.expr) -> ArrayLike:
+            match node:
+                case ast.Name(name):
+                    return operands[name]
+                case ast.Call(ast.Name(name), [argument]) if name in FUNCTIONS:
+                    return self.compute(FUNCTIONS[name], dtype, x=visit(argument))
+                case ast.Call(ast.Name(name), arguments):
+                    return apply(name, *arguments)
+                case ast.BinOp(left, operator, right) | ast.Compare(left, [operator], [right]):
+                    return apply(type(operator).__name__, left, right)
+                case ast.UnaryOp(sign, operand):
+                    return apply(type(sign).__name__, operand)
+            return dtype(ast.literal_eval(node))
+
+        def apply(name: str, *arguments: ast.expr) -> str:
+            return self.add(_OPERATORS.get(name, name.capitalize()), *map(visit, arguments))
+
+        return str(visit(ast.parse(expression, mode="eval").body))
 
     def take(self, matrix: str, columns: int | list[int]) -> str:
         return self.add("Gather", matrix, np.array(columns, dtype=np.int64), axis=1)
@@ -110,13 +138,13 @@ def _add_numbers(builder: _OnnxBuilder, cells: str, column: ColumnNode) -> str:
 
 def _add_level_positions(builder: _OnnxBuilder, column: ColumnNode) -> str:
     """Look levels up by patterns, since ONNX can neither trim nor fold text without a locale."""
-    folds = list_case_folds([column])
     patterns = [
-        (_make_pattern(text, folds), float(k)) for text, k in column.folded_spellings.items()
+        (f"(?i){_make_pattern(text)}|{_make_pattern(text.casefold())}", float(k))
+        for text, k in column.spellings.items()
     ]
-    if len(patterns) < len(column.spellings):  # some levels differ only in letter case
-        patterns += [(_make_pattern(text, {}), float(k)) for text, k in column.spellings.items()]
-    patterns.append(("|".join(_make_pattern(word, {}) for word in column.missing_words), np.nan))
+    if len(column.folded_spellings) < len(patterns):  # some levels differ only in letter case
+        patterns += [(_make_pattern(text), float(k)) for text, k in column.spellings.items()]
+    patterns.append(("|".join(map(_make_pattern, column.missing_words)), np.nan))
     positions: ArrayLike = UNKNOWN
     for pattern, position in patterns:  # a later match overrides an earlier one
         padded = f"{_SPACE}*(?:{pattern}){_SPACE}*"
@@ -125,58 +153,20 @@ def _add_level_positions(builder: _OnnxBuilder, column: ColumnNode) -> str:
     return str(positions)
 
 
-def _make_pattern(text: str, folds: dict[str, str]) -> str:
-    """Match whatever becomes `text` once its spaces are tidied and `folds` are applied."""
-    # One letter may fold into several, as ß does into ss, so those are taken as one piece.
-    pieces = sorted({folded for folded in folds.values() if len(folded) > 1}, key=len, reverse=True)
-    parts = []
-    for piece in re.findall("|".join([*map(re.escape, pieces), "."]), text, re.DOTALL):
-        capitals = [re.escape(letter) for letter, folded in folds.items() if folded == piece]
-        if len(piece) > 1:
-            spelled = "".join(_make_pattern(letter, folds) for letter in piece)
-        else:
-            spelled = f"{_SPACE}+" if piece == " " else f"\\x{{{ord(piece):x}}}"
-        parts.append(f"(?:{'|'.join([spelled, *capitals])})" if capitals else spelled)
-    return "".join(parts)
+def _make_pattern(text: str) -> str:
+    return f"{_SPACE}+".join(map(re.escape, text.split(" ")))
 
 
 def _add_features(builder: _OnnxBuilder, graph: Graph) -> str:
     """Add (rows, features). Each kind is computed for all, and kept for the features that are."""
-    add = builder.add
-    x = _add_values(builder, graph)
-    center, scale = np.array([(node.center, node.scale) for node in graph.features], np.float64).T
-    fill = np.array([node.fill for node in graph.features], np.float32)
+    features = x = _add_values(builder, graph)
+    rows = [(node.center, node.scale, node.fill) for node in graph.features]
+    center, scale, fill = np.array(rows, np.float64).T
     kinds = np.array([node.kind for node in graph.features])
-    is_missing = add("IsNaN", builder.to_float32(x))
-    z = add("Mul", add("Sub", x, center), scale)
-    if "wave" in kinds:
-        z = add("Where", kinds == "wave", add("Sin", z), z)
-    z = builder.to_float32(builder.clip(z, -LARGEST_FEATURE, LARGEST_FEATURE))
-    features = add("Where", is_missing, fill, z)
-    if "squashed" in kinds:
-        ninth = add("Div", add("Mul", features, features), np.float32(9))
-        squashed = add("Div", features, add("Sqrt", add("Add", ninth, np.float32(1))))
-        features = add("Where", kinds == "squashed", squashed, features)
-    if "level" in kinds:
-        is_level = builder.to_float32(add("Equal", x, center))
-        levels = add("Where", add("GreaterOrEqual", x, 0.0), is_level, fill)
-        features = add("Where", kinds == "level", levels, features)
-    if "missing" in kinds:
-        features = add("Where", kinds == "missing", builder.to_float32(is_missing), features)
-    return features
-
-
-def _add_layer(builder: _OnnxBuilder, layer: LayerNode, sources: str) -> str:
-    weights, biases = layer.weights.astype(np.float32), layer.biases.astype(np.float32)
-    net_input = builder.add("Gemm", sources, weights, biases, transB=1)
-    match layer.activation:
-        case "linear":
-            return net_input
-        case "silu":
-            return builder.add("Mul", net_input, builder.add("Sigmoid", net_input))
-        case "step":
-            return builder.to_float32(builder.add("GreaterOrEqual", net_input, np.float32(0)))
-    return builder.add(layer.activation.capitalize(), net_input)
+    for kind in np.unique(kinds):
+        own = builder.compute(FEATURES[kind], float, x=x, center=center, scale=scale, fill=fill)
+        features = builder.add("Where", kinds == kind, own, features)
+    return builder.add("Cast", features, to=TensorProto.FLOAT)
 
 
 def _add_predictions(builder: _OnnxBuilder, graph: Graph, features: str) -> str:
@@ -185,23 +175,27 @@ def _add_predictions(builder: _OnnxBuilder, graph: Graph, features: str) -> str:
     lines = [(node.slope, node.shift, node.low, node.high) for node in graph.inputs]
     slope, shift, low, high = np.array(lines, np.float32).T
     chosen = builder.take(features, [node.feature for node in graph.inputs])
-    inputs = builder.clip(add("Add", add("Mul", chosen, slope), shift), low, high)
+    inputs = builder.compute(
+        INPUT_UNIT, np.float32, x=chosen, slope=slope, shift=shift, low=low, high=high
+    )
     outputs = ""
     for network in graph.networks:
         units = builder.take(inputs, network.inputs)
         for layer in network.layers:
-            units = _add_layer(builder, layer, units)
+            weights, biases = layer.weights.astype(np.float32), layer.biases.astype(np.float32)
+            net_input = add("Gemm", units, weights, biases, transB=1)
+            units = builder.compute(f"{layer.activation}(x)", np.float32, x=net_input)
         part = add("Mul", add("Cast", units, to=TensorProto.DOUBLE), float(network.ensemble_weight))
         outputs = add("Add", outputs, part) if outputs else part
     scale, shift = np.array([(node.scale, node.shift) for node in graph.predictions]).T
     chosen = builder.take(outputs, [node.output for node in graph.predictions])
     y_pred = add("Add", add("Mul", chosen, scale), shift)
+    if not graph.decisions:
+        return y_pred
+    y_pred = add("Max", y_pred, LEAST_PROBABILITY)
     if graph.sums_to_one:
-        y_pred = add("Max", y_pred, LEAST_PROBABILITY)
         return add("Div", y_pred, add("ReduceSum", y_pred, [1]))
-    if graph.decisions:
-        return builder.clip(y_pred, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-    return y_pred
+    return add("Min", y_pred, 1 - LEAST_PROBABILITY)
 
 
 def _add_outputs(builder: _OnnxBuilder, graph: Graph, y_pred: str) -> None:

@@ -1,86 +1,35 @@
-"""A graph as Python or C source, and its nodes as infix expressions, which workbooks use too."""
+"""A graph as Python or C source."""
 
-import math
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from functools import partial
 
 import jinja2
 import numpy as np
 
 from plainprop.arrays import Floats
 from plainprop.export.graph import (
+    FEATURES,
+    FUNCTIONS,
+    INPUT_UNIT,
     ODD_SPACES,
     ColumnNode,
-    FeatureNode,
     Graph,
-    InputNode,
-    list_case_folds,
+    translate,
+    write_literal,
 )
-from plainprop.kernels.layout import LARGEST_FEATURE, LEAST_PROBABILITY
+from plainprop.kernels.layout import LEAST_PROBABILITY
 from plainprop.text.formatting import escape_controls, shorten
 
-_LINE_WIDTH = 96
-
-
-@dataclass(frozen=True)
-class Syntax:
-    """How a language spells each operation, with {0}, {1} and {2} for the operands."""
-
-    choose: str = "{0} ? {1} : {2}"
-    """{1} where the condition {0} holds, and otherwise {2}."""
-    indicator: str = "({0})"
-    """1 where the condition {0} holds, and otherwise 0."""
-    is_known: str = "{0} >= 0"
-    """Whether {0} is the position of a level, rather than missing or unknown."""
-    is_missing: str = "isnan({0})"
-    equals: str = "{0} == {1}"
-    clip: str = "clip({0}, {1}, {2})"
-    squash: str = "squash({0})"
-    sine: str = "sin({0})"
-
-    def write_feature(self, node: FeatureNode, value: str) -> str:
-        """Write a feature of the expression `value`."""
-        fill = write_literal(node.fill)
-        if node.kind == "missing":
-            return self.indicator.format(self.is_missing.format(value))
-        if node.kind == "level":
-            is_level = self.indicator.format(self.equals.format(value, node.center))
-            return self.choose.format(self.is_known.format(value), is_level, fill)
-        z = f"({write_affine(1.0, value, -node.center)})" if node.center else value
-        z = z if node.scale == 1 else f"{z} * {write_literal(node.scale)}"
-        z = self.sine.format(z) if node.kind == "wave" else z
-        z = self.choose.format(self.is_missing.format(value), fill, z)
-        return self.squash.format(z) if node.kind == "squashed" else z
-
-    def write_input(self, node: InputNode, feature: str) -> str:
-        """Write an input unit of the expression `feature`."""
-        line = write_affine(node.slope, feature, node.shift)
-        if not node.is_clipped:
-            return line
-        return self.clip.format(line, write_literal(node.low), write_literal(node.high))
-
-
-_C = Syntax()
-_PYTHON = Syntax(
-    choose="{1} if {0} else {2}",
-    indicator="float({0})",
-    clip="_clip({0}, {1}, {2})",
-    squash="_squash({0})",
-)
-
-
-def write_affine(slope: float, operand: str, shift: float = 0.0) -> str:
-    """Write slope * operand + shift, without a slope of 1 or a shift of 0."""
-    product = operand if slope == 1 else f"{write_literal(slope)} * {operand}"
-    return (
-        f"{product} {'-' if shift < 0 else '+'} {write_literal(abs(shift))}" if shift else product
-    )
-
-
-def write_literal(value: float) -> str:
-    """Write a float with every digit. An infinite bound becomes one that no input reaches."""
-    return repr(math.copysign(LARGEST_FEATURE**2, value) if math.isinf(value) else float(value))
+_ITEMS_A_LINE = 6
+# Python's exp raises an error where it overflows.
+_PYTHON = {"where": "({1} if {0} else {2})", "exp": "exp(min({0}, 700))"}
+_C = {
+    "where": "({0} ? {1} : {2})",
+    "abs": "fabs({0})",
+    "min": "fmin({0}, {1})",
+    "max": "fmax({0}, {1})",
+}
 
 
 def render_template(name: str, filters: dict[str, Callable], /, **context: object) -> str:
@@ -98,44 +47,38 @@ def render_template(name: str, filters: dict[str, Callable], /, **context: objec
 
 def render_python(graph: Graph) -> str:
     """Return a module that needs only the standard library."""
-    return _render_code("model.py.j2", graph, _PYTHON, {"literal": repr})
+    filters = {"literal": repr, "code": partial(translate, spellings=_PYTHON)}
+    return _render_code("model.py.j2", graph, filters)
 
 
 def render_c(graph: Graph, name: str) -> str:
     """Return a C99 file. `name` begins every public identifier, so models can share a program."""
     prefix = _to_identifier(name) or "model"
+    to_macro_body = partial(translate, spellings=_C, x="(x)")
     return _render_code(
         "model.c.j2",
         graph,
-        _C,
-        {"literal": _write_c_string, "comment": _write_c_comment},
+        {"literal": _write_c_string, "comment": _write_c_comment, "code": to_macro_body},
         prefix=prefix if prefix[0].isalpha() else f"model_{prefix}",
         members=_name_struct_members(graph.columns),
-        folds=list_case_folds(graph.used_columns.values()),
+        folds=_list_case_folds(graph.used_columns.values()),
         widest=max(max(layer.weights.shape) for layer in graph.layers),
     )
 
 
-def _render_code(
-    template: str, graph: Graph, syntax: Syntax, filters: dict[str, Callable], **context: object
-) -> str:
+def _render_code(template: str, graph: Graph, filters: dict, **context: object) -> str:
     used = graph.used_columns
+    definitions = {f"{name}(x)": body for name, body in FUNCTIONS.items()}
+    definitions |= {f"{kind}(x, center, scale, fill)": body for kind, body in FEATURES.items()}
+    definitions["input_unit(x, slope, shift, low, high)"] = INPUT_UNIT
     return render_template(
         template,
-        {"numbers": _wrap_weights, "listed": _wrap_items, **filters},
+        {"number": write_literal, "numbers": _list_weights, "listed": _list_items, **filters},
         graph=graph,
         used=used,
         categories={k: column for k, column in used.items() if column.kind == "category"},
         kinds={column.kind for column in used.values()},
-        features=[syntax.write_feature(node, f"x[{node.column}]") for node in graph.features],
-        inputs=[syntax.write_input(node, f"s[{node.feature}]") for node in graph.inputs],
-        predictions=[
-            write_affine(node.scale, f"outputs[{node.output}]", node.shift)
-            for node in graph.predictions
-        ],
-        squashes=any(node.kind == "squashed" for node in graph.features),
-        clips=any(node.is_clipped for node in graph.inputs) or bool(graph.decisions),
-        activations=sorted({layer.activation for layer in graph.layers}),
+        definitions=definitions,
         n_outputs=len(graph.layers[-1].biases),
         least=LEAST_PROBABILITY,
         odd_spaces=ODD_SPACES,
@@ -143,22 +86,23 @@ def _render_code(
     )
 
 
-def _wrap_weights(weights: Floats, indent: int) -> str:
+def _list_weights(weights: Floats, indent: int) -> str:
     """List weights with the digits that `predict` itself uses, which are those of float32."""
-    return _wrap_items(weights.astype(np.float32).astype(str), indent)
+    return _list_items(weights.astype(np.float32).astype(str), indent)
 
 
-def _wrap_items(items: Iterable[object], indent: int) -> str:
-    """List items with commas between, over as many lines as it takes. No item is split."""
-    lines: list[list[str]] = [[]]
-    width = indent
-    for item in map(str, items):
-        if lines[-1] and width + len(item) > _LINE_WIDTH:
-            lines.append([])
-            width = indent
-        lines[-1].append(item)
-        width += len(item) + len(", ")
-    return f",\n{' ' * indent}".join(map(", ".join, lines))
+def _list_items(items: Iterable[object], indent: int) -> str:
+    texts = list(map(str, items))
+    lines = (", ".join(texts[k : k + _ITEMS_A_LINE]) for k in range(0, len(texts), _ITEMS_A_LINE))
+    return f",\n{' ' * indent}".join(lines)
+
+
+def _list_case_folds(columns: Iterable[ColumnNode]) -> dict[str, str]:
+    """Return as much of `str.casefold` as these columns' levels need, since C lacks it."""
+    needed = {letter for column in columns for text in column.folded_spellings for letter in text}
+    letters = map(chr, range(0x20000))  # no later plane of Unicode has letter case
+    folds = {letter: letter.casefold() for letter in letters if letter.casefold() != letter}
+    return {letter: folded for letter, folded in folds.items() if needed.issuperset(folded)}
 
 
 def _to_identifier(name: str) -> str:

@@ -1,7 +1,6 @@
 """The diagram of one network, kept legible by showing only its strongest parts."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,16 +10,7 @@ from plainprop.arrays import Floats, Indices
 from plainprop.kernels.layout import LEVEL, MISSING
 from plainprop.model import Model
 from plainprop.nn.network import Network
-from plainprop.report.canvas import (
-    BLUE,
-    GRAY,
-    INK,
-    LABEL_SIZE,
-    ORANGE,
-    format_label,
-    make_axes,
-    measure_width,
-)
+from plainprop.report.plots import BLUE, GRAY, INK, ORANGE, format_label, make_axes
 from plainprop.text.formatting import format_number
 from plainprop.text.translation import gettext, pgettext
 
@@ -126,43 +116,31 @@ def plot_network(diagram: NetworkDiagram) -> Axes:
     sizes = [len(diagram.inputs), *(layer.shape[1] for layer in diagram.weights)]
     last = len(sizes) - 1
     rows = max(*sizes, 4)
-    row_height = 24 if rows <= _MOST_INPUTS else 17
-    left = max(measure_width(diagram.inputs) + 16, 36)
-    right = max(measure_width(diagram.outputs) + 16, 36)
-    axes = make_axes(410, row_height * rows + 66, left=left, right=right, top=36, bottom=30)
-    axes.set(xlim=(0, last), ylim=(rows / 2, -rows / 2))
-    axes.set_axis_off()
+    axes = make_axes(410, rows * (24 if rows <= _MOST_INPUTS else 17) + 66)
     # A layer of few units is spread out, to at most 2.5 rows apart.
     ys = [(np.arange(n) - (n - 1) / 2) * min(rows / max(n, 1), 2.5) for n in sizes]
-
-    def write(text: str, at: tuple[float, float], by: tuple[int, int], **style: Any) -> None:
-        axes.annotate(
-            text,
-            at,
-            by,
-            textcoords="offset points",
-            size=LABEL_SIZE,
-            annotation_clip=False,
-            **style,
-        )
-
-    for k, weights in enumerate(diagram.weights):
-        if weights.any():
-            _plot_links(axes, k, weights, ys)
-            largest = format_number(np.abs(weights).max(), 2)
-            text = gettext("thickest: {size}", size=largest) if len(sizes) <= 4 else largest
-            write(text, (k + 0.5, rows / 2), (0, -10), ha="center", va="top", color=GRAY)
     roles = {0: pgettext("layer", "Inputs"), last: pgettext("layer", "Output")}
+    headings = []
     for k, (size, total) in enumerate(zip(sizes, diagram.totals, strict=True)):
         axes.scatter([k] * size, ys[k], s=130, c="white", edgecolors=INK, clip_on=False, zorder=3)
         role = roles.get(k, pgettext("layer", "Hidden"))
         count = f"{size} / {total:,}" if size < total else size
-        heading = f"{role}\n{count}" if len(sizes) <= 7 else str(total)
-        write(heading, (k, -rows / 2), (0, 5), ha="center", va="bottom", color=GRAY)
-    for label, y in zip(diagram.inputs, ys[0], strict=True):
-        write(label, (0, y), (-11, 0), ha="right", va="center")
-    for label, y in zip(diagram.outputs, ys[last], strict=True):
-        write(label, (last, y), (11, 0), ha="left", va="center")
+        headings.append(f"{role}\n{count}" if len(sizes) <= 7 else str(total))
+    notes = {}
+    for k, weights in enumerate(diagram.weights):
+        if weights.any():
+            _plot_links(axes, k, weights, ys)
+            largest = format_number(np.abs(weights).max(), 2)
+            notes[k + 0.5] = gettext("thickest: {size}", size=largest) if last < 4 else largest
+    # The text on the four sides is tick labels, so that the layout makes room for it.
+    right = axes.twinx()
+    axes.set_xticks(range(len(sizes)), headings, color=GRAY)
+    axes.set_xticks(list(notes), notes.values(), minor=True, color=GRAY)
+    axes.tick_params("x", labeltop=True, labelbottom=False)
+    for side, y, labels in ((axes, ys[0], diagram.inputs), (right, ys[last], diagram.outputs)):
+        side.set_yticks(y, labels, color=INK)
+        side.set(xlim=(0, last), ylim=(rows / 2, -rows / 2), frame_on=False)
+        side.tick_params(which="both", length=0, pad=10, gridOn=False)
     return axes
 
 

@@ -1,50 +1,59 @@
-"""Writing the report: summarize the model, draw its figures, and fill the templates."""
+"""Writing the report: score and explain the model, and fill the templates, which draw the plots."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
+import matplotlib.style
 import numpy as np
+import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from matplotlib.axes import Axes
 
+from plainprop import metrics
+from plainprop.arrays import sample_rows
 from plainprop.data.dataset import Dataset, make_dataset_like
+from plainprop.data.leakage import copies_of_target
 from plainprop.data.schema import refuse_infinities
 from plainprop.errors import PlainpropError
-from plainprop.explain.rules.extract import Rules
-from plainprop.explain.rules.text import (
-    cautions,
-    class_lines,
-    fidelity_text,
-    footnotes,
-    heading,
-    rule_text,
-    score_text,
-)
-from plainprop.export.typeset import render_formula_html
+from plainprop.explain.importance import SHUFFLES, find_correlated_pairs, rank_columns
+from plainprop.explain.partial_dependence import Response, compute_response
+from plainprop.explain.perturbation import PerturbedPredictor
+from plainprop.explain.rules import text as rules_text
+from plainprop.explain.rules.extract import Rules, rules_from_values
+from plainprop.export.formula import render_formula_html
 from plainprop.io import FilePath, replacing
-from plainprop.metrics import METRIC_NAMES, Evaluation
+from plainprop.metrics import Evaluation
 from plainprop.model import Model
-from plainprop.report import plots, sentences
-from plainprop.report.canvas import render_svg, use_figure_style
-from plainprop.report.network_plot import NetworkDiagram, make_diagram, plot_network
-from plainprop.report.summary import (
-    MOST_TARGETS,
-    MOST_TARGETS_LISTED,
-    ReportSummary,
-    summarize_model,
-)
+from plainprop.report import network_plot, phrases, plots, sentences
+from plainprop.report.score_source import SelectedScores, select_scores
 from plainprop.text.formatting import (
     counted,
     escape_controls,
     format_number,
     format_percent,
-    format_score,
     shorten,
 )
 from plainprop.text.translation import current_language, gettext, ngettext, pgettext, use_language
 
 SUFFIXES = (".html", ".htm")
+
+_MOST_TARGETS = 3
+"""Targets that get sentences, figures and rules of their own."""
+_MOST_TARGETS_LISTED = 20
+_MOST_CURVES = 6
+_MOST_ROWS_EXPLAINED = 20_000
+_SHUFFLING_WORK = 4e10
+"""The multiplications that one permutation importance may take: a second or two."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Explanation:
+    """What drives the prediction of one target."""
+
+    importance: pl.DataFrame
+    responses: list[Response]
+    """The partial dependence on each of the leading columns."""
+    rules: Rules
 
 
 def write_report(
@@ -64,7 +73,7 @@ def write_report(
     are those that `fit` was given. Classes that the model lacks count as mistakes.
     """
     if y is None:
-        raise PlainpropError("A report needs y, the true answers, to score the model by.")
+        raise PlainpropError("A report needs y, the true targets, to score the model by.")
     schema, target = model.schema, model.target
     if sample_weight is None and groups is None:
         dataset = Dataset(schema, schema.values(X), target, target.encode(y))
@@ -94,84 +103,50 @@ def write_dataset_report(
         raise PlainpropError(f'A report is a web page, so "{path}" must end in .html.')
     # A wrong language, or a place that cannot be written, is found before the work.
     with use_language(language), replacing(path) as draft:
-        page = render_page(summarize_model(model, dataset, evaluation))
+        page = render_page(model, dataset, select_scores(model, dataset, evaluation))
         draft.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
-def render_page(summary: ReportSummary) -> str:
+def render_page(model: Model, dataset: Dataset, scores: SelectedScores) -> str:
     """Return the report's HTML in the current language."""
-    model = summary.model
-    lead = max(model.members, key=lambda member: member.ensemble_weight)
-    diagram = make_diagram(model, lead.network)
-    with use_figure_style():
-        figures = _draw_figures(summary, diagram)
-        svgs = {name: Markup(render_svg(axes, name)) for name, axes in figures.items()}
-    return (
-        _make_environment()
-        .get_template("page.html")
-        .render(
-            summary=summary,
+    names = model.target.names[:_MOST_TARGETS_LISTED]
+    pairs = find_correlated_pairs(model.schema, dataset.values)
+    correlated = {name for pair in pairs for name in (pair.first, pair.second)}
+    rows = dataset.take(sample_rows(len(dataset), _MOST_ROWS_EXPLAINED))
+    explained = names[:_MOST_TARGETS] if len(rows) > 1 else ()
+    explanations = {name: _explain(model, rows, k, correlated) for k, name in enumerate(explained)}
+    template = _make_environment().get_template("page.html")
+    with matplotlib.style.context(plots.STYLE):
+        return template.render(
             model=model,
-            scores=summary.scores,
-            evaluation=summary.scores.evaluation,
-            metrics=METRIC_NAMES[model.target.task],
-            lead=lead,
-            diagram=diagram,
-            svgs=svgs,
-            rule_lists=[_describe_rules(target.rules) for target in summary.targets],
+            dataset=dataset,
+            scores=scores,
+            evaluation=scores.evaluation,
+            lead=max(model.members, key=lambda member: member.ensemble_weight),
+            n_missing=np.isnan(dataset.values).sum(axis=0).tolist(),
+            leaks={name: copies_of_target(dataset, k) for k, name in enumerate(names)},
+            correlated=pairs,
+            explanations=explanations,
             formula=render_formula_html(model),
             language=current_language(),
         )
-    )
 
 
-def _draw_figures(summary: ReportSummary, diagram: NetworkDiagram) -> dict[str, Axes]:
-    """Draw every figure, by the name that it has in the templates and as a saved file."""
-    model, evaluation = summary.model, summary.scores.evaluation
-    figures = {"network": plot_network(diagram)}
-    if histories := plots.select_histories(model):
-        figures["training"] = plots.plot_learning_curves(histories)
-    if model.metadata.search and (axes := plots.plot_search(model.metadata.search)):
-        figures["search"] = axes
-    for n, data in enumerate(evaluation.plot_data[:MOST_TARGETS], 1):
-        if data.classes:
-            figures[f"confusion-{n}"] = plots.plot_confusion(data)
-        else:
-            figures[f"fit-{n}"], figures[f"residuals-{n}"] = plots.plot_errors(evaluation, n - 1)
-        if data.roc:
-            scores = evaluation.scores.targets.get(data.target, evaluation.scores)
-            figures[f"roc-{n}"] = plots.plot_roc(data, scores.auc)
-        if data.calibration:
-            figures[f"calibration-{n}"] = plots.plot_calibration(data)
-    for n, target in enumerate(summary.targets, 1):
-        figures[f"importance-{n}"] = plots.plot_importance(target.importance)
-        responses = plots.plot_responses(model, summary.dataset.values, target.responses)
-        figures |= {f"response-{n}-{k}": axes for k, axes in enumerate(responses, 1)}
-    return figures
-
-
-@dataclass(frozen=True)
-class _RuleListText:
-    """One target's rules in words."""
-
-    heading: str
-    rules: list[tuple[str, str]]
-    """Each rule, and its score."""
-    fidelity: str
-    cautions: list[str]
-    classes: list[str]
-    footnotes: list[str]
-
-
-def _describe_rules(rules: Rules) -> _RuleListText:
-    return _RuleListText(
-        heading(rules),
-        [(rule_text(rules, k), score_text(rules, k)) for k in range(len(rules))],
-        fidelity_text(rules),
-        cautions(rules),
-        class_lines(rules),
-        footnotes(rules),
-    )
+def _explain(model: Model, rows: Dataset, k: int, correlated: set[str]) -> _Explanation:
+    target, position = model.target, model.schema.position
+    output = k if len(target.names) > 1 else None
+    work_a_row = SHUFFLES * len(model.schema.columns) * PerturbedPredictor(model).step_cost
+    sample = sample_rows(len(rows), max(int(_SHUFFLING_WORK / work_a_row), 100))
+    importance = rank_columns(model, rows.values[sample], rows.y_true[sample], output=output)
+    responses = [
+        compute_response(model, rows.values, position(name), output, name in correlated)
+        for name in importance.filter(pl.col("importance") > 0)["column"][:_MOST_CURVES]
+    ]
+    # With many classes, two conditions for each leave room for every class to get a rule.
+    n_conditions = int(np.clip(2 * len(target.classes[0]), 20, 60)) if target.classes else 20
+    chosen = None if output is None else target.names[k]
+    rules = rules_from_values(model, rows.values, rows.y_true, n_conditions, "list", chosen)
+    return _Explanation(importance, responses, rules)
 
 
 def _make_environment() -> Environment:
@@ -188,15 +163,18 @@ def _make_environment() -> Environment:
         _=gettext,
         ngettext=ngettext,
         pgettext=pgettext,
+        metrics=metrics,
+        network_plot=network_plot,
+        phrases=phrases,
         plots=plots,
+        rules_text=rules_text,
         sentences=sentences,
-        MOST_TARGETS=MOST_TARGETS,
-        MOST_TARGETS_LISTED=MOST_TARGETS_LISTED,
+        MOST_TARGETS=_MOST_TARGETS,
+        MOST_TARGETS_LISTED=_MOST_TARGETS_LISTED,
     )
     environment.filters.update(
         number=format_number,
         percent=format_percent,
-        score=lambda value, metric: format_score(metric, value),
         shorten=shorten,
         quote=sentences.quote_name,
         as_list=sentences.join_items,

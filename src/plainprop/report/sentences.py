@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 import subprocess
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 
@@ -18,52 +17,18 @@ from plainprop.data.schema import Schema
 from plainprop.explain.importance import CorrelatedPair
 from plainprop.explain.partial_dependence import Effect
 from plainprop.explain.rules.text import value_text
-from plainprop.metrics import Evaluation, PlotData, Scores
-from plainprop.model import Member, Model
+from plainprop.metrics import BASELINE_WORDS, METRICS, Evaluation, PlotData, Scores
+from plainprop.model import Model
 from plainprop.nn.network import Network
 from plainprop.options import Options
-from plainprop.tables.table import Layout
 from plainprop.text.formatting import (
     escape_controls,
     format_number,
     format_percent,
-    format_score,
     round_significant,
 )
 from plainprop.text.translation import N_, gettext, ngettext, pgettext
 
-_LOW_RECALL = 0.5
-
-_STOP_REASONS = {
-    "max_epochs": N_("the planned epochs were done"),
-    "max_seconds": N_("the time limit was reached"),
-    "interrupted": N_("it was interrupted, and the best weights so far were kept"),
-    "patience": N_("the loss had stopped improving"),
-    "target_loss": N_("the loss had reached its target"),
-    "target_error_rate": N_("the share of mistakes had reached its target"),
-    "min_weight_change": N_("the weights had stopped changing"),
-    "solved": N_("the weights were solved outright"),
-    "converged": N_("no step lowered the loss any further"),
-}
-_SCHEMES = {
-    "cross_validation": N_("{folds}-fold cross-validation"),
-    "held_out": N_("a test on held-out rows"),
-    "later_rows": N_("a test on later rows"),
-    "test_file": N_("a test file"),
-}
-_BASELINES = {
-    "constant": N_("a constant guess"),
-    "linear": N_("a linear model"),
-    "quadratic": N_("a quadratic model"),
-    "last_value": N_("repeating the last value"),
-}
-_SEPARATORS = {
-    ",": N_("commas between cells"),
-    ";": N_("semicolons between cells"),
-    "\t": N_("tabs between cells"),
-    "tabs": N_("tabs between cells"),
-    "space": N_("spaces between cells"),
-}
 _EFFECTS = {
     "none": N_("{column} has no effect on {output}."),
     "slight": N_("On average {column} hardly moves {output}."),
@@ -111,7 +76,8 @@ def join_items(items: Iterable[str], most: int = 8) -> str:
     return pgettext("list", "{first} and {last}", first=comma.join(items[:-1]), last=items[-1])
 
 
-def _join_clauses(clauses: Iterable[str]) -> str:
+def join_clauses(clauses: Iterable[str]) -> str:
+    """Write a list as "a; b; c"."""
     return pgettext("between clauses", "; ").join(clauses)
 
 
@@ -166,41 +132,37 @@ def effect_sentence(model: Model, effect: Effect, output: int) -> str:
     )
 
 
-def describe_stop_reason(reason: str) -> str:
-    """Say why training stopped. A reason that this version does not know is shown as it is."""
-    return gettext(_STOP_REASONS[reason]) if reason in _STOP_REASONS else reason
-
-
-def describe_scheme(evaluation: Evaluation) -> str:
-    """Say how rows were held out, such as "5-fold cross-validation"."""
-    return gettext(_SCHEMES[evaluation.scheme], folds=evaluation.folds)
-
-
-def describe_baseline(name: str) -> str:
-    """Name a baseline within a sentence, such as "a linear model"."""
-    return gettext(_BASELINES[name])
-
-
 def list_baseline_scores(evaluation: Evaluation, metric: str, target: str | None = None) -> str:
     """List each baseline with its score, on one target or on all."""
     clauses = []
     for name, scores in evaluation.baselines.items():
-        value = getattr(scores.targets[target] if target else scores, metric)
-        score = format_score(metric, value)
-        clauses.append(
-            gettext("{baseline}: {score}", baseline=describe_baseline(name), score=score)
-        )
-    return _join_clauses(clauses)
+        score = METRICS[metric].format(getattr(scores.targets.get(target or "", scores), metric))
+        baseline = gettext(BASELINE_WORDS[name])
+        clauses.append(gettext("{baseline}: {score}", baseline=baseline, score=score))
+    return join_clauses(clauses)
 
 
 def list_missed_classes(scores: Scores) -> str:
-    """List the classes with a low recall, which a high accuracy can hide."""
+    """List the classes with a recall below a half, which a high accuracy can hide."""
     missed = [
         gettext("{recall} of {label}", recall=format_percent(recall), label=quote_name(label))
         for label, recall in scores.recall.items()
-        if recall is not None and recall < _LOW_RECALL
+        if recall is not None and recall < 0.5
     ]
     return join_items(missed, 3)
+
+
+def tabulate_classes(evaluation: Evaluation) -> list[tuple[str, list[str]]]:
+    """Return each scored class with its rows, recall and precision, the lowest recall first."""
+    data, recalls = evaluation.plot_data[0], evaluation.scores.recall
+    confusion = np.array(data.confusion)
+    rows = []
+    for k, label in enumerate(data.classes):
+        n_actual, n_predicted = confusion[k].sum(), confusion[:, k].sum()
+        precision = format_percent(confusion[k, k] / n_predicted if n_predicted else None)
+        if n_actual:
+            rows.append((label, [f"{n_actual:,}", format_percent(recalls[label]), precision]))
+    return sorted(rows, key=lambda row: recalls[row[0]] or 0.0)
 
 
 def list_commonest_mistakes(data: PlotData) -> str:
@@ -208,7 +170,7 @@ def list_commonest_mistakes(data: PlotData) -> str:
     mistakes = np.array(data.confusion)
     np.fill_diagonal(mistakes, 0)
     largest = np.argsort(-mistakes, axis=None, kind="stable")[:3]
-    return _join_clauses(
+    return join_clauses(
         gettext(
             "{actual} taken for {predicted} ({rows})",
             actual=quote_name(data.classes[row]),
@@ -222,56 +184,9 @@ def list_commonest_mistakes(data: PlotData) -> str:
 
 def list_correlated(pairs: Iterable[CorrelatedPair]) -> str:
     """List the first pairs of columns, each with its correlation."""
-    items = [
-        gettext(
-            "{first} with {second} ({size:.2f})",
-            first=quote_name(a),
-            second=quote_name(b),
-            size=size,
-        )
-        for a, b, size in pairs
-    ]
+    pair = N_("{first} with {second} ({size:.2f})")
+    items = [gettext(pair, first=quote_name(a), second=quote_name(b), size=r) for a, b, r in pairs]
     return join_items(items, 3)
-
-
-def describe_layout(layout: Layout) -> str:
-    """List what was decided about a file as a whole. For a table in memory that is ""."""
-    clauses = []
-    if layout.sheet:
-        clauses.append(gettext("sheet {sheet}", sheet=quote_name(layout.sheet)))
-    if layout.encoding:
-        clauses.append(gettext("{encoding} text", encoding=layout.encoding))
-    if layout.separator:
-        message = _SEPARATORS.get(layout.separator, N_("{mark} between cells"))
-        clauses.append(gettext(message, mark=quote_name(layout.separator)))
-    if layout.header_rows:
-        clauses.append(gettext("names in row {rows}", rows="+".join(map(str, layout.header_rows))))
-    elif layout.header_rows is not None:
-        clauses.append(gettext("no header"))
-    return _join_clauses(clauses)
-
-
-def describe_architecture(model: Model) -> str:
-    """Say in a sentence how many networks, units and links the model has."""
-    links = ngettext("{n} link", "{n} links", model.n_links)
-    counts = Counter(map(_format_shape, model.members)).most_common()
-    if len(counts) == 1:
-        shapes = counts[0][0]
-    else:
-        shapes = join_items((gettext("{n} of {shape}", n=n, shape=s) for s, n in counts), 4)
-    if len(model.members) == 1:
-        message = N_("The model is one network with layers of {shapes} units and {links}.")
-    else:
-        message = N_(
-            "The model averages {n} networks (units by layer: {shapes}), with {links} in all."
-        )
-    return gettext(message, n=len(model.members), shapes=shapes, links=links)
-
-
-def _format_shape(member: Member) -> str:
-    """Write the units of each layer, such as "8-10-1". Only linked inputs count."""
-    n_inputs = int(member.network.weights[0].any(axis=1).sum()) or len(member.inputs)
-    return "-".join(map(str, (n_inputs, *member.network.sizes[1:])))
 
 
 def list_commands(model: Model) -> list[str]:

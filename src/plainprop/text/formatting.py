@@ -49,15 +49,6 @@ def format_percent(fraction: float | None) -> str:
     return f"{fraction:.0%}" if fraction in (0.0, 1.0) else f"{min(fraction, 0.999):.1%}"
 
 
-def format_score(metric: str, value: float | None) -> str:
-    """Write accuracy as a percentage, an error to three digits, and the rest to three decimals."""
-    if metric == "accuracy":
-        return format_percent(value)
-    if value is None or metric in ("rmse", "mae"):
-        return format_number(value, 3)
-    return f"{value:z.3f}"
-
-
 def format_date(days: float) -> str:
     """Write days since 1970 as a date, with the time unless it is midnight."""
     moment = datetime(1970, 1, 1) + timedelta(seconds=round(days * SECONDS_A_DAY))

@@ -1,0 +1,100 @@
+"""What the terminal and the report both say of a model and its table, in the current language.
+
+All is plain text. This module loads nothing heavy, since `--help` imports it.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from plainprop.text.translation import N_, gettext, ngettext, pgettext
+
+if TYPE_CHECKING:
+    from plainprop.model import Model
+    from plainprop.tables.table import Layout
+
+STOP_REASONS = {
+    "max_epochs": N_("the planned epochs were done"),
+    "max_seconds": N_("the time limit was reached"),
+    "interrupted": N_("it was interrupted"),
+    "patience": N_("the loss had stopped improving"),
+    "target_loss": N_("the loss had reached its target"),
+    "target_error_rate": N_("the error rate had reached its target"),
+    "min_weight_change": N_("the weights had stopped changing"),
+    "solved": N_("the weights were solved outright"),
+    "converged": N_("no step lowered the loss any further"),
+}
+_SEPARATORS = {
+    ",": N_("commas"),
+    ";": N_("semicolons"),
+    "\t": N_("tabs"),
+    "space": N_("spaces"),
+    "tabs": N_("runs of tabs"),
+}
+
+
+def describe_layout(layout: Layout) -> list[str]:
+    """Return what was decided about a file as a whole: nothing, for a table in memory."""
+    facts = []
+    if layout.sheet:
+        facts.append(gettext('sheet "{sheet}"', sheet=layout.sheet))
+    if layout.encoding:
+        facts.append(layout.encoding)
+    if mark := layout.separator:
+        facts.append(gettext(_SEPARATORS.get(mark, N_('parted by "{mark}"')), mark=mark))
+    if rows := layout.header_rows:
+        numbers = pgettext("between numbers", " and ").join(map(str, rows))
+        facts.append(ngettext("header in row {at}", "header in rows {at}", len(rows), at=numbers))
+    elif rows is not None:
+        facts.append(gettext("no header"))
+    return facts
+
+
+def network_shapes(model: Model) -> list[str]:
+    """Return each network's layer sizes, such as "30-64-64-1"."""
+    return ["-".join(map(str, network.sizes)) for network in model.networks]
+
+
+def describe_networks(model: Model) -> str:
+    """Return a phrase such as "6 networks of up to 30-64-64-1"."""
+    shapes = network_shapes(model)
+    _, largest = max(zip((network.n_links for network in model.networks), shapes, strict=True))
+    if len(set(shapes)) > 1:
+        return gettext("{n} networks of up to {shape}", n=len(shapes), shape=largest)
+    if len(shapes) > 1:
+        return gettext("{n} networks of {shape}", n=len(shapes), shape=largest)
+    if model.members[0].config.hidden:
+        return gettext("one {shape} network", shape=largest)
+    return gettext("one {shape} network (no hidden layer)", shape=largest)
+
+
+def describe_stop(model: Model) -> str:
+    """Return a sentence on when and why training stopped. An unknown reason is shown as it is."""
+    reason = model.stop_reason
+    why = gettext(STOP_REASONS[reason]) if reason in STOP_REASONS else reason
+    epochs = ngettext("{n} epoch", "{n} epochs", model.n_epochs)
+    return gettext("Stopped after {epochs}: {why}.", epochs=epochs, why=why)
+
+
+def describe_later_changes(model: Model) -> list[str]:
+    """Return a sentence for each thing that was done to a model after training."""
+    from plainprop.metrics import METRICS  # loads NumPy
+
+    sentences = []
+    if pruning := model.metadata.pruning:
+        cut = N_("Pruning cut the model from {before:,} links to {after:,}.")
+        sentences.append(gettext(cut, before=pruning.links_before, after=model.n_links))
+    if pruning and pruning.basis != "seen rows":
+        metric = METRICS[pruning.metric]
+        sentence = gettext(
+            "On the {rows:,} held-out rows that chose this size, and so may flatter it a little, "
+            "{metric} went from {before} to {after}.",
+            rows=pruning.rows,
+            metric=gettext(metric.title),
+            before=metric.format(pruning.before),
+            after=metric.format(pruning.after),
+        )
+        sentences.append(sentence)
+    if model.metadata.n_updates:
+        sentences.append(gettext("It has been updated with further rows since it was trained."))
+    return sentences
