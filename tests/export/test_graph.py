@@ -1,4 +1,16 @@
-from plainprop.export.graph import build_graph
+import numpy as np
+import pytest
+
+from plainprop.export.graph import FUNCTIONS, build_graph, translate
+from plainprop.nn.activations import HIDDEN_ACTIVATIONS, Activation
+
+
+@pytest.mark.parametrize("activation", HIDDEN_ACTIVATIONS)
+def test_every_activation_has_an_expression_that_computes_it(activation):
+    x = np.linspace(-5, 5, 21)
+    expression = FUNCTIONS.get(activation, f"{activation}(x)")
+    code = translate(expression, {"max": "maximum({0}, {1})", "min": "minimum({0}, {1})"})
+    assert eval(code, vars(np) | {"x": x}) == pytest.approx(Activation(activation).output(x))
 
 
 def test_what_cannot_change_a_prediction_is_left_out(cases):

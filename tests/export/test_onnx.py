@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from plainprop import BPRegressor
 from plainprop.export import export_model
 
 onnx = pytest.importorskip("onnx", reason="needs onnx")
@@ -30,3 +31,13 @@ def test_onnxruntime_matches_predict(case, tmp_path):
         case.check(outputs[-1], np.column_stack(outputs[:-1]).tolist())
     else:
         case.check(np.column_stack(outputs))
+
+
+def test_a_level_is_found_in_any_letter_case(tmp_path):
+    X = pl.DataFrame({"place": ["Strasse", "İzmir", "ΟΔΟΣ", "a.b"] * 5})
+    model = BPRegressor(hidden=(), members=1).fit(X, np.arange(20) % 4 + 0.5).model_
+    export_model(model, tmp_path / "model.onnx")
+    typed = pl.Series("place", ["straße", "İZMiR", "οδος", "A.B", "a+b"])
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (y_pred,) = session.run(None, {"place": feed(typed)})
+    assert y_pred == pytest.approx(model.predict(typed.to_frame()), abs=1e-4)

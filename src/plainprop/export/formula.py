@@ -27,6 +27,7 @@ from plainprop.export.graph import (
 from plainprop.export.source import render_template
 from plainprop.kernels.layout import LEAST_PROBABILITY
 from plainprop.model import Model
+from plainprop.nn.activations import ACTIVATIONS, Activation
 from plainprop.text import formatting
 from plainprop.text.translation import gettext, pgettext
 
@@ -89,7 +90,7 @@ class _Formula:
         self._counts: Counter[str] = Counter()
         self._variable_symbols: dict[object, str] = {}
         self._sizes: dict[str, float] = {}
-        """The largest values of the variables that are in the user's units."""
+        """A bound on each symbol whose values may be far above 1."""
         self._definitions: dict[str, tuple[str, _Sum]] = {}
         """For each symbol, a pattern such as "tanh({})" and the sum that goes into it."""
         self.variables: dict[str, _Variable] = {}
@@ -172,6 +173,9 @@ class _Formula:
         """Add an equation for a new symbol, and return that symbol as a sum."""
         symbol = self._make_symbol(letter)
         self._definitions[symbol] = (pattern, total)
+        if (name := pattern.removesuffix("({})")) in ACTIVATIONS:
+            bound = sum(abs(factor) * self._sizes.get(s, 1.0) for s, factor in total.items())
+            self._sizes[symbol] = max(Activation(name).output(np.array([bound]))[0], 1.0)
         return {symbol: 1.0}
 
     def _add_variable(self, key: object, variable: _Variable) -> str:
@@ -193,11 +197,10 @@ class _Formula:
         gains: defaultdict[str, float] = defaultdict(float)
         equations: list[str] = []
         for symbol, (pattern, total) in reversed(self._definitions.items()):
-            sizes = {s: self._sizes.get(s, 1.0) for s in total}
             if node := self.results.get(symbol):
-                # The scale overstates the spread of an unscaled target with small values.
-                swing = sum(abs(total[s]) * sizes[s] for s in total if s) or math.inf
-                gains[symbol] = 4 / (min(abs(node.scale), swing) or 1.0)
+                # A quarter of the scale is a low guess at the spread, if the target was scaled.
+                is_unscaled = symbol.startswith("y") and node.scale in (0, 1)
+                gains[symbol] = 1e4 if is_unscaled else 4 / abs(node.scale)
             if not (gain := gains[symbol]):
                 continue
             if pattern.startswith("step"):  # a small error may tip it
@@ -206,7 +209,8 @@ class _Formula:
                 gains[divisor] += gain
             for s, factor in total.items():
                 gains[s] += gain * abs(factor)
-            rounded = {s: _round_to(total[s], _TOLERANCE / gain / sizes[s]) for s in total}
+            step = _TOLERANCE / gain
+            rounded = {s: _round_to(total[s], step / self._sizes.get(s, 1.0)) for s in total}
             equations.insert(0, f"{symbol} = {pattern.format(_write_sum(rounded))}")
         return equations
 

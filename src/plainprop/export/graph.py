@@ -38,7 +38,7 @@ FUNCTIONS = {
     "step": "where(x >= 0, 1, 0)",
     "squash": "x / sqrt(1 + x * x / 9)",
 }
-"""Functions of one number. A new activation needs an entry here, and nothing else, to export."""
+"""Functions of one number. An entry here is all that a new activation needs to be exported."""
 
 _BOUNDED = f"min(max((x - center) * scale, -{LARGEST_FEATURE}), {LARGEST_FEATURE})"
 FEATURES = {
