@@ -4,6 +4,7 @@ Users' text stands only in cells, never in a formula. The functions are those of
 """
 
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
@@ -130,10 +131,13 @@ class _WorkbookBuilder:
         return self.columns[-1]
 
     def _add_results(self) -> list[_SheetColumn]:
-        prefix, style = "predicted", _RESULT | {"bold": True}
+        nodes = self.graph.predictions
         if self.graph.decisions:
-            prefix, style = "probability", _RESULT | {"num_format": "0.0000"}
-        return [self._add(f"{prefix}_{node.label}", style=style) for node in self.graph.predictions]
+            style = _RESULT | {"num_format": "0.0000"}
+            return [self._add(f"probability_{node.label}", style=style) for node in nodes]
+        return [
+            self._add(f"predicted_{node.label}", style=_style_number(node.scale)) for node in nodes
+        ]
 
     def _add_list(self, heading: str, items: Sequence[Label]) -> str:
         """Put a list on the sheet Lists, once, and return its range."""
@@ -341,6 +345,14 @@ def _choose_input_format(column: ColumnNode) -> tuple[str, Label | None]:
         number_format = "yyyy-mm-dd" if column.trained.is_whole else "yyyy-mm-dd hh:mm"
         return number_format, typical + _SERIAL_OF_1970
     return ("[h]:mm:ss", typical / 24) if column.is_time else ("General", typical)
+
+
+def _style_number(scale: float) -> dict:
+    """Show a prediction to four digits of the target's spread, if its scale tells that."""
+    if scale == 1 or not 1e-6 < abs(scale) < 1e12:
+        return _RESULT | {"bold": True}
+    decimals = max(3 - math.floor(math.log10(abs(scale))), 0)
+    return _RESULT | {"bold": True, "num_format": f"{0:.{decimals}f}"}
 
 
 def _fit_width(*texts: str) -> int:
