@@ -6,10 +6,10 @@ import pytest
 from sklearn.metrics import accuracy_score, r2_score, recall_score
 
 from plainprop import BPClassifier, BPRegressor, PlainpropError, PlainpropNotice
-from plainprop.ensemble.intervals import predict_interval
 from plainprop.explain import pruning
 from plainprop.explain.pruning import prune_model
 from plainprop.metrics import Evaluation
+from plainprop.model import predict_interval
 from plainprop.model_file import load_model, save_model
 from plainprop.options import Roles
 

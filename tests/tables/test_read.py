@@ -1,5 +1,8 @@
 """Telling formats apart, and the messages for bad input."""
 
+import io
+import sys
+
 import polars as pl
 import pytest
 
@@ -10,6 +13,7 @@ from plainprop.tables.table import MAX_COLUMNS, ReadOptions
 HEADER = "size,kind,price\n"
 BODY = "1.5,a,10\n2.5,b,25\n4.5,a,30\n3.5,b,47\n"
 CLEAN = HEADER + BODY
+ROWS = [(1.5, "a", 10), (2.5, "b", 25), (4.5, "a", 30), (3.5, "b", 47)]
 
 
 @pytest.mark.parametrize(
@@ -19,7 +23,7 @@ CLEAN = HEADER + BODY
         (HEADER, {}, "no rows of data"),
         (CLEAN + '5,"c,1\n6,d,2\n', {}, "Line 6 has a quote"),
         (HEADER + BODY.replace(".", ","), {}, "has 3 names, but most rows have 4"),
-        (CLEAN + "price,kind,size\n5,a,1.5\n", {}, "Row 6 is a second header"),
+        (CLEAN + "price,kind,size\n5,a,1.5\n", {}, 'holds numbers, but row 6 has "price"'),
         (b"\x1f\x8b\x08" + bytes(20), {}, "compressed"),
         ("<html><table>", {}, "web page"),
         ('[{"a": 1}]', {}, "JSON"),
@@ -75,3 +79,18 @@ def test_parquet(tmp_path):
     frame.write_parquet(tmp_path / "a[1].parquet")
     assert read_table(tmp_path / "a[1].parquet").equals(frame.fill_nan(None))
     assert read_table(tmp_path / "a[1].parquet", rows="3:").rows() == [(3.0, "007")]
+
+
+def test_no_file(tmp_path):
+    with pytest.raises(PlainpropError, match="There is no file"):
+        read_table(tmp_path / "gone.csv")
+    with pytest.raises(PlainpropError, match="is a folder"):
+        read_table(tmp_path)
+
+
+def test_standard_input(monkeypatch):
+    data = CLEAN.replace("kind", "类别").encode("gbk")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+    table = read_file("-")
+    assert table.frame.rows() == ROWS
+    assert table.as_typed().columns[1] == "类别"

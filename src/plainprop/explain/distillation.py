@@ -13,7 +13,7 @@ from plainprop.explain.links import PROBE_ROWS, SparseNetwork, cut_links, drop_i
 from plainprop.model import Member, Model
 from plainprop.monitor import Monitor
 from plainprop.nn import backprop
-from plainprop.nn.losses import row_losses
+from plainprop.nn.backprop import row_losses
 from plainprop.nn.network import Network
 from plainprop.training.job import Job, TrainConfig, make_samples
 from plainprop.training.trainer import train_network

@@ -22,7 +22,7 @@ from plainprop.kernels.layout import (
 from plainprop.kernels.predict import VARIATION, VariationOffsets, vary_rows
 from plainprop.model import Model
 from plainprop.nn import backprop
-from plainprop.nn.losses import output_error
+from plainprop.nn.backprop import output_error
 from plainprop.parallel import map_threads, thread_count
 from plainprop.predictor import Predictor
 

@@ -22,14 +22,13 @@ from plainprop.data.fingerprint import make_fingerprint
 from plainprop.data.schema import refuse_infinities
 from plainprop.data.splits import Split, make_splits
 from plainprop.ensemble.fit import fit_ensemble
-from plainprop.ensemble.intervals import residual_sizes
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.explain.distillation import Architecture, Distiller, list_architectures
 from plainprop.explain.links import schedule_cuts
 from plainprop.explain.selection import find_linked_units, find_used_columns
 from plainprop.metadata import PruningSummary
 from plainprop.metrics import score
-from plainprop.model import Model
+from plainprop.model import Model, residual_sizes
 from plainprop.monitor import Monitor
 from plainprop.options import resolve_seed
 from plainprop.parallel import map_threads, serial_blas, thread_count

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from plainprop import BPClassifier, load, read_table
-from plainprop.ensemble.intervals import predict_interval
+from plainprop.model import predict_interval
 from plainprop.model_file import load_model
 
 

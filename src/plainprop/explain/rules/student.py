@@ -18,7 +18,7 @@ from plainprop.explain.rules.conditions import Condition, Interval, LevelSet
 from plainprop.explain.rules.rounding import round_between
 from plainprop.explain.rules.teacher import Examples, Teacher, find_boundaries, rank_columns
 from plainprop.nn import backprop
-from plainprop.nn.losses import output_error, row_losses
+from plainprop.nn.backprop import output_error, row_losses
 from plainprop.nn.network import Network
 
 _MAX_CUTS = 6
