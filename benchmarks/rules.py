@@ -16,9 +16,9 @@ from sklearn.tree import DecisionTreeClassifier
 from tables import Table, read_tables
 
 from plainprop import BPClassifier
-from plainprop.explain.rules.conditions import predict_outcomes
+from plainprop.explain.rules.examples import Teacher
 from plainprop.explain.rules.extract import extract_rules
-from plainprop.explain.rules.teacher import Teacher
+from plainprop.explain.rules.rule_list import predict_outcomes
 
 RIPPER_ROWS = 5_000
 """RIPPER takes minutes on the larger tables, so it is run on those up to this size."""

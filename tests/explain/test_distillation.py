@@ -1,16 +1,9 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from plainprop import BPRegressor
 from plainprop.data.schema import Column, Schema
-from plainprop.explain.distillation import (
-    Distiller,
-    _merge_members,
-    list_architectures,
-    synthesize_rows,
-)
+from plainprop.explain.distillation import Distiller, synthesize_rows
 from plainprop.monitor import Monitor
 
 X = np.random.default_rng(0).uniform(-1, 1, (200, 3))
@@ -21,35 +14,15 @@ def fit_model(**options):
     return BPRegressor(bins=0, n_jobs=1, **options).fit(X, Y).model_
 
 
-@pytest.mark.parametrize("hidden", [(5,), (5, 4), (5, 4, 3)])
-def test_merged_members_are_exactly_the_ensemble(hidden):
-    model = fit_model(hidden=hidden, members=3)
-    members = [
-        replace(m, ensemble_weight=s) for m, s in zip(model.members, (0.5, 0.3, 0.2), strict=True)
-    ]
-    inputs = model.encoder.inputs(X)
-    mean = sum(member.ensemble_weight * member.network.forward(inputs) for member in members)
-    assert _merge_members(members).forward(inputs) == pytest.approx(mean)
-
-
-@pytest.mark.parametrize("architecture", ["shallow", "member", "merged"])
+@pytest.mark.parametrize("is_shallow", [True, False])
 @pytest.mark.parametrize(("hidden", "members"), [((), 1), ((), 2), ((8, 8), 1), ((8, 8), 2)])
-def test_every_architecture_learns_every_teacher(architecture, hidden, members):
+def test_every_architecture_learns_every_teacher(is_shallow, hidden, members):
     """A fold model may be built otherwise than the model that the architecture was chosen for."""
     teacher = fit_model(hidden=hidden, members=members)
-    student = Distiller(teacher, X, architecture, 1e-5, 0, Monitor()).to_model()
+    student = Distiller(teacher, X, is_shallow, 1e-5, 0, Monitor()).to_model()
     assert np.var(student.predict_raw(X) - teacher.predict_raw(X)) < 0.02 * np.var(
         teacher.predict_raw(X)
     )
-
-
-def test_a_single_network_keeps_its_own_shape():
-    assert list_architectures(fit_model(hidden=(8, 8), members=1)) == ["member"]
-    assert list_architectures(fit_model(hidden=(8, 8), members=2)) == [
-        "shallow",
-        "member",
-        "merged",
-    ]
 
 
 def test_synthetic_rows_are_new_but_look_like_the_table():

@@ -11,6 +11,7 @@ from plainprop.explain import pruning
 from plainprop.explain.pruning import prune_model
 from plainprop.metrics import Evaluation
 from plainprop.model_file import load_model, save_model
+from plainprop.monitor import Monitor
 from plainprop.options import Roles
 
 SMALL = {"hidden": (12,), "members": 1, "bins": 0, "n_jobs": 1}
@@ -50,6 +51,13 @@ def test_an_ensemble_becomes_one_small_network_within_the_tolerance(regressor, p
     assert smaller.n_links == pruned_regressor.after.links < 100
     assert r2_score(y, smaller.predict(X)) >= r2_score(y, regressor.predict(X)) - 0.01
     assert {"column_1", "column_2"} <= set(pruned_regressor.after.columns)
+
+
+def test_a_single_network_keeps_its_layers():
+    model = BPRegressor(**SMALL | {"hidden": (8, 8)}).fit(*numbers(200, 0)).model_
+    smaller = prune_model(model, *numbers(200, 0), tolerance=0.05).model
+    assert smaller.n_links < model.n_links
+    assert len(smaller.networks[0].weights) == 3
 
 
 def test_idle_units_are_really_gone(pruned_regressor):
@@ -245,7 +253,7 @@ def test_ctrl_c_keeps_the_smallest_so_far(classifier):
 
     dataset = pruning.make_dataset_like(classifier.schema, classifier.target, *classes(400, 0))
     with pytest.warns(PlainpropNotice, match="interrupted"):
-        result = pruning.prune_on(classifier, dataset, 0.05, interrupt)
+        result = pruning.prune_on(classifier, dataset, 0.05, Monitor(on_progress=interrupt))
     assert 20 < result.model.n_links < classifier.n_links
     assert result.is_interrupted
 
@@ -253,7 +261,7 @@ def test_ctrl_c_keeps_the_smallest_so_far(classifier):
 def test_progress_covers_the_fold_models_and_the_cuts(classifier):
     fractions = []
     dataset = pruning.make_dataset_like(classifier.schema, classifier.target, *classes(400, 0))
-    pruning.prune_on(classifier, dataset, 0.05, fractions.append)
+    pruning.prune_on(classifier, dataset, 0.05, Monitor(on_progress=fractions.append))
     assert fractions == sorted(fractions)
     assert fractions[0] < 0.3 < fractions[-1] <= 1
 

@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices
+from plainprop.arrays import Floats, Indices, Mask, sample_rows
 from plainprop.data.encoder import Encoder
 from plainprop.data.schema import Schema
 from plainprop.explain.links import PROBE_ROWS, SparseNetwork, cut_links, drop_idle_units
@@ -26,47 +25,38 @@ _SWAP_RATE = 0.6
 _FEW_VALUES = 64
 
 _MOST_REAL_ROWS = 40_000
-_SYNTHETIC_ROWS = 5_000
-"""Of each of two kinds."""
+_SYNTHETIC_ROWS = 10_000
 _BATCH_SIZE = 64
 _STEPS = 600
 """Of Adam, after each cut. A table of several thousand rows gets up to three times as many."""
-_BAD_CUT = 0.01
-"""A rise in cross-entropy that is worth a second try."""
 _SHALLOW_WIDTH = 48
-_MOST_MERGED = 5
-
-Architecture = Literal["shallow", "member", "merged"]
-"""A fresh network with one hidden layer; the teacher's leading member; or several side by side."""
 
 
-def synthesize_rows(values: Floats, schema: Schema, count: int, rng: np.random.Generator) -> Floats:
-    """Return `count` new rows with about the means, deviations and correlations of these."""
-    bases = rng.integers(len(values), size=count)
-    return synthesize_in_groups(values, schema, bases, np.zeros(len(values), dtype=np.int64), rng)
-
-
-def synthesize_in_groups(
-    values: Floats, schema: Schema, bases: Indices, groups: Indices, rng: np.random.Generator
+def synthesize_rows(
+    values: Floats,
+    schema: Schema,
+    count: int,
+    rng: np.random.Generator,
+    groups: Indices | None = None,
 ) -> Floats:
-    """Return a new row for each of the rows `bases`, that could belong to the same group.
+    """Return `count` new rows, with about the means, deviations and correlations of each group.
 
-    Its numbers move along the difference between two rows of the group, which keeps correlations,
-    and towards the group's mean, which keeps the variance. Levels and missing values cannot move,
-    so some are swapped with another row's.
+    A row's numbers move along the difference between two rows of its group, which keeps
+    correlations, and towards the group's mean, which keeps the variance. Levels and missing values
+    cannot move, so some are swapped with another row's.
     """
+    groups = np.zeros(len(values), dtype=np.int64) if groups is None else groups
+    bases = rng.integers(len(values), size=count)
     sizes = np.bincount(groups)
     group = groups[bases]
     starts = np.cumsum(sizes) - sizes
-    one, other = np.argsort(groups)[
-        starts[group] + rng.integers(sizes[group], size=(2, len(bases)))
-    ]
+    one, other = np.argsort(groups)[starts[group] + rng.integers(sizes[group], size=(2, count))]
     # The noise narrows with the number of rows, as a kernel density's bandwidth does.
     noise = _MOST_NOISE * min(_SMALL_TABLE / len(values), 1.0) ** 0.2
-    rows = np.empty((len(bases), values.shape[1]), order="F")
+    rows = np.empty((count, values.shape[1]), order="F")
     for k, column in enumerate(schema.columns):
         cells = np.ascontiguousarray(values[:, k], dtype=np.float64)
-        is_swapped = rng.random(len(bases)) < _SWAP_RATE * noise
+        is_swapped = rng.random(count) < _SWAP_RATE * noise
         rows[:, k] = cells[np.where(is_swapped, one, bases)]
         distinct, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
         if column.kind == "category" or len(distinct) < 3:
@@ -86,30 +76,24 @@ def synthesize_in_groups(
     return rows
 
 
-def list_architectures(teacher: Model) -> list[Architecture]:
-    """Return the students worth trying, from the easiest to read to the most faithful."""
-    members = _leading_members(teacher)
-    n_hidden_layers = len(members[0].network.weights) - 1
-    architectures: list[Architecture] = ["member"]
-    if len(teacher.members) > 1 and n_hidden_layers > 1:
-        architectures.insert(0, "shallow")
-    if len(members) > 1 and n_hidden_layers > 0:
-        architectures.append("merged")
-    return architectures
+def find_leader(model: Model) -> Member:
+    """Return the member with the most ensemble weight. A linear one leads only if all are."""
+    return max(model.members, key=lambda m: (len(m.network.weights) > 1, m.ensemble_weight))
 
 
 class Distiller:
     """Trains one student network on a teacher's predictions, and retrains it as it loses links.
 
     The student sees no true label, so class weights and thresholds carry over. Its inputs and
-    linear outputs are standardized, so that one learning rate suits every model.
+    linear outputs are standardized, so that one learning rate suits every model. It starts as the
+    teacher's leading member or, with `is_shallow`, as a fresh network with one hidden layer.
     """
 
     def __init__(
         self,
         teacher: Model,
         values: Floats,
-        architecture: Architecture,
+        is_shallow: bool,
         weight_decay: float,
         seed: int,
         monitor: Monitor,
@@ -117,13 +101,16 @@ class Distiller:
         self._teacher = teacher
         self._seed = seed
         self._monitor = monitor
-        self._leader = _leading_members(teacher)[0]
+        self._leader = find_leader(teacher)
         self._is_classifier = bool(teacher.target.classes)
         is_linear = self._leader.network.output == "linear"
         self._loss_name = "cross_entropy" if self._is_classifier and not is_linear else "squared"
         self._steps = int(_STEPS * np.clip(len(values) / 1000, 1, 5) ** 0.7)
 
-        values = _augment_rows(values, teacher.schema, np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        real = values[sample_rows(len(values), _MOST_REAL_ROWS, seed)]
+        synthetic = synthesize_rows(real, teacher.schema, _SYNTHETIC_ROWS, rng)
+        values = rng.permutation(np.concatenate([real, synthetic]))  # the first are a fair probe
         targets = _make_soft_targets(teacher, values)
         deviation = float(targets.std(axis=0).max()) or 1.0
         self._output_scale = deviation if is_linear else 1.0
@@ -141,21 +128,23 @@ class Distiller:
             self._units[name] = (self._units[name] - self._means) / self._scales
         self._probe_inputs = (inputs - self._means) / self._scales
         self._probe_targets = targets[:PROBE_ROWS]
-        self.student = self._make_student(architecture)
+
+        network = _rescale(self._leader.network, self._scales, self._means, 1 / self._output_scale)
+        if is_shallow:
+            network = _make_shallow(network, rng)
+        student = SparseNetwork(network, np.arange(len(self._units)))
+        if is_shallow or len(teacher.members) > 1:
+            student = self._train(student, 4 * self._steps, links=None)  # it starts far off
+        self.student = drop_idle_units(student) or student
 
     def shrink(self, most_links: int) -> bool:
         """Cut links and retrain. Return False, and change nothing, if no network would be left."""
         if self.student.n_links <= most_links:
             return True
-        smaller = self._cut_and_retrain(most_links, by_doubt=self._is_classifier)
-        if smaller is None:
-            return False
-        # A link that only the sure rows need looks idle until it is gone.
-        if self._is_classifier and self._loss(smaller) > self._loss(self.student) + _BAD_CUT:
-            other = self._cut_and_retrain(most_links, by_doubt=False)
-            smaller = min(smaller, other or smaller, key=self._loss)
-        self.student = smaller
-        return True
+        smaller = cut_links(self.student, self._probe_inputs, most_links, self._is_classifier)
+        if smaller is not None:
+            self.student = self._train(smaller, self._steps, smaller.links)
+        return smaller is not None
 
     def to_model(self) -> Model:
         """Return the teacher with the student as its one member, on the input units still used."""
@@ -176,28 +165,8 @@ class Distiller:
         encoder = Encoder(encoder.schema, encoder.features, encoder.input_units[inputs])
         return replace(self._teacher, encoder=encoder, members=(member,))
 
-    def _make_student(self, architecture: Architecture) -> SparseNetwork:
-        network = self._leader.network
-        is_merged = architecture == "merged" and len(network.weights) > 1
-        if is_merged:
-            network = _merge_members(_leading_members(self._teacher))
-        if architecture == "shallow":
-            network = _make_shallow(network, np.random.default_rng(self._seed))
-        else:
-            network = _rescale(network, self._scales, self._means, 1.0 / self._output_scale)
-        student = SparseNetwork(network, np.arange(len(self._units)))
-        if is_merged:
-            student = self._train(student, self._steps)
-        elif architecture == "shallow" or len(self._teacher.members) > 1:
-            student = self._train(student, 4 * self._steps, may_add_links=True)  # it starts far off
-        return drop_idle_units(student) or student
-
-    def _cut_and_retrain(self, most_links: int, by_doubt: bool) -> SparseNetwork | None:
-        smaller = cut_links(self.student, self._probe_inputs, most_links, by_doubt)
-        return None if smaller is None else self._train(smaller, self._steps)
-
     def _train(
-        self, student: SparseNetwork, steps: int, may_add_links: bool = False
+        self, student: SparseNetwork, steps: int, links: tuple[Mask, ...] | None
     ) -> SparseNetwork:
         """Return the student after these steps of Adam, or as it was if they made it worse."""
         network = student.network
@@ -225,7 +194,7 @@ class Distiller:
             held_out=rows[:0],
             seed=self._seed + student.n_links,
             start=network,
-            links=None if may_add_links else student.links,
+            links=links,
         )
         trained = replace(student, network=train_network(job, self._monitor).network)
         return min(trained, student, key=self._loss)
@@ -237,16 +206,6 @@ class Distiller:
         net_input = backprop.forward(network.layers, network.activations, inputs).net_inputs[-1]
         last = network.activations[-1]
         return float(row_losses(self._loss_name, last, net_input, self._probe_targets).mean())
-
-
-def _augment_rows(values: Floats, schema: Schema, rng: np.random.Generator) -> Floats:
-    """Add synthetic rows, and shuffle, so that the first rows are a fair probe."""
-    real = values[rng.permutation(len(values))[:_MOST_REAL_ROWS]].astype(np.float64)
-    synthetic = synthesize_rows(real, schema, _SYNTHETIC_ROWS, rng)
-    # New rows are often old ones with a cell or two changed, such as the same mix at another age.
-    bases, donors = real[rng.integers(len(real), size=(2, _SYNTHETIC_ROWS))]
-    is_swapped = rng.random(bases.shape) < min(1.5 / real.shape[1], 0.3)
-    return rng.permutation(np.concatenate([real, synthetic, np.where(is_swapped, donors, bases)]))
 
 
 def _make_soft_targets(teacher: Model, values: Floats) -> Floats:
@@ -266,36 +225,12 @@ def _measure_scales(encoder: Encoder, inputs: Floats) -> Floats:
     return np.where(scales > 1e-9, scales, 1.0)
 
 
-def _leading_members(model: Model) -> list[Member]:
-    """Return the weightiest member and those built like it. A linear one leads only if all are."""
-    ranked = sorted(model.members, key=lambda m: (len(m.network.weights) == 1, -m.ensemble_weight))
-    activations = ranked[0].network.activations
-    return [m for m in ranked if m.network.activations == activations][:_MOST_MERGED]
-
-
 def _make_shallow(like: Network, rng: np.random.Generator) -> Network:
     """Return a random network with one hidden layer, and the activations and ends of `like`."""
     n_inputs, *_, n_outputs = like.sizes
     hidden = rng.normal(0, n_inputs**-0.5, (n_inputs, _SHALLOW_WIDTH))
     last = rng.normal(0, 0.01, (_SHALLOW_WIDTH, n_outputs))
     return like.with_layers([(hidden, np.zeros(_SHALLOW_WIDTH)), (last, np.zeros(n_outputs))])
-
-
-def _merge_members(members: list[Member]) -> Network:
-    """Return one network that holds the members side by side, and averages their last layers."""
-    from scipy.linalg import block_diag  # slow to import
-
-    networks = [member.network for member in members]
-    fractions = np.array([member.ensemble_weight for member in members])
-    fractions /= fractions.sum()
-    layers = []
-    for k in range(len(networks[0].weights) - 1):
-        blocks = [network.weights[k] for network in networks]
-        weights = np.hstack(blocks) if k == 0 else block_diag(*blocks)  # they share the inputs
-        layers.append((weights, np.hstack([network.biases[k] for network in networks])))
-    weights = np.vstack([f * n.weights[-1] for f, n in zip(fractions, networks, strict=True)])
-    layers.append((weights, fractions @ [network.biases[-1] for network in networks]))
-    return networks[0].with_layers(layers)
 
 
 def _rescale(network: Network, factors: Floats, shifts: Floats, output_factor: float) -> Network:

@@ -1,7 +1,7 @@
 """How much each column matters to a model, and which columns are too correlated to tell apart."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -13,20 +13,23 @@ from plainprop.data.schema import Column, Schema
 from plainprop.data.targets import perfect_predictions
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.explain.perturbation import PerturbedPredictor, check_differentiable, input_gradient
-from plainprop.explain.selection import announce_output, pick_output, pick_rows, split_ensemble
+from plainprop.explain.selection import (
+    announce_output,
+    encode_table,
+    pick_output,
+    pick_rows,
+    split_ensemble,
+)
 from plainprop.kernels.layout import MISSING
 from plainprop.model import Model
 from plainprop.nn.network import Network
 from plainprop.text.formatting import counted, quoted
 
 SHUFFLES = 5
-_SOBOL_SEQUENCES = 4
 _SOBOL_POINTS = 2_048
-_QUICK_ROWS = 256
+_ROWS_FOR_A_MEMBER = 256
 _MIV_LEVELS = 30
 _STRONG_CORRELATION = 0.8
-_CORRELATION_ROWS = 1_000
-_CORRELATION_LEVELS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +39,8 @@ class _Query:
     values: Floats
     y_true: Floats | None
     outputs: list[int]
-    is_quick: bool = False
-    """Whether one small draw will do."""
-
-    def subsample(self, table: Floats) -> Floats:
-        """Return those of `table`'s rows that a draw uses."""
-        return table[pick_rows(len(table), _QUICK_ROWS)] if self.is_quick else table
+    n_draws: int
+    """How often a random method is repeated."""
 
 
 class CorrelatedPair(NamedTuple):
@@ -62,10 +61,7 @@ def importance(
     if method not in IMPORTANCE_METHODS:
         choices = quoted(IMPORTANCE_METHODS, most=len(IMPORTANCE_METHODS))
         raise PlainpropError(OptionRef("method"), f" is one of {choices}, not {method!r}.")
-    values = model.schema.values(X)
-    y_true = None if y is None else model.target.encode(y)
-    if y_true is not None and len(y_true) != len(values):
-        raise PlainpropError(f"X has {counted(len(values), 'row')}, but y has {len(y_true):,}.")
+    values, y_true = encode_table(model, X, y)
     if method in ("permutation", "sobol", "sobol_first"):  # these can cover all outputs at once
         position = None if output is None else pick_output(model.target, output)
         _notify_of_correlation(find_correlated_pairs(model.schema, values), method)
@@ -83,17 +79,18 @@ def rank_columns(
 ) -> pl.DataFrame:
     """Return `importance` for a matrix of values, without notices. No `output` means all."""
     measure, most_rows = IMPORTANCE_METHODS[method]
-    rows = pick_rows(len(values), most_rows)
-    query = _Query(
-        values=np.asarray(values[rows], dtype=np.float64),
-        y_true=None if y_true is None else y_true[rows],
-        outputs=list(range(len(model.target.output_names))) if output is None else [output],
-    )
-    draws = measure(model, query)
+    outputs = list(range(len(model.target.output_names))) if output is None else [output]
+
+    def make_query(n_rows: int, n_draws: int) -> _Query:
+        rows = pick_rows(len(values), n_rows)
+        targets = None if y_true is None else y_true[rows]
+        return _Query(np.asarray(values[rows], dtype=np.float64), targets, outputs, n_draws)
+
+    draws = measure(model, make_query(most_rows, SHUFFLES))
     variance = draws.var(axis=0)
     if len(model.members) > 1:
         # Each member is a training of its own, so they show what retraining would change.
-        quick = replace(query, is_quick=True)
+        quick = make_query(_ROWS_FOR_A_MEMBER, 1)
         by_member = np.array([measure(one, quick).mean(axis=0) for one in split_ensemble(model)])
         weights = np.array([member.ensemble_weight for member in model.members])
         variance += weights @ (by_member - weights @ by_member) ** 2
@@ -108,26 +105,19 @@ def _permutation_importance(model: Model, query: _Query) -> Floats:
     if len(query.values) < 2:
         raise PlainpropError("Shuffling a column takes at least two rows, but the table has one.")
     predictor = PerturbedPredictor(model)
-    values = query.subsample(query.values)
+    values = query.values
     y_pred = predictor.predict_unperturbed(values)
-    if query.y_true is None:
-        reference = y_pred
-        variance = y_pred.var(axis=0)
-    else:
-        y_true = perfect_predictions(model.target, query.y_true)
-        reference = query.subsample(y_true)
-        variance = y_true.var(axis=0)
-    before = ((y_pred - reference) ** 2).mean(axis=0)
+    reference = y_pred if query.y_true is None else perfect_predictions(model.target, query.y_true)
     rng = np.random.default_rng(0)
     draws = []
-    for _ in range(1 if query.is_quick else SHUFFLES):
-        after = _perturbed_mse(predictor, values, _shuffle_rows(values, rng), reference)
-        draws.append(_fraction_of_variance(model, query, after - before, variance))
-    return np.round(draws, 12) + 0.0  # an unused column gets 0, not a rounding error or -0
+    for _ in range(query.n_draws):
+        rise = _rise_in_mse(predictor, values, _shuffle_rows(values, rng), y_pred, reference)
+        draws.append(_fraction_of_variance(model, query, rise, reference))
+    return np.array(draws)
 
 
 def _sobol_indices(model: Model, query: _Query, is_total: bool) -> Floats:
-    """Estimate the total index by Jansen's formula, or the first-order one by Saltelli's.
+    """Estimate the total or the first-order index by Jansen's formulas.
 
     `scipy.stats.sobol_indices` agrees, but predicts every mixed row in full, which is slower.
     """
@@ -142,35 +132,29 @@ def _sobol_indices(model: Model, query: _Query, is_total: bool) -> Floats:
         )
     predictor = PerturbedPredictor(model)
     draws = []
-    for seed in range(1 if query.is_quick else _SOBOL_SEQUENCES):
+    for seed in range(query.n_draws):
         ranks = (qmc.Sobol(2 * n_columns, rng=seed).random(_SOBOL_POINTS) * n_rows).astype(np.int64)
         a, b = (np.take_along_axis(quantiles, half, axis=0) for half in np.hsplit(ranks, 2))
         f_a = predictor.predict_unperturbed(a)
         f_b = predictor.predict_unperturbed(b)
-        if is_total:
-            parts = _perturbed_mse(predictor, a, b, f_a) / 2
-        else:
-            centered = f_b - f_b.mean(axis=0)
-            parts = np.zeros((n_columns, f_a.shape[1]))
-            for rows in predictor.batches(len(a), n_columns):
-                f_ab = predictor.predict_perturbed(a[rows], np.arange(n_columns), b[rows].T)
-                parts += (centered[rows] * (f_ab - f_a[rows])).sum(axis=1) / len(a)
-        variance = np.concatenate([f_a, f_b]).var(axis=0)
-        draws.append(_fraction_of_variance(model, query, parts, variance))
+        # Taking a column from b moves the predictions away from f(a), and towards f(b).
+        rise = _rise_in_mse(predictor, a, b, f_a, reference=f_a if is_total else f_b)
+        parts = rise / 2 if is_total else -rise / 2
+        draws.append(_fraction_of_variance(model, query, parts, np.concatenate([f_a, f_b])))
     return np.array(draws)
 
 
-def _perturbed_mse(
-    predictor: PerturbedPredictor, values: Floats, donors: Floats, reference: Floats
+def _rise_in_mse(
+    predictor: PerturbedPredictor, values: Floats, donors: Floats, y_pred: Floats, reference: Floats
 ) -> Floats:
-    """Return the mean squared error with each column in turn from `donors`: (columns, outputs)."""
+    """Return what each column from `donors` adds to the MSE of `y_pred`: (columns, outputs)."""
     columns = np.arange(values.shape[1])
     total = np.zeros((len(columns), reference.shape[1]))
     for rows in predictor.batches(len(values), len(columns)):
         errors = predictor.predict_perturbed(values[rows], columns, donors[rows].T)
         errors -= reference[rows]
         total += np.einsum("crk,crk->ck", errors, errors)
-    return total / len(values)
+    return total / len(values) - np.mean((y_pred - reference) ** 2, axis=0)
 
 
 def _shuffle_rows(values: Floats, rng: np.random.Generator) -> Floats:
@@ -181,18 +165,19 @@ def _shuffle_rows(values: Floats, rng: np.random.Generator) -> Floats:
     return shuffled
 
 
-def _fraction_of_variance(model: Model, query: _Query, parts: Floats, variance: Floats) -> Floats:
+def _fraction_of_variance(model: Model, query: _Query, parts: Floats, y: Floats) -> Floats:
     """Reduce (columns, outputs) to (columns,). Classes are pooled, and targets count alike."""
-    variance = variance[query.outputs]
+    variance = y[:, query.outputs].var(axis=0)
     if len(model.target.classes) == 1:
         variance = variance.mean(keepdims=True)
-    return (parts[:, query.outputs] / np.where(variance > 0, variance, 1.0)).mean(axis=1)
+    fractions = (parts[:, query.outputs] / np.where(variance > 0, variance, 1.0)).mean(axis=1)
+    return np.round(fractions, 12) + 0.0  # an unused column gets 0, not a rounding error or -0
 
 
 def _derivative_importance(model: Model, query: _Query) -> Floats:
     """Measure the mean size of the slope; for a category, of the change to another row's level."""
     check_differentiable(model)
-    values = query.subsample(query.values)
+    values = query.values
     (output,) = query.outputs
     sizes = np.abs(input_gradient(model, values, output))
     is_counted = ~np.isnan(values)
@@ -212,7 +197,7 @@ def _mean_impact_value(model: Model, query: _Query) -> Floats:
     Dates and categories have no zero to scale from. A date moves a tenth of its range each way,
     and a category gets a fifth of the difference between its highest and lowest level.
     """
-    values = query.subsample(query.values)
+    values = query.values
     (output,) = query.outputs
     predictor = PerturbedPredictor(model)
     impacts = np.zeros(values.shape)
@@ -294,7 +279,7 @@ IMPORTANCE_METHODS: dict[str, tuple[Callable[[Model, _Query], Floats], int]] = {
 
 def find_correlated_pairs(schema: Schema, values: Floats) -> list[CorrelatedPair]:
     """Return the strongly correlated pairs of columns, the strongest first."""
-    values = values[pick_rows(len(values), _CORRELATION_ROWS)]
+    values = values[pick_rows(len(values), 1_000)]
     if len(values) < 10:  # so few rows correlate by chance
         return []
     by_column = [_rank_cells(column, values[:, k]) for k, column in enumerate(schema.columns)]
@@ -314,11 +299,11 @@ def find_correlated_pairs(schema: Schema, values: Floats) -> list[CorrelatedPair
 
 
 def _rank_cells(column: Column, cells: Floats) -> Floats:
-    """Return (series, rows): a number's ranks, or an indicator for each common level."""
+    """Return (series, rows): a number's ranks, or indicators of the three commonest levels."""
     is_known = ~np.isnan(cells)
     distinct, inverse, counts = np.unique(cells[is_known], return_inverse=True, return_counts=True)
     if column.kind == "category" and len(distinct):
-        commonest = distinct[np.argsort(-counts, kind="stable")[:_CORRELATION_LEVELS]]
+        commonest = distinct[np.argsort(-counts, kind="stable")[:3]]
         return (cells == commonest[:, None]).astype(np.float64)
     ranks = np.full(len(cells), is_known.sum() / 2)  # a missing value ranks in the middle
     ranks[is_known] = (np.cumsum(counts) - counts / 2)[inverse]

@@ -1,28 +1,24 @@
-"""The settings of the inputs that give the highest, the lowest or a wanted output."""
+"""The settings of the inputs that give the highest, the lowest or a wanted output.
 
-import io
+The search is stochastic hill climbing. Moves along the gradient carry it far on wide tables, where
+SciPy's differential evolution stops short; random ones get it across levels, corners and plateaus.
+"""
+
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import compress
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from rich.cells import cell_len, set_cell_size
 
-from plainprop.arrays import Floats
+from plainprop.arrays import Floats, Mask
 from plainprop.data.encoder import check_inputs
 from plainprop.data.region import ood_score, restrict_region
 from plainprop.data.schema import UNKNOWN, Column, Schema, values_to_frame
 from plainprop.errors import OptionRef, PlainpropError, notify
-from plainprop.explain.hill_climbing import (
-    InputSpace,
-    RowFunction,
-    hill_climb,
-    pick_starts,
-    scatter_points,
-)
 from plainprop.explain.perturbation import input_gradient
 from plainprop.explain.selection import announce_output, find_used_columns, split_ensemble
 from plainprop.model import Model
@@ -39,14 +35,10 @@ from plainprop.text.formatting import (
 _REACHED_WITHIN = 0.002
 _TIE = 1e-4
 
-# Penalties on the out-of-distribution score, which is above 1 for a remote setting. The search
-# runs under each penalty of a list in turn.
-_BREAK_TIES = [lambda ood: _TIE * ood]
-_START_NEAR_ROWS = [lambda ood: 0.3 * ood, lambda ood: 10 * _TIE * ood]
-_STAY_NEAR_ROWS = [
-    lambda ood: 20 * np.maximum(ood - 0.7, 0) ** 2 + _TIE * ood,  # a soft wall to slide along
-    lambda ood: 1e4 * np.maximum(ood - 0.8, 0) + _TIE * ood,  # a hard one, to end well inside
-]
+_RANDOM_POINTS = 4_000
+_MOVES_OF_A_KIND = 24
+_MOST_ROUNDS = 150
+_PATIENCE = 8
 
 
 @dataclass(frozen=True)
@@ -80,7 +72,14 @@ class Optimum:
         return max(outputs) - min(outputs) if len(outputs) > 1 else None
 
     def __str__(self) -> str:
-        return "\n\n".join([self._format_headline(), self._format_table(), self._format_remarks()])
+        rows: list[tuple[str, ...]] = [*self._list_rows()]
+        if self.nearby:
+            pairs = zip(rows, self.nearby._list_rows(), strict=True)
+            rows = [("", "Best", "Nearby"), *((*best, cell) for best, (_, cell) in pairs)]
+        cells = [list(map(escape_controls, row)) for row in rows]
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        table = [f"  {'   '.join(map(set_cell_size, row, widths))}".rstrip() for row in cells]
+        return "\n".join([self._format_headline(), "", *table, "", *self._list_remarks()])
 
     def _format_output(self, number: float) -> str:
         """Use enough digits to tell the networks apart, and a probability of 0.99999 from 1."""
@@ -111,23 +110,7 @@ class Optimum:
             rows.append((f"its {len(outputs)} networks say", f"{low} to {high}"))
         return rows
 
-    def _format_table(self) -> str:
-        from rich.console import Console  # slow to import
-        from rich.table import Table
-        from rich.text import Text
-
-        rows: list[tuple[str, ...]] = [*self._list_rows()]
-        if self.nearby:
-            pairs = zip(rows, self.nearby._list_rows(), strict=True)
-            rows = [("", "Best", "Nearby"), *((*best, cell) for best, (_, cell) in pairs)]
-        table = Table.grid(padding=(0, 3))
-        for row in rows:
-            table.add_row(*(Text(escape_controls(cell)) for cell in row))
-        text = io.StringIO()
-        Console(file=text, width=10_000, force_jupyter=False).print(table)  # so it never wraps
-        return "\n".join(f"  {line}".rstrip() for line in text.getvalue().splitlines())
-
-    def _format_remarks(self) -> str:
+    def _list_remarks(self) -> list[str]:
         if self.nearby:
             remarks = [
                 '"Best" is far from any training row, so its output is a guess.',
@@ -147,7 +130,7 @@ class Optimum:
             remarks.append(f"The model does not use {quoted(self.ignored)}.")
         if self.disagreement is None:
             remarks.append("The model has one network, so there is no disagreement to show.")
-        return "\n".join(remarks)
+        return remarks
 
 
 def optimize(
@@ -166,17 +149,49 @@ def optimize(
     goal = _check_goal(model, goal)
     fixed = _key_by_position(model.schema, fixed, "fixed")
     bounds = _key_by_position(model.schema, bounds, "bounds")
-    search = _SettingsSearch(model, goal, fixed, bounds, output)
-    # Many settings give a wanted number, so that search begins among the training rows.
-    best = search.run(_BREAK_TIES if isinstance(goal, str) else _START_NEAR_ROWS)
+    search = _HillClimber(model, goal, fixed, bounds, output)
+    # The penalties are on the out-of-distribution score, which is above 1 for a remote setting.
+    # A slight one breaks ties, of which a wanted number has many.
+    slope = _TIE if isinstance(goal, str) else 100 * _TIE
+    best = search.run(lambda ood: slope * ood)
     if not best.is_remote or not search.region:
         return best
-    nearby = search.run(_STAY_NEAR_ROWS)
+    nearby = search.run(lambda ood: slope * ood + 100 * np.maximum(ood - 0.8, 0) ** 2)
     return best if nearby.is_remote else replace(best, nearby=nearby)
 
 
-class _SettingsSearch:
-    """The cost of a setting for one goal, and the search for its minimum."""
+@dataclass(frozen=True, eq=False)
+class _InputSpace:
+    """The points to choose among. A column that is not searched has the same `low` and `high`."""
+
+    low: Floats
+    high: Floats
+    is_whole: Mask
+    levels: Mapping[int, Floats]
+    """For each category, the positions of its allowed levels."""
+
+    @property
+    def widths(self) -> Floats:
+        """How far each column can slide, which for a category is not at all."""
+        widths = np.nan_to_num(self.high - self.low)
+        widths[list(self.levels)] = 0.0
+        return widths
+
+    def project(self, points: Floats) -> Floats:
+        """Return the nearest points in the space. The levels must be allowed already."""
+        return np.clip(np.where(self.is_whole, np.rint(points), points), self.low, self.high)
+
+    def scatter(self, points: Floats, fractions: Floats, rng: np.random.Generator) -> Floats:
+        """Move each point a fraction of the way to a random one, and take that one's levels."""
+        anywhere = self.low + rng.random(points.shape) * self.widths
+        moved = points + fractions * (anywhere - points)
+        for k, allowed in self.levels.items():
+            moved[..., k] = rng.choice(allowed, points.shape[:-1])
+        return self.project(moved)
+
+
+class _HillClimber:
+    """The search for one goal. Several points each try a batch of moves a round."""
 
     def __init__(
         self,
@@ -189,59 +204,84 @@ class _SettingsSearch:
         self.model = model
         self.goal = goal
         self.fixed = sorted(fixed)
-        self.space = _make_space(model, fixed, bounds)
-        self.output = announce_output(model.target, output)
         self.is_used = find_used_columns(model)
-        used_columns = list(compress(model.schema.columns, self.is_used))
-        self.region = restrict_region(model.metadata.region, used_columns)
+        self.space = _make_space(model.schema, self.is_used, fixed, bounds)
+        self.output = announce_output(model.target, output)
+        columns = model.schema.columns
+        self.region = restrict_region(model.metadata.region, list(compress(columns, self.is_used)))
         self.rng = np.random.default_rng(0)
-        self.scattered = scatter_points(self.space, self.rng)
-        y_pred = self._predict(self.scattered)
+        # The random points range from near the typical row to the ends of the ranges.
+        typical = np.tile(np.nan_to_num([c.typical for c in columns]), (_RANDOM_POINTS, 1))
+        fractions = np.linspace(0, 2, _RANDOM_POINTS)[:, None]
+        self.random_points = self.space.scatter(typical, fractions, self.rng)
+        y_pred = self._predict(self.random_points)
         self.deviation = float(y_pred.std()) if np.ptp(y_pred) else 1.0
 
-    def run(self, penalties: list[RowFunction]) -> Optimum:
-        """Minimize the cost under each penalty in turn."""
-        costs = [partial(self._cost, penalty) for penalty in penalties]
-        points = pick_starts(self.scattered, costs[0])
-        for cost in costs:
-            points = hill_climb(self.space, cost, self._gradient, points, self.rng)
-        return self._describe(self._round(points[0], costs[-1]))
+    def run(self, penalty: Callable[[Floats], Floats]) -> Optimum:
+        """Minimize the distance from the goal, plus a penalty on the out-of-distribution score."""
+
+        def cost(points: Floats) -> Floats:
+            rows = points.reshape(-1, points.shape[-1])
+            y_pred = self._predict(rows)
+            misses = y_pred if isinstance(self.goal, str) else y_pred - self.goal
+            costs = self._sign(y_pred) * misses / self.deviation + penalty(self._ood_score(rows))
+            return costs.reshape(points.shape[:-1])
+
+        n_columns = len(self.is_used)
+        n_starts = 16 if n_columns <= 200 else 2  # a round on a very wide table takes long
+        moves = self.random_points.reshape(-1, n_starts, n_columns).swapaxes(0, 1)
+        history = []
+        for _ in range(_MOST_ROUNDS):
+            costs = cost(moves)
+            points = moves[np.arange(n_starts), costs.argmin(axis=1)]
+            history.append(costs.min(axis=1).mean())
+            if len(history) > _PATIENCE and np.ptp(history[-_PATIENCE:]) < _TIE:
+                break
+            moves = self._propose_moves(points)
+        # Of the best point's roundings, take the shortest that costs next to nothing.
+        roundings = self._list_roundings(points[costs.min(axis=1).argmin()])
+        costs = cost(roundings)
+        return self._describe(roundings[np.argmax(costs <= costs[-1] + _TIE)])
 
     def _predict(self, points: Floats) -> Floats:
         return self.model.predict_raw(points)[:, self.output]
+
+    def _sign(self, y_pred: Floats) -> Floats:
+        """Return 1 where the output should fall, and -1 where it should rise."""
+        if isinstance(self.goal, str):
+            return np.full(len(y_pred), -1.0 if self.goal == "max" else 1.0)
+        return np.sign(y_pred - self.goal)
 
     def _ood_score(self, points: Floats) -> Floats:
         if not self.region:
             return np.zeros(len(points))
         return ood_score(self.region, self.model.schema, points)
 
-    def _cost(self, penalty: RowFunction, points: Floats) -> Floats:
-        y_pred = self._predict(points)
-        if isinstance(self.goal, str):
-            loss = -y_pred if self.goal == "max" else y_pred
-        else:
-            loss = np.abs(y_pred - self.goal)
-        return loss / self.deviation + penalty(self._ood_score(points))
-
-    def _gradient(self, points: Floats) -> Floats:
-        """Return the direction in which the cost, without its penalty, rises."""
+    def _propose_moves(self, points: Floats) -> Floats:
+        """Return each point itself, and the points to try from it: (points, moves, columns)."""
+        space, rng = self.space, self.rng
         gradient = input_gradient(self.model, points, self.output)
-        if isinstance(self.goal, str):
-            return -gradient if self.goal == "max" else gradient
-        return np.sign(self._predict(points) - self.goal)[:, None] * gradient
+        descent = -self._sign(self._predict(points))[:, None] * gradient * space.widths
+        descent[np.where(descent > 0, points >= space.high, points <= space.low)] = 0.0
+        descent /= np.maximum(np.abs(descent).max(axis=1, keepdims=True), 1e-300)
 
-    def _round(self, point: Floats, cost: RowFunction) -> Floats:
-        """Return the point with the fewest digits that cost next to nothing."""
-        space = self.space
-        widths = space.widths
+        here = np.repeat(points[:, None], _MOVES_OF_A_KIND, axis=1)
+        lengths = 10 ** rng.uniform(-4, 1, (*here.shape[:2], 1))
+        gradient_steps = space.project(here + lengths * space.widths * descent[:, None])
+        n_free = int(np.sum(space.high > space.low))
+        is_moved = rng.random(here.shape) < 2 / max(n_free, 3)  # about two columns at a time
+        random_steps = np.where(is_moved, space.scatter(here, lengths, rng), here)
+        return np.concatenate([points[:, None], gradient_steps, random_steps], axis=1)
+
+    def _list_roundings(self, point: Floats) -> Floats:
+        """Return the point with ever more digits, and last as it is."""
+        space, widths = self.space, self.space.widths
         extra_digits = range(2, 8)  # beyond the leading digit of the column's range
-        candidates = np.tile(point, (len(extra_digits) + 1, 1))  # the last stays unrounded
+        roundings = np.tile(point, (len(extra_digits) + 1, 1))
         for k in np.flatnonzero((widths > 0) & (point > space.low) & (point < space.high)):
             magnitude = math.floor(math.log10(widths[k]))
-            candidates[:-1, k] = [round(float(point[k]), n - magnitude) for n in extra_digits]
-        candidates = space.project(candidates)
-        costs = cost(candidates)
-        return candidates[np.argmax(costs <= costs[-1] + _TIE)]
+            roundings[:-1, k] = [round(float(point[k]), n - magnitude) for n in extra_digits]
+        return space.project(roundings)
 
     def _describe(self, point: Floats) -> Optimum:
         model, space = self.model, self.space
@@ -249,11 +289,9 @@ class _SettingsSearch:
         row = point[None]
         output = float(self._predict(row)[0])
         on_bounds = {}
-        for k in np.flatnonzero(
-            (space.widths > 0) & np.equal(point, [space.low, space.high]).any(0)
-        ):
+        for k in np.flatnonzero(space.widths):
             is_binary = columns[k].is_whole and columns[k].high - columns[k].low == 1
-            if not is_binary:  # which has nothing but ends
+            if point[k] in (space.low[k], space.high[k]) and not is_binary:  # which has only ends
                 on_bounds[columns[k].name] = "low" if point[k] == space.low[k] else "high"
         is_remote = bool(self._ood_score(row)[0] > 1) if self.region else None
         if check_inputs(model.encoder, row).out_of_range[0, self.is_used].any():
@@ -263,9 +301,7 @@ class _SettingsSearch:
         return Optimum(
             goal=self.goal,
             name=_name_output(model, self.output),
-            settings={
-                c.name: _decode_cell(c, value) for c, value in zip(columns, point, strict=True)
-            },
+            settings=dict(zip(model.schema.names, map(_decode_cell, columns, point), strict=True)),
             output=output,
             network_outputs=tuple(float(one.predict_raw(row)[0, self.output]) for one in members),
             fixed=tuple(columns[k].name for k in self.fixed),
@@ -313,29 +349,29 @@ def _key_by_position(schema: Schema, by_column: Any, argument: str) -> dict[int,
     return by_position
 
 
-def _make_space(model: Model, fixed: Mapping[int, Any], bounds: Mapping[int, Any]) -> InputSpace:
-    """Narrow the training range by `fixed` and `bounds`. Unused columns are not searched."""
-    schema = model.schema
+def _make_space(
+    schema: Schema, is_used: Mask, fixed: Mapping[int, Any], bounds: Mapping[int, Any]
+) -> _InputSpace:
+    """Narrow the training range by `fixed` and `bounds`. Unused columns stay at typical values."""
     if both := [schema.names[k] for k in fixed if k in bounds]:
         raise PlainpropError(f"{quoted(both)} cannot be both fixed and bounded. Choose one.")
-    default, low, high = np.array([(c.typical, c.low, c.high) for c in schema.columns]).T.copy()
+    low, high = np.empty((2, len(schema.columns)))
     levels = {}
     for k, column in enumerate(schema.columns):
         if k in fixed:
-            default[k] = _encode_cell(schema, k, fixed[k])
-        elif column.kind == "category" and column.levels:
+            low[k] = high[k] = _encode_cell(schema, k, fixed[k])
+        elif column.levels:
             levels[k] = _read_levels(schema, k, bounds.get(k))
+            if not is_used[k]:
+                levels[k] = levels[k][[np.argmax(levels[k] == column.typical)]]
             low[k], high[k] = levels[k][[0, -1]]
-            if default[k] not in levels[k]:
-                default[k] = levels[k][0]
-        elif k in bounds:
-            low[k], high[k] = _read_range(schema, k, bounds[k])
-            default[k] = np.clip(default[k], low[k], high[k])
-    is_free = (high > low) & find_used_columns(model)
-    is_free[list(fixed)] = False
-    is_whole = np.array([column.is_whole for column in schema.columns])
-    levels = {k: allowed for k, allowed in levels.items() if is_free[k]}
-    return InputSpace(default, low, high, is_free, is_whole, levels)
+        else:
+            low[k], high[k] = column.low, column.high
+            if k in bounds:
+                low[k], high[k] = _read_range(schema, k, bounds[k])
+            if not (is_used[k] and low[k] < high[k]):
+                low[k] = high[k] = np.clip(column.typical, low[k], high[k])
+    return _InputSpace(low, high, np.array([c.is_whole for c in schema.columns]), levels)
 
 
 def _read_levels(schema: Schema, k: int, wanted: Any) -> Floats:

@@ -207,14 +207,9 @@ def accumulated_local_effects(model: Model, values: Floats, k: int) -> Curve:
 
 def _bin_numbers(cells: Floats) -> tuple[Floats, Indices, Indices]:
     """Return the edges of quantile bins, the rows to move, and the bin of each such row."""
-    edges = np.unique(cells)
-    if len(edges) > _ALE_EDGES:
-        fractions = np.linspace(0, 1, _ALE_EDGES)
-        quantiles = np.unique(np.quantile(cells, fractions, method="inverted_cdf"))
-        if len(quantiles) > _ALE_EDGES // 4:
-            edges = quantiles
-        else:  # most rows share one value, and the edges are better spent on the others
-            edges = np.quantile(edges, fractions, method="inverted_cdf")
+    # Quantiles of the distinct values, so that a very common one does not use up the edges.
+    fractions = np.linspace(0, 1, _ALE_EDGES)
+    edges = np.unique(np.quantile(np.unique(cells), fractions, method="inverted_cdf"))
     return edges, np.arange(len(cells)), np.maximum(np.searchsorted(edges, cells) - 1, 0)
 
 

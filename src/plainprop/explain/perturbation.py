@@ -7,16 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plainprop.arrays import Floats
-from plainprop.data.encoder import Encoder, expand_features, scale_values
+from plainprop.data.encoder import Encoder
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.kernels.columns import as_block
 from plainprop.kernels.layout import (
     BLOCK,
     LEAST_PROBABILITY,
-    PLAIN,
-    SQUASHED,
-    PackedNetwork,
+    SIGMOID,
     aligned_zeros,
+    pack_networks,
     pad_to_lanes,
 )
 from plainprop.kernels.predict import VARIATION, VariationOffsets, vary_rows
@@ -24,42 +23,40 @@ from plainprop.model import Model
 from plainprop.nn import backprop
 from plainprop.nn.losses import output_error
 from plainprop.parallel import map_threads, thread_count
-from plainprop.predictor import Predictor
 
-_PRODUCTS_PER_CALL = 2e8
+_PRODUCTS_PER_CALL = 1e8
 """Multiplications in one call of the kernel: worth a thread, yet Ctrl-C is seen at once."""
-_PRODUCTS_PER_UNIT = 30
-"""About what it costs to update and activate a unit of the first hidden layer."""
 _PREDICTIONS_AT_ONCE = 1 << 21
 _ACTIVATIONS_AT_ONCE = 1 << 16
 
 
-class PerturbedPredictor(Predictor):
+class PerturbedPredictor:
     """Predicts rows with one column replaced, by updating the first layer's net inputs."""
 
     def __init__(self, model: Model) -> None:
         encoder = model.encoder
         # The kernel needs each column's input units side by side.
         order = np.argsort(encoder.unit_columns, kind="stable")
-        networks = []
-        for network in model.networks:
-            (weights, biases), *later_layers = network.layers
-            networks.append(network.with_layers([(weights[order], biases), *later_layers]))
-        ensemble_weights = [member.ensemble_weight for member in model.members]
-        readout = model.coding.readout(model.target)
-        units = encoder.input_units[order]
-        super().__init__(encoder.features, units, networks, ensemble_weights, readout)
-        self._threads = thread_count(model.options.n_jobs)
+        networks = [net.with_first_weights(net.weights[0][order]) for net in model.networks]
         columns = np.arange(len(model.schema.columns) + 1)
         self._unit_starts = np.searchsorted(encoder.unit_columns[order], columns)
+        self._encoding = (encoder.features, encoder.input_units[order])
+        self._readout = model.coding.readout(model.target)
+        self._net = pack_networks(networks, len(encoder.features))
+        last_layers = np.cumsum([len(network.weights) for network in networks]) - 1
+        layers = self._net.layers
+        layers["ensemble_weight"][last_layers] = [m.ensemble_weight for m in model.members]
+        if model.target.classes and networks[0].output == "step":
+            layers["activation"][last_layers] = SIGMOID  # the hard limit's probabilities
+        self._n_threads = thread_count(model.options.n_jobs)
         self._first_units = sum(network.sizes[1] for network in networks)
         later_weights = sum(layer.size for network in networks for layer in network.weights[1:])
-        self.step_cost = later_weights + _PRODUCTS_PER_UNIT * self._first_units
-        """About how many multiplications one step takes for one row."""
+        self.step_cost = later_weights + 30 * self._first_units
+        """About how many multiplications one step takes for one row; 30 to activate a unit."""
 
     def predict_unperturbed(self, values: Floats) -> Floats:
         """Predict with the rounding of `predict_perturbed`, so that no change gives exactly 0."""
-        return self.predict(values, self._threads)[0]
+        return self.predict_perturbed(values, 0, [values[:, 0]])[0]
 
     def predict_perturbed(
         self, values: Floats, columns: ArrayLike, replacements: ArrayLike, path_length: int = 1
@@ -77,29 +74,24 @@ class PerturbedPredictor(Predictor):
         steps["first_unit"] = self._unit_starts[steps["column"]]
         steps["end_unit"] = self._unit_starts[steps["column"] + 1]
 
-        features, units, layers, weights = self._arrays
-        start = pad_to_lanes(self._room)
+        start = pad_to_lanes(len(self._net.work))
         size = self._first_units * BLOCK
-        spaces = VariationOffsets(
-            start, start + size if path_length > 1 else start, start + 2 * size
-        )
-        work_size = spaces.change + BLOCK * int(np.diff(self._unit_starts).max())
+        running = start + size if path_length > 1 else start
+        offsets = VariationOffsets(start, running, start + 2 * size)
+        work_size = offsets.change + BLOCK * int(np.diff(self._unit_starts).max())
         y_pred = np.empty((len(steps), len(values), len(self._readout)))
 
         def predict_part(rows: slice) -> None:
             block = as_block(values[rows])
             new_cells = as_block(replacements[:, rows])
             flat = np.empty((len(steps) * len(block), len(self._readout)))
-            net = PackedNetwork(layers, weights, aligned_zeros(work_size))
-            vary_rows(net, spaces, features, units, self._readout, block, steps, new_cells, flat)
+            net = self._net._replace(work=aligned_zeros(work_size))
+            vary_rows(net, offsets, *self._encoding, self._readout, block, steps, new_cells, flat)
             y_pred[:, rows] = flat.reshape(len(steps), len(block), -1)
 
-        n_calls = math.ceil(len(values) * len(steps) * self.step_cost / _PRODUCTS_PER_CALL)
-        if n_calls > 1:
-            n_calls += -n_calls % self._threads  # so that the threads finish together
-        n_rows = BLOCK * math.ceil(len(values) / n_calls / BLOCK)
+        n_rows = BLOCK * math.ceil(_PRODUCTS_PER_CALL / (len(steps) * self.step_cost * BLOCK))
         parts = [slice(top, top + n_rows) for top in range(0, len(values), n_rows)]
-        map_threads(predict_part, parts, self._threads)
+        map_threads(predict_part, parts, self._n_threads)
         return y_pred
 
     def batches(self, n_items: int, rows_each: int) -> Iterator[slice]:
@@ -120,10 +112,7 @@ def input_gradient(model: Model, values: Floats, output: int = 0) -> Floats:
     gradient = np.zeros(values.shape)
     for start in range(0, len(values), batch_size):
         rows = np.asarray(values[start : start + batch_size], dtype=np.float64)
-        features = scale_values(rows, encoder.features)
-        inputs = expand_features(features, encoder.input_units)
-        by_unit = _unit_gradient(model, inputs, output) * _unit_slopes(encoder, features, inputs)
-        by_unit *= _feature_slopes(encoder, rows)[:, encoder.input_units["feature"]]
+        by_unit = _unit_gradient(model, encoder.inputs(rows), output) * _unit_slopes(encoder, rows)
         np.add.at(gradient[start : start + batch_size].T, encoder.unit_columns, by_unit.T)
     return gradient
 
@@ -178,27 +167,16 @@ def _output_gradient(model: Model, outputs: Floats, output: int) -> Floats:
     return (by_raw * readout["scale"]) @ np.eye(outputs.shape[1])[readout["output"]]
 
 
-def _unit_slopes(encoder: Encoder, features: Floats, inputs: Floats) -> Floats:
-    """Return d input unit / d its feature: (rows, units)."""
-    units = encoder.input_units
-    z = np.nan_to_num(features)
-    squash_slopes = (1.0 + z * z / 9.0) ** -1.5  # of the encoder's z / sqrt(1 + z^2 / 9)
-    slopes = np.where(units["kind"] == PLAIN, 1.0, 0.0)
-    slopes = np.where(units["kind"] == SQUASHED, squash_slopes[:, units["feature"]], slopes)
-    unbounded = units.copy()
-    unbounded["low"], unbounded["high"] = -np.inf, np.inf
-    unclipped = expand_features(features, unbounded)
-    to_corner = np.minimum(np.abs(unclipped - units["low"]), np.abs(unclipped - units["high"]))
-    # A clipped unit has no slope. Where two ramps meet, each gets half of its own.
-    return units["slope"] * slopes * np.where(to_corner < 1e-5, 0.5, unclipped == inputs)
+def _unit_slopes(encoder: Encoder, values: Floats) -> Floats:
+    """Return d input unit / d its column's value, (rows, units), by a tiny central difference.
 
-
-def _feature_slopes(encoder: Encoder, values: Floats) -> Floats:
-    """Return d feature / d its column's value: (rows, features)."""
-    features = encoder.features
-    z = (values[:, features["column"]] - features["center"]) * features["scale"]
-    slopes = np.where(np.isnan(z), 0.0, features["scale"])
-    is_periodic = features["period"] > 0
-    frequency = 2 * np.pi / features["period"][is_periodic]
-    slopes[:, is_periodic] *= frequency * np.cos(frequency * np.nan_to_num(z[:, is_periodic]))
-    return slopes
+    A unit reads one column, so all the columns can be nudged at once.
+    """
+    scales = np.zeros(values.shape[1])
+    np.maximum.at(scales, encoder.features["column"], np.abs(encoder.features["scale"]))
+    nudges = np.maximum(1e-6 / np.where(scales, scales, 1.0), np.abs(np.spacing(values)))
+    nudges[:, [column.kind == "category" for column in encoder.schema.columns]] = 0.0
+    above, below = values + nudges, values - nudges
+    rise = encoder.inputs(above) - encoder.inputs(below)
+    run = (above - below)[:, encoder.unit_columns]
+    return np.divide(rise, run, out=np.zeros(rise.shape), where=run > 0)

@@ -7,7 +7,7 @@ prunes a fold model in its place: one trained with the same options, but without
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from decimal import ROUND_UP, Context
 from itertools import compress
 from numbers import Real
@@ -24,7 +24,7 @@ from plainprop.data.splits import Split, make_splits
 from plainprop.ensemble.fit import fit_ensemble
 from plainprop.ensemble.intervals import residual_sizes
 from plainprop.errors import OptionRef, PlainpropError, notify
-from plainprop.explain.distillation import Architecture, Distiller, list_architectures
+from plainprop.explain.distillation import Distiller, find_leader
 from plainprop.explain.links import schedule_cuts
 from plainprop.explain.selection import find_linked_units, find_used_columns
 from plainprop.metadata import PruningSummary
@@ -64,19 +64,6 @@ class ModelSize:
     columns: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class PruningCheck:
-    """The scores on which the size was chosen."""
-
-    basis: Basis
-    """Whose scores they are: "stand-ins" for the fold models', "new rows" for the model's on rows
-    that it never saw, and "seen rows" for its own on rows that it may have been trained on."""
-    rows: int
-    metric: str
-    before: float
-    after: float
-
-
 @dataclass(frozen=True, eq=False)
 class PruningResult:
     """A pruned model. If nothing smaller passed, `model` is the original and `check` is None."""
@@ -85,19 +72,9 @@ class PruningResult:
     before: ModelSize
     after: ModelSize
     tolerance: float
-    check: PruningCheck | None
+    check: PruningSummary | None
+    """The scores on which the size was chosen."""
     is_interrupted: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class _Checkpoint:
-    """The pruned model at one size."""
-
-    model: Model
-    y_pred: Floats
-    """For the held-out rows, from the folds' networks of this size."""
-    least_tolerance: float
-    """The smallest tolerance under which this size passes."""
 
 
 def prune_model(
@@ -114,46 +91,50 @@ def prune_model(
     dataset = make_dataset_like(
         model.schema, model.target, X, y, sample_weight, groups=groups, ordered=ordered
     )
-    return prune_on(model, dataset, tolerance)
+    return prune_on(model, dataset, tolerance, Monitor())
 
 
-def prune_on(
-    model: Model,
-    dataset: Dataset,
-    tolerance: float,
-    on_progress: Callable[[float], None] | None = None,
-) -> PruningResult:
+def prune_on(model: Model, dataset: Dataset, tolerance: float, monitor: Monitor) -> PruningResult:
     """Do what `prune_model` does, on a dataset. Ctrl-C keeps the smallest size that has passed."""
     _check_arguments(model, dataset, tolerance)
     tolerance = float(tolerance)
     if model.metadata.rows.ordered:
         dataset = replace(dataset, ordered=True)
-    monitor = Monitor(on_progress=on_progress)
+    best, best_y_pred = model, None
+    least_tolerance = math.inf  # under which some smaller network would have passed
+    # One hidden layer is the easiest to read, so it is tried first in place of a deep ensemble.
+    is_deep_ensemble = len(model.members) > 1 and len(find_leader(model).network.weights) > 2
     with serial_blas:
         pruner = _Pruner(model, dataset, tolerance, monitor)
         try:
-            pruner.run()
+            for is_shallow in [True, False] if is_deep_ensemble else [False]:
+                for student, y_pred in pruner.shrink(is_shallow):
+                    if student.n_links < best.n_links:
+                        needed = pruner.find_least_tolerance(student, y_pred)
+                        least_tolerance = min(least_tolerance, needed)
+                        if needed <= tolerance:
+                            best, best_y_pred = student, y_pred
+                if best is not model and best.n_links <= _FEW_LINKS:
+                    break
         except KeyboardInterrupt:
-            if pruner.best is None:
+            if best is model:
                 raise
             monitor.interrupt()
             notify("Pruning was interrupted, and the smallest network so far was kept.")
-    before = _measure_size(model)
-    if pruner.best is None:
-        _notify_of_failure(pruner.least_tolerance)
-        return PruningResult(model, before, before, tolerance, None)
-    pruned, check = pruner.finalize(pruner.best)
-    after = _measure_size(pruned)
-    return PruningResult(pruned, before, after, tolerance, check, monitor.interrupted)
+    check = None
+    if best_y_pred is None:
+        _notify_of_failure(least_tolerance)
+    else:
+        best = pruner.finalize(best, best_y_pred)
+        check = best.metadata.pruning
+    sizes = _measure_size(model), _measure_size(best)
+    return PruningResult(best, *sizes, tolerance, check, monitor.interrupted)
 
 
 class _Pruner:
-    """Prunes a model and its folds in step, and keeps the smallest size that passes."""
+    """Prunes a model and its folds in step. A `y_pred` is the folds' for their held-out rows."""
 
     def __init__(self, model: Model, dataset: Dataset, tolerance: float, monitor: Monitor) -> None:
-        self.best: _Checkpoint | None = None
-        self.least_tolerance = math.inf
-        """The smallest tolerance under which some smaller network would have passed."""
         self._model = model
         self._dataset = dataset
         self._tolerance = tolerance
@@ -171,44 +152,8 @@ class _Pruner:
         self._sampled_values = dataset.values[rows]
         self._sampled = _TeacherComparison(dataset, rows, model.predict_raw(self._sampled_values))
 
-    def run(self) -> None:
-        """Try the architectures in turn, until one gives a network that is small enough."""
-        for architecture in list_architectures(self._model):
-            # Merging starts from the most links, so it is only a last resort.
-            if self.best and (self.best.model.n_links <= _FEW_LINKS or architecture == "merged"):
-                return
-            for checkpoint in self._shrink(architecture):
-                to_beat = self.best.model if self.best else self._model
-                if checkpoint.model.n_links < to_beat.n_links:
-                    self.least_tolerance = min(self.least_tolerance, checkpoint.least_tolerance)
-                    if checkpoint.least_tolerance <= self._tolerance:
-                        self.best = checkpoint
-
-    def finalize(self, chosen: _Checkpoint) -> tuple[Model, PruningCheck]:
-        """Return the chosen model, with its own intervals and record of pruning, and its scores."""
-        model, dataset, held_out = self._model, self._dataset, self._held_out
-        check = PruningCheck(
-            self._basis,
-            rows=len(held_out.y_true),
-            metric="accuracy" if model.target.classes else "r2",
-            before=held_out.score(held_out.y_teacher),
-            after=held_out.score(chosen.y_pred),
-        )
-        residuals = None
-        if not model.target.classes and self._basis != "seen rows":
-            residuals = residual_sizes(chosen.y_pred - held_out.y_true)
-        fingerprints = model.fingerprints
-        if model.overlap(dataset.values, dataset.y_true).fraction < 1.0:
-            fingerprints += (make_fingerprint(dataset.hashes),)  # these rows are now seen ones too
-        summary = PruningSummary(model.n_links, self._tolerance, **asdict(check))
-        metadata = replace(model.metadata, evaluation=None, pruning=summary)
-        pruned = replace(
-            chosen.model, residuals=residuals, fingerprints=fingerprints, metadata=metadata
-        )
-        return pruned, check
-
-    def _shrink(self, architecture: Architecture) -> Iterator[_Checkpoint]:
-        """Yield ever smaller models, until the loss is well past the tolerance."""
+    def shrink(self, is_shallow: bool) -> Iterator[tuple[Model, Floats]]:
+        """Yield ever smaller models with their `y_pred`, until the loss is well past tolerance."""
         # Weight decay gathers the work into fewer links. A tight tolerance can afford less of it.
         decay = min(self._tolerance, 0.02) / 100
         monitor = self._monitor.child()  # so that training's own steps are not counted
@@ -216,7 +161,7 @@ class _Pruner:
         def distill(teacher_and_rows: tuple[Model, Indices | slice]) -> Distiller:
             teacher, rows = teacher_and_rows
             values = self._dataset.values[rows]
-            return Distiller(teacher, values, architecture, decay, self._seed, monitor)
+            return Distiller(teacher, values, is_shallow, decay, self._seed, monitor)
 
         folds = zip(self._teachers, (split.train for split in self._splits), strict=True)
         distillers = self._map(distill, [*folds, (self._model, slice(None))])
@@ -229,11 +174,11 @@ class _Pruner:
             self._monitor.advance_to(fraction_done)
             *fold_students, student = (distiller.to_model() for distiller in distillers)
             y_pred = self._predict_held_out(fold_students)
-            yield _Checkpoint(student, y_pred, self._find_least_tolerance(student, y_pred))
+            yield student, y_pred
             if self._held_out.expected_loss(y_pred) > 2 * self._tolerance:
                 return
 
-    def _find_least_tolerance(self, student: Model, y_pred: Floats) -> float:
+    def find_least_tolerance(self, student: Model, y_pred: Floats) -> float:
         """Return the tolerance that a size needs to pass every test."""
         # The model that is kept must pass by itself too, since its cuts can be unluckier.
         expected_loss = max(
@@ -246,6 +191,27 @@ class _Pruner:
         # Accuracy alone would give up a rare class.
         recall_loss = self._held_out.recall_loss(y_pred) / _RECALL_TOLERANCES
         return max(measured_loss, expected_loss, recall_loss)
+
+    def finalize(self, student: Model, y_pred: Floats) -> Model:
+        """Return the chosen model, with its own intervals and its record of pruning."""
+        model, dataset, held_out = self._model, self._dataset, self._held_out
+        summary = PruningSummary(
+            links_before=model.n_links,
+            tolerance=self._tolerance,
+            basis=self._basis,
+            rows=len(held_out.y_true),
+            metric="accuracy" if model.target.classes else "r2",
+            before=held_out.score(held_out.y_teacher),
+            after=held_out.score(y_pred),
+        )
+        residuals = None
+        if not model.target.classes and self._basis != "seen rows":
+            residuals = residual_sizes(y_pred - held_out.y_true)
+        fingerprints = model.fingerprints
+        if model.overlap(dataset.values, dataset.y_true).fraction < 1.0:
+            fingerprints += (make_fingerprint(dataset.hashes),)  # these rows are now seen ones too
+        student = replace(student, residuals=residuals, fingerprints=fingerprints)
+        return student.with_metadata(evaluation=None, pruning=summary)
 
     def _fit_fold_model(self, rows: Indices) -> Model:
         options = self._model.options
@@ -292,9 +258,8 @@ class _TeacherComparison:
 
     def measured_loss(self, y_pred: Floats) -> float:
         """Return the loss against the true values, plus its standard error."""
-        losses = self._row_errors(y_pred, self.y_true) - self._row_errors(
-            self.y_teacher, self.y_true
-        )
+        losses = self._row_errors(y_pred, self.y_true)
+        losses -= self._row_errors(self.y_teacher, self.y_true)
         mean = self._weights @ losses
         # Rows of one group err together, so each group counts as one draw.
         deviations = np.bincount(self._groups, self._weights * (losses - mean))

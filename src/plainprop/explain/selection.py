@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from plainprop.arrays import Indices, Mask, sample_rows
+from plainprop.arrays import Floats, Indices, Mask, sample_rows
 from plainprop.data.targets import Target
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.model import Model
-from plainprop.text.formatting import quoted
+from plainprop.text.formatting import counted, quoted
 
 
 def pick_output(target: Target, output: Any = None) -> int:
@@ -45,6 +45,15 @@ def announce_output(target: Target, output: Any) -> int:
         choices = f" to pick among {quoted(names)}."
         notify(f'This explains "{names[position]}". Set ', OptionRef("output"), choices)
     return position
+
+
+def encode_table(model: Model, X: Any, y: Any) -> tuple[Floats, Floats | None]:
+    """Return the user's table as the model's values, and its encoded targets if it has any."""
+    values = model.schema.values(X)
+    y_true = None if y is None else model.target.encode(y)
+    if y_true is not None and len(y_true) != len(values):
+        raise PlainpropError(f"X has {counted(len(values), 'row')}, but y has {len(y_true):,}.")
+    return values, y_true
 
 
 def pick_rows(n_rows: int, most: int) -> Indices:

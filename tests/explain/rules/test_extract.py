@@ -10,8 +10,8 @@ import pytest
 from plainprop import BPClassifier, BPRegressor, PlainpropError, PlainpropNotice
 from plainprop.errors import OptionRef
 from plainprop.explain.rules import extract
-from plainprop.explain.rules.conditions import Interval, Rule
 from plainprop.explain.rules.extract import extract_rules
+from plainprop.explain.rules.rule_list import Interval, Rule
 
 QUICK = {"members": 1, "n_jobs": 1}
 
@@ -105,11 +105,11 @@ def test_fidelity_is_measured_on_rows_that_the_method_never_saw(monkeypatch):
     X = np.tile(uniform(150, 2), (2, 1))
     model, handed = fitted(X, X.sum(axis=1) > 1), []
 
-    def fit(_, examples):
+    def fit(examples, *_):
         handed.extend(X[np.isin(X[:, 0], examples.values[:, 0]), 0])
         return [Rule((Interval(0, 0.512345),), 1.0), Rule((), 0.0)]
 
-    monkeypatch.setattr(extract.Annealer, "fit", fit)
+    monkeypatch.setattr(extract, "search_rules", fit)
     rules = extract_rules(model, X)
     unseen = X[~np.isin(X[:, 0], handed)]
     assert len(unseen) == rules.measured.rows == len(X) - len(handed) == 60

@@ -10,13 +10,12 @@ from sklearn.metrics import r2_score, recall_score
 from plainprop import BPClassifier, BPRegressor
 from plainprop.data.schema import Column, Schema
 from plainprop.explain.links import SparseNetwork
-from plainprop.explain.rules.binning import LevelBins, NumberBins, decode_box
 from plainprop.explain.rules.boxes import MISSING_BIN
-from plainprop.explain.rules.conditions import Interval, LevelSet, Rule
+from plainprop.explain.rules.examples import Examples, LevelBins, NumberBins, decode_box
 from plainprop.explain.rules.extract import extract_rules
 from plainprop.explain.rules.neurorule import NetworkRules, Patterns
+from plainprop.explain.rules.rule_list import Interval, LevelSet, Rule
 from plainprop.explain.rules.student import binarize
-from plainprop.explain.rules.teacher import Examples
 from plainprop.nn.network import Network
 from plainprop.text.translation import use_language
 

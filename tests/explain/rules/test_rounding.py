@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from plainprop.data.schema import Column, Schema
-from plainprop.explain.rules.conditions import Interval, Rule
-from plainprop.explain.rules.rounding import round_between, round_rules, tune_thresholds
-from plainprop.explain.rules.teacher import Examples
+from plainprop.explain.rules.examples import Examples
+from plainprop.explain.rules.rounding import round_between, round_rules, tune_interval
+from plainprop.explain.rules.rule_list import Interval, Rule
 
 NUMBER = Column("x", "number")
 SCHEMA = Schema((NUMBER,), (), named=True)
@@ -46,5 +46,7 @@ def test_an_end_that_does_nothing_goes():
 
 
 def test_tuning_finds_the_edge():
-    (condition,) = tune_thresholds(rules_from(31), stepping_at(43.21))[0].conditions
+    examples = stepping_at(43.21)
+    gains = examples.losses(0.0) - examples.losses(1.0)
+    condition = tune_interval(Interval(0, 31), examples.values[:, 0], gains)
     assert condition.low == pytest.approx(43.225)

@@ -1,12 +1,20 @@
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pytest
 
 from plainprop.explain.rules import student
-from plainprop.explain.rules.conditions import Interval, LevelSet
-from plainprop.explain.rules.student import PenalizedLoss, binarize, choose_bits, init_student
-from plainprop.explain.rules.teacher import Examples, Teacher, make_examples
+from plainprop.explain.rules.examples import Examples, Teacher, make_examples
+from plainprop.explain.rules.rule_list import Interval, LevelSet
+from plainprop.explain.rules.student import (
+    PenalizedLoss,
+    binarize,
+    choose_bits,
+    fit_centers,
+    init_student,
+    kmeans_path,
+    nearest_center,
+)
 
 BITS = [
     Interval(0, 1.0),
@@ -24,7 +32,7 @@ def test_the_penalized_loss_has_the_gradient_it_claims(n_classes):
     random = np.random.default_rng(0)
     outcomes = 1.0 * random.integers(n_classes or 9, size=27)
     dataset = binarize(Examples(VALUES, outcomes, np.full(27, 1 / 27), n_classes), BITS)
-    loss = PenalizedLoss(init_student(dataset, random).network, dataset)
+    loss = PenalizedLoss(init_student(dataset, random), dataset)
     start, nudges = loss.start, 3e-3 * np.eye(len(loss.start))
     measured = [(loss(start + nudge)[0] - loss(start - nudge)[0]) / 6e-3 for nudge in nudges]
     assert loss(start)[1] == pytest.approx(measured, abs=3e-4)
@@ -38,3 +46,34 @@ def test_of_too_many_bits_those_of_the_most_important_column_stay(model_of, monk
     assert [model.schema.names[bit.column] for bit in choose_bits(teacher, examples)] == [
         "dose"
     ] * 3
+
+
+def least_error(values, weights, k):
+    """By trying every way to cut the sorted values."""
+
+    def error(run):
+        return weights[run] @ (values[run] - np.average(values[run], weights=weights[run])) ** 2
+
+    cuts = combinations(range(1, len(values)), k - 1)
+    return min(sum(map(error, np.split(np.argsort(values), at))) for at in cuts)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_clusters_are_exact(seed):
+    random = np.random.default_rng(seed)
+    values, weights = random.choice(100, 9, replace=False) / 50 - 1, random.uniform(0.1, 3, 9)
+    path = list(kmeans_path(values, weights, 4))
+    assert list(map(len, path)) == [1, 2, 3, 4]
+    for centers in path:
+        error = weights @ (centers[nearest_center(centers, values)] - values) ** 2
+        assert error == pytest.approx(least_error(values, weights, len(centers)))
+
+
+def test_there_are_never_more_clusters_than_values():
+    assert [len(c) for c in kmeans_path(np.array([1.0, 5.0, 1.0]), np.ones(3), 6)] == [1, 2]
+    assert fit_centers(np.full(4, 1e9), np.ones(4), 6, 0.0).tolist() == [1e9]
+
+
+def test_the_fewest_centers_within_the_rmse_are_chosen():
+    values = np.array([-1.0, -0.98, 0.0, 0.02, 0.98, 1.0])
+    assert fit_centers(values, np.ones(6), 6, 0.05) == pytest.approx([-0.99, 0.01, 0.99])

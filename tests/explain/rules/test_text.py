@@ -1,7 +1,7 @@
 import pytest
 
 from plainprop.data.schema import Column, Schema
-from plainprop.explain.rules.conditions import Interval, LevelSet
+from plainprop.explain.rules.rule_list import Interval, LevelSet
 from plainprop.explain.rules.text import condition_text
 from plainprop.tables.table import ColumnFormat
 from plainprop.text.translation import use_language

@@ -18,8 +18,8 @@ BINS = 64
 MISSING_BIN = BINS - 1
 ALL = -1
 """Every bit set: as a mask, it is no condition at all."""
+NO_COLUMN = -1
 
-_NO_COLUMN = -1
 _MAX_CHANGES = 6
 """To one rule's conditions in one refit."""
 # As fractions of a condition's penalty: what a change must gain, and a rule for each condition.
@@ -52,10 +52,12 @@ class RuleBudget(NamedTuple):
     max_rules: int
     condition_penalty: float
     rule_penalty: float
+    holds_default: bool = False
+    """Whether the default keeps its class, however few of its rows have it."""
 
 
 class BoxList(NamedTuple):
-    """An ordered list of rules, in arrays with room to spare."""
+    """An ordered list of rules, in arrays with room to spare, and memory for working on it."""
 
     masks: Indices
     """(rules, columns)"""
@@ -65,10 +67,7 @@ class BoxList(NamedTuple):
     n_rules: Indices
     """One number: how many rules stand before the default, which is also its position."""
 
-
-class BoxBuffers(NamedTuple):
-    """Working memory, since kernels allocate none. It describes the rule last worked on."""
-
+    # Kernels allocate nothing. The rest describes the rule that was last worked on.
     meeting: Indices
     """(columns, words): the rows that meet each of its conditions."""
     reaching: Indices
@@ -80,30 +79,23 @@ class BoxBuffers(NamedTuple):
     histograms: Singles
     """(columns, BINS): those gains, summed by bin."""
     class_weights: Floats
-    random_state: NDArray[np.uint64]
 
 
 def allocate_list(data: BinnedData, capacity: int) -> BoxList:
     """Return a list that is only a default, with room for `capacity` rules in all."""
+    n_rows, n_columns = data.bins.shape
     return BoxList(
-        masks=np.full((capacity, len(data.n_bins)), ALL, dtype=np.int64),
+        masks=np.full((capacity, n_columns), ALL, dtype=np.int64),
         outcomes=np.zeros(capacity, dtype=np.float32),
         coverage=np.zeros((capacity, data.n_words), dtype=np.int64),
         n_rules=np.zeros(1, dtype=np.int64),
-    )
-
-
-def allocate_buffers(data: BinnedData, seed: int = 0) -> BoxBuffers:
-    """Return working memory for one thread."""
-    return BoxBuffers(
-        meeting=np.empty((len(data.n_bins), data.n_words), dtype=np.int64),
+        meeting=np.empty((n_columns, data.n_words), dtype=np.int64),
         reaching=np.empty(data.n_words, dtype=np.int64),
         selected=np.empty(data.n_words, dtype=np.int64),
-        rows=np.empty(len(data.bins) + 1, dtype=np.int64),
-        gains=np.empty(len(data.bins) + 1, dtype=np.float32),
-        histograms=np.empty((len(data.n_bins), BINS), dtype=np.float32),
+        rows=np.empty(n_rows + 1, dtype=np.int64),
+        gains=np.empty(n_rows + 1, dtype=np.float32),
+        histograms=np.empty((n_columns, BINS), dtype=np.float32),
         class_weights=np.empty(data.n_classes),
-        random_state=np.array([seed], dtype=np.uint64),
     )
 
 
@@ -152,18 +144,16 @@ def remove_rule(data: BinnedData, boxes: BoxList, rule: int) -> None:
 
 
 @jit_helper
-def update_coverage(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> None:
-    """Work out a rule's coverage from its masks, and fill `buffers.meeting`."""
+def update_coverage(data: BinnedData, boxes: BoxList, rule: int) -> None:
+    """Work out a rule's coverage from its masks, and fill `boxes.meeting`."""
     covered = boxes.coverage[rule]
-    for word in range(data.n_words):
-        covered[word] = ALL
+    covered[: data.n_words] = ALL
     for column in range(len(data.n_bins)):
-        mask, meeting = boxes.masks[rule, column], buffers.meeting[column]
+        mask, meeting = boxes.masks[rule, column], boxes.meeting[column]
         if mask == ALL:
             continue
         # All rows start as those of bin 0, and flip at each bin where the mask flips.
-        for word in range(data.n_words):
-            meeting[word] = ALL if mask & 1 else 0
+        meeting[: data.n_words] = ALL if mask & 1 else 0
         flips = (mask ^ (mask << 1)) & ~1
         while flips:
             below = data.rows_below[column, trailing_zeros(flips)]
@@ -175,11 +165,10 @@ def update_coverage(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuf
 
 
 @jit_helper
-def update_reaching(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> None:
-    """Fill `buffers.reaching` for a rule."""
-    reaching = buffers.reaching
-    for word in range(data.n_words):
-        reaching[word] = ALL
+def update_reaching(data: BinnedData, boxes: BoxList, rule: int) -> None:
+    """Fill `boxes.reaching` for a rule."""
+    reaching = boxes.reaching
+    reaching[: data.n_words] = ALL
     for earlier in range(rule):
         covered = boxes.coverage[earlier]
         for word in range(data.n_words):
@@ -187,33 +176,19 @@ def update_reaching(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuf
 
 
 @jit_helper
-def list_gains(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> int:
-    """List the rows that a rule decides, with their gains, in the buffers. Return their count."""
-    selected, covered = buffers.selected, boxes.coverage[rule]
-    for word in range(data.n_words):
-        selected[word] = buffers.reaching[word] & covered[word]
-    return _list_selected(data, boxes, rule, buffers)
+def list_gains(data: BinnedData, boxes: BoxList, rule: int, failed_column: int) -> int:
+    """Fill `rows` and `gains` with the rows that a rule decides, and return their count.
 
-
-@jit_helper
-def _list_near_misses(
-    data: BinnedData, boxes: BoxList, rule: int, column: int, buffers: BoxBuffers
-) -> int:
-    """Like `list_gains`, for the rows that only the condition on `column` keeps out."""
-    selected, covered = buffers.selected, boxes.coverage[rule]
+    With a `failed_column`, they are instead the rows that only its condition keeps out.
+    """
+    selected, outcome = boxes.selected, boxes.outcomes[rule]
     for word in range(data.n_words):
-        selected[word] = buffers.reaching[word] & ~covered[word]
-    for other in range(len(data.n_bins)):
-        if other != column and boxes.masks[rule, other] != ALL:
-            meeting = buffers.meeting[other]
+        selected[word] = boxes.reaching[word]
+    for column in range(len(data.n_bins)):
+        if boxes.masks[rule, column] != ALL:
+            meeting, flip = boxes.meeting[column], ALL if column == failed_column else 0
             for word in range(data.n_words):
-                selected[word] &= meeting[word]
-    return _list_selected(data, boxes, rule, buffers)
-
-
-@jit_helper
-def _list_selected(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> int:
-    selected, outcome = buffers.selected, boxes.outcomes[rule]
+                selected[word] &= meeting[word] ^ flip
     count = 0
     for later in range(rule + 1, boxes.n_rules[0] + 1):
         covered, otherwise = boxes.coverage[later], boxes.outcomes[later]
@@ -223,7 +198,7 @@ def _list_selected(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuff
                 while bits:
                     row = word * 64 + trailing_zeros(bits)
                     gain = row_loss(data, row, otherwise) - row_loss(data, row, outcome)
-                    buffers.rows[count], buffers.gains[count] = row, gain
+                    boxes.rows[count], boxes.gains[count] = row, gain
                     count += gain != 0  # without a branch, which the CPU could not predict
                     bits &= bits - 1
         for word in range(data.n_words):
@@ -232,25 +207,23 @@ def _list_selected(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuff
 
 
 @jit_helper
-def sum_gains(count: int, buffers: BoxBuffers) -> tuple[float, float]:
+def sum_gains(boxes: BoxList, count: int) -> tuple[float, float]:
     """Return what the listed rows gain, and what they lose."""
     gained = lost = 0.0
     for k in range(count):
-        gain = float(buffers.gains[k])
+        gain = float(boxes.gains[k])
         gained += max(gain, 0.0)
         lost -= min(gain, 0.0)
     return gained, lost
 
 
 @jit_helper
-def fill_histograms(data: BinnedData, count: int, buffers: BoxBuffers) -> None:
+def fill_histograms(data: BinnedData, boxes: BoxList, count: int) -> None:
     """Sum the listed rows' gains by bin, for every column."""
-    histograms = buffers.histograms
-    for column in range(len(data.n_bins)):
-        for k in range(BINS):
-            histograms[column, k] = 0.0
+    histograms = boxes.histograms
+    histograms.fill(0.0)
     for k in range(count):
-        bins, gain = data.bins[buffers.rows[k]], buffers.gains[k]
+        bins, gain = data.bins[boxes.rows[k]], boxes.gains[k]
         for column in range(len(bins)):
             histograms[column, bins[column]] += gain
 
@@ -276,14 +249,13 @@ def find_best_mask(data: BinnedData, column: int, histogram: Singles) -> tuple[i
 
 
 @jit_helper
-def _refit_outcome(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuffers) -> float:
-    """Give a rule the commonest class or the mean of the rows it decides. Return their loss."""
-    class_weights, covered = buffers.class_weights, boxes.coverage[rule]
-    for k in range(data.n_classes):
-        class_weights[k] = 0.0
+def _refit_outcome(data: BinnedData, boxes: BoxList, rule: int, holds_class: bool) -> float:
+    """Give a rule the mean or, unless held, the commonest class of its rows. Return their loss."""
+    class_weights, covered = boxes.class_weights, boxes.coverage[rule]
+    class_weights.fill(0.0)
     weight = total = squares = 0.0
     for word in range(data.n_words):
-        bits = buffers.reaching[word] & covered[word]
+        bits = boxes.reaching[word] & covered[word]
         while bits:
             row = word * 64 + trailing_zeros(bits)
             weight += data.weights[row]
@@ -300,30 +272,29 @@ def _refit_outcome(data: BinnedData, boxes: BoxList, rule: int, buffers: BoxBuff
         return squares - total * total / weight
     commonest = int(boxes.outcomes[rule])
     for k in range(data.n_classes):
-        commonest = k if class_weights[k] > class_weights[commonest] else commonest
+        if class_weights[k] > class_weights[commonest] and not holds_class:
+            commonest = k
     boxes.outcomes[rule] = commonest
     return weight - class_weights[commonest]
 
 
 @jit_helper
-def refit_rule(
-    data: BinnedData, boxes: BoxList, rule: int, penalty: float, room: int, buffers: BoxBuffers
-) -> float:
+def refit_rule(data: BinnedData, boxes: BoxList, rule: int, penalty: float, room: int) -> float:
     """Move, drop or add conditions (at most `room` more) while it pays. Return the rule's gain."""
-    masks, histograms = boxes.masks[rule], buffers.histograms
-    update_reaching(data, boxes, rule, buffers)
+    masks, histograms = boxes.masks[rule], boxes.histograms
+    update_reaching(data, boxes, rule)
     rule_gain = 0.0
     for _ in range(_MAX_CHANGES):
-        update_coverage(data, boxes, rule, buffers)
+        update_coverage(data, boxes, rule)
         if not data.n_classes:
-            _refit_outcome(data, boxes, rule, buffers)
-        fill_histograms(data, list_gains(data, boxes, rule, buffers), buffers)
+            _refit_outcome(data, boxes, rule, True)
+        fill_histograms(data, boxes, list_gains(data, boxes, rule, NO_COLUMN))
         _, _, rule_gain = find_best_mask(data, 0, histograms[0])  # any column has the same total
-        best_gain, best_column, best_mask = rule_gain + _MIN_CHANGE_GAIN * penalty, _NO_COLUMN, ALL
+        best_gain, best_column, best_mask = rule_gain + _MIN_CHANGE_GAIN * penalty, NO_COLUMN, ALL
         for column in range(len(masks)):
             if masks[column] != ALL:
-                for k in range(_list_near_misses(data, boxes, rule, column, buffers)):
-                    histograms[column, data.bins[buffers.rows[k], column]] += buffers.gains[k]
+                for k in range(list_gains(data, boxes, rule, column)):
+                    histograms[column, data.bins[boxes.rows[k], column]] += boxes.gains[k]
             elif room <= 0:
                 continue
             mask, gain, unconditional_gain = find_best_mask(data, column, histograms[column])
@@ -333,21 +304,19 @@ def refit_rule(
                 mask, gain = ALL, unconditional_gain + penalty
             if gain > best_gain and mask != 0:
                 best_gain, best_column, best_mask = gain, column, mask
-        if best_column == _NO_COLUMN:
+        if best_column == NO_COLUMN:
             return rule_gain
         room += int(best_mask == ALL) - int(masks[best_column] == ALL)
         masks[best_column] = best_mask
-    update_coverage(data, boxes, rule, buffers)
+    update_coverage(data, boxes, rule)
     return rule_gain
 
 
 @jit_helper
-def refit_list(
-    data: BinnedData, boxes: BoxList, penalty: float, max_conditions: int, buffers: BoxBuffers
-) -> None:
+def refit_list(data: BinnedData, boxes: BoxList, penalty: float, max_conditions: int) -> None:
     """Refit each rule, adding conditions only below `max_conditions`. Remove the useless ones."""
     for rule in range(boxes.n_rules[0] - 1, -1, -1):
-        gain = refit_rule(data, boxes, rule, penalty, max_conditions - list_length(boxes), buffers)
+        gain = refit_rule(data, boxes, rule, penalty, max_conditions - list_length(boxes))
         if not rule_length(boxes, rule):
             boxes.n_rules[0] = rule  # it takes every row that reaches it, so it is the default
         elif gain <= _MIN_RULE_GAIN * penalty * rule_length(boxes, rule):
@@ -355,56 +324,53 @@ def refit_list(
 
 
 @jit_helper
-def is_over_budget(boxes: BoxList, budget: RuleBudget) -> bool:
-    """Return whether the list has too many rules or conditions."""
-    return boxes.n_rules[0] > budget.max_rules or list_length(boxes) > budget.max_conditions
+def trim_list(data: BinnedData, boxes: BoxList, budget: RuleBudget) -> bool:
+    """Remove the condition or rule that gains least for its length, until the list fits.
 
-
-@jit_helper
-def trim_list(data: BinnedData, boxes: BoxList, budget: RuleBudget, buffers: BoxBuffers) -> None:
-    """Remove the condition or rule that gains least for its length, until the list fits."""
-    while is_over_budget(boxes, budget):
-        least_gain, weakest_rule, weakest_column = np.inf, 0, _NO_COLUMN
+    Return whether it was too long.
+    """
+    is_trimmed = False
+    while boxes.n_rules[0] > budget.max_rules or list_length(boxes) > budget.max_conditions:
+        is_trimmed = True
+        least_gain, weakest_rule, weakest_column = np.inf, 0, NO_COLUMN
         for rule in range(boxes.n_rules[0]):
-            update_reaching(data, boxes, rule, buffers)
-            update_coverage(data, boxes, rule, buffers)
+            update_reaching(data, boxes, rule)
+            update_coverage(data, boxes, rule)
             # With too many rules, a whole one must go, and a long one frees no more than a short.
             length = 1 if boxes.n_rules[0] > budget.max_rules else rule_length(boxes, rule)
-            gained, lost = sum_gains(list_gains(data, boxes, rule, buffers), buffers)
+            gained, lost = sum_gains(boxes, list_gains(data, boxes, rule, NO_COLUMN))
             gain = (gained - lost - budget.rule_penalty) / length
             if gain < least_gain:
-                least_gain, weakest_rule, weakest_column = gain, rule, _NO_COLUMN
+                least_gain, weakest_rule, weakest_column = gain, rule, NO_COLUMN
             for column in range(len(data.n_bins)):
                 if length > 1 and boxes.masks[rule, column] != ALL:
-                    count = _list_near_misses(data, boxes, rule, column, buffers)
-                    gained, lost = sum_gains(count, buffers)
+                    gained, lost = sum_gains(boxes, list_gains(data, boxes, rule, column))
                     if lost - gained < least_gain:
                         least_gain, weakest_rule, weakest_column = lost - gained, rule, column
-        if weakest_column == _NO_COLUMN:
+        if weakest_column == NO_COLUMN:
             remove_rule(data, boxes, weakest_rule)
         else:
             boxes.masks[weakest_rule, weakest_column] = ALL
-            update_coverage(data, boxes, weakest_rule, buffers)
+            update_coverage(data, boxes, weakest_rule)
+    return is_trimmed
 
 
 @jit_helper
-def list_cost(data: BinnedData, boxes: BoxList, budget: RuleBudget, buffers: BoxBuffers) -> float:
+def list_cost(data: BinnedData, boxes: BoxList, budget: RuleBudget) -> float:
     """Give every rule its best outcome, and return the list's loss plus its penalties."""
     cost = budget.condition_penalty * list_length(boxes) + budget.rule_penalty * boxes.n_rules[0]
     for rule in range(boxes.n_rules[0] + 1):
-        update_reaching(data, boxes, rule, buffers)
-        cost += _refit_outcome(data, boxes, rule, buffers)
+        update_reaching(data, boxes, rule)
+        cost += _refit_outcome(data, boxes, rule, budget.holds_default and rule == boxes.n_rules[0])
     return cost
 
 
 @kernel
-def shorten_list(
-    data: BinnedData, boxes: BoxList, budget: RuleBudget, buffers: BoxBuffers
-) -> float:
+def shorten_list(data: BinnedData, boxes: BoxList, budget: RuleBudget) -> float:
     """Cut a list down to the budget without adding any rule or condition. Return its cost."""
     for rule in range(boxes.n_rules[0] + 1):
-        update_coverage(data, boxes, rule, buffers)
-    refit_list(data, boxes, budget.condition_penalty, 0, buffers)
-    trim_list(data, boxes, budget, buffers)
-    refit_list(data, boxes, budget.condition_penalty, 0, buffers)
-    return list_cost(data, boxes, budget, buffers)
+        update_coverage(data, boxes, rule)
+    refit_list(data, boxes, budget.condition_penalty, 0)
+    trim_list(data, boxes, budget)
+    refit_list(data, boxes, budget.condition_penalty, 0)
+    return list_cost(data, boxes, budget)

@@ -1,6 +1,6 @@
 """From a model and a table to scored rules. A method fits the list; all else here is shared."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 
@@ -10,29 +10,34 @@ from numpy.typing import NDArray
 from plainprop.arrays import Floats, Indices, Mask
 from plainprop.data.fingerprint import row_hashes
 from plainprop.data.schema import UNKNOWN, Schema, refuse_infinities
+from plainprop.data.splits import group_duplicates, make_strata, stratified_splits
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.explain.distillation import synthesize_rows
 from plainprop.explain.rules import text
-from plainprop.explain.rules.annealing import Annealer
-from plainprop.explain.rules.binning import choose_bins
 from plainprop.explain.rules.boxes import RuleBudget
-from plainprop.explain.rules.conditions import (
+from plainprop.explain.rules.examples import (
+    Examples,
+    Teacher,
+    choose_bins,
+    make_examples,
+    make_teacher,
+)
+from plainprop.explain.rules.local_search import search_rules
+from plainprop.explain.rules.neurorule import find_network_rules
+from plainprop.explain.rules.rounding import round_between, round_rules
+from plainprop.explain.rules.rule_list import (
+    Derivation,
     LevelSet,
     Rule,
-    apply_rules,
-    predict_outcomes,
-    write_sql_case,
-)
-from plainprop.explain.rules.neurorule import find_network_rules
-from plainprop.explain.rules.result import (
-    Derivation,
     ScoredRules,
+    apply_rules,
     measure_fidelity,
     measure_truth,
+    predict_outcomes,
     score_rule,
+    write_sql_case,
 )
-from plainprop.explain.rules.rounding import round_between, round_rules, tune_thresholds
-from plainprop.explain.rules.teacher import Examples, Teacher, make_examples, make_teacher
+from plainprop.explain.selection import encode_table
 from plainprop.model import Model
 from plainprop.parallel import serial_blas, thread_count
 from plainprop.text.formatting import counted
@@ -85,8 +90,7 @@ def extract_rules(
     max_rules: int | None = None,
 ) -> Rules:
     """Return IF-THEN rules that imitate the model on rows like X. `y` only serves to score them."""
-    values = model.schema.values(X)
-    y_true = None if y is None else model.target.encode(y)
+    values, y_true = encode_table(model, X, y)
     return rules_from_values(model, values, y_true, max_conditions, method, output, max_rules)
 
 
@@ -103,24 +107,20 @@ def rules_from_values(
     _check_options(method, max_conditions, max_rules)
     teacher = make_teacher(model, output)
     values = values.astype(np.float64, copy=False)
-    _check_table(model.schema, values, y_true)
+    if len(values) < 2:
+        raise PlainpropError(
+            f"The table has {counted(len(values), 'row')}, and rules come from how rows differ. "
+            "Pass the training table, or one like it."
+        )
+    refuse_infinities(model.schema, values)
     is_numeric = not len(teacher.labels)
     rng = np.random.default_rng(model.options.random_state)
     y_model = teacher.outcomes(values)
     is_held_out = _hold_out(values, y_model, is_numeric)
     train_values = values[~is_held_out]
-    classes = set() if is_numeric else set(np.unique(y_model[~is_held_out]).tolist())
-
     examples = make_examples(teacher, train_values, rng)
     budget = _make_budget(examples, method, int(max_conditions), max_rules)
-    fit, derivation = _start_method(method, teacher, examples, budget, rng)
-
-    def fit_and_round(weighted: Examples) -> list[Rule]:
-        rules = round_rules(tune_thresholds(fit(weighted), weighted), model.schema, weighted)
-        return _drop_unused_rules(rules, train_values)
-
-    has_room = len(classes) <= budget.max_rules + 1
-    rules = _fit_every_class(fit_and_round, examples, classes if has_room else set())
+    rules, derivation = _fit_rules(method, teacher, examples, budget, train_values, rng)
     schema = _describe_columns(model.schema, train_values)
     rules = [_impute_unseen(rule, schema) for rule in rules]
 
@@ -186,35 +186,16 @@ def _check_limit(noun: str, limit: object, least: int) -> None:
         )
 
 
-def _check_table(schema: Schema, values: Floats, y_true: Floats | None) -> None:
-    if len(values) < 2:
-        raise PlainpropError(
-            f"The table has {counted(len(values), 'row')}, and rules come from how rows differ. "
-            "Pass the training table, or one like it."
-        )
-    if y_true is not None and len(y_true) != len(values):
-        raise PlainpropError(f"X has {counted(len(values), 'row')}, but y has {len(y_true):,}.")
-    refuse_infinities(schema, values)
-
-
 def _hold_out(values: Floats, y_model: Floats, is_numeric: bool) -> Mask:
-    """Choose a fifth of each predicted class, down to a tenth of a large table; none of a tiny one.
-
-    Rows entered twice stay together. But a row that is 1% of the table, and there five times, will
-    recur in new rows too. It must not be hidden from the rules, so its copies count as different.
-    """
-    _, pattern, counts = np.unique(row_hashes(values), return_inverse=True, return_counts=True)
-    is_common = counts[pattern] >= max(5, 0.01 * len(values))
-    keys = pattern * len(values) + np.where(is_common, np.arange(len(values)), 0)
-    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-    is_held_out = np.zeros(len(first), dtype=bool)
-    if len(first) >= _MIN_ROWS_TO_SPLIT:
-        order = np.argsort(y_model[first], kind="stable")
-        rising = y_model[first][order]
-        rank = np.arange(len(order)) - (0 if is_numeric else np.searchsorted(rising, rising))
-        one_in = np.clip(len(first) // 5_000, 5, 10)  # 5,000 held-out rows are enough
-        is_held_out[order] = rank % one_in == one_in // 2
-    return is_held_out[group]
+    """Choose a fifth of each predicted class; a tenth of a large table, and none of a tiny one."""
+    groups = group_duplicates(values, row_hashes(values))
+    is_held_out = np.zeros(len(values), dtype=bool)
+    if groups.max() + 1 >= _MIN_ROWS_TO_SPLIT:
+        fraction = 1 / np.clip(len(values) // 5_000, 5, 10)  # 5,000 held-out rows are enough
+        strata = make_strata(y_model, is_class=not is_numeric)
+        for split in stratified_splits(strata, groups, 1, fraction, 0, keep_rare=not is_numeric):
+            is_held_out[split.test] = True
+    return is_held_out
 
 
 def _make_budget(
@@ -226,36 +207,40 @@ def _make_budget(
     return RuleBudget(max_conditions, n_rules, penalty, _RULE_PENALTY * penalty)
 
 
-def _start_method(
-    method: str, teacher: Teacher, examples: Examples, budget: RuleBudget, rng: np.random.Generator
-) -> tuple[Callable[[Examples], list[Rule]], Derivation | None]:
-    """Return a function that fits a list to the examples under any weights, and steps to show."""
-    if method == "list":
-        n_threads = thread_count(teacher.model.options.n_jobs)
-        return Annealer(choose_bins(teacher, examples), budget, n_threads, rng).fit, None
-    with serial_blas:
-        found = find_network_rules(teacher, examples, budget, rng)
-    if found is None:
-        return lambda weighted: [Rule((), examples.baseline)], None
-    return lambda weighted: found.shorten(weighted, budget)[1], found.to_derivation()
-
-
-def _fit_every_class(
-    fit: Callable[[Examples], list[Rule]], examples: Examples, classes: set[float]
-) -> list[Rule]:
-    """Fit a list and, while one of `classes` has no rule, fit again with more weight on it."""
-    rules = fit(examples)
-    for _ in range(_MAX_BOOSTS):
+def _fit_rules(
+    method: str,
+    teacher: Teacher,
+    examples: Examples,
+    budget: RuleBudget,
+    values: Floats,
+    rng: np.random.Generator,
+) -> tuple[list[Rule], Derivation | None]:
+    """Fit a list and, while a predicted class has no rule, fit again with more weight on it."""
+    network = None
+    if method == "neurorule":
+        with serial_blas:
+            network = find_network_rules(teacher, examples, budget, rng)
+        if network is None:
+            return round_rules([Rule((), examples.baseline)], teacher.model.schema, examples), None
+    binnings = [] if network else choose_bins(teacher, examples)
+    classes = set(np.unique(teacher.outcomes(values)).tolist()) if examples.n_classes else set()
+    n_threads = thread_count(teacher.model.options.n_jobs)
+    lists = []
+    for _ in range(1 + _MAX_BOOSTS):
+        if network:
+            _, rules = network.shorten(examples, budget)
+        else:
+            rules = search_rules(examples, binnings, budget, n_threads, rng)
+        rules = _drop_unused_rules(round_rules(rules, teacher.model.schema, examples), values)
         lacking = classes - {rule.outcome for rule in rules}
-        if not lacking:
+        lists.append((len(lacking), rules))
+        if not lacking or len(classes) > budget.max_rules + 1:
             break
         factors = np.where(np.isin(examples.outcomes, list(lacking)), _BOOST_FACTOR, 1.0)
         weights = examples.weights * factors
         examples = replace(examples, weights=weights / weights.sum())
-        boosted = fit(examples)
-        if len(classes - {rule.outcome for rule in boosted}) < len(lacking):
-            rules = boosted
-    return rules
+    _, rules = min(lists, key=lambda entry: entry[0])
+    return rules, network.to_derivation() if network else None
 
 
 def _drop_unused_rules(rules: Sequence[Rule], values: Floats) -> list[Rule]:

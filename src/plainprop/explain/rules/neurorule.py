@@ -12,36 +12,28 @@ import numpy as np
 from plainprop.arrays import Floats, Indices, Mask
 from plainprop.data.schema import Schema
 from plainprop.explain.links import SparseNetwork
-from plainprop.explain.rules.binning import (
+from plainprop.explain.rules.boxes import BINS, MISSING_BIN, RuleBudget, allocate_list, shorten_list
+from plainprop.explain.rules.examples import (
     Binning,
+    Examples,
     LevelBins,
     NumberBins,
+    Teacher,
     bin_examples,
     decode_box,
     decode_rules,
-    nearest_center,
 )
-from plainprop.explain.rules.boxes import (
-    BINS,
-    MISSING_BIN,
-    RuleBudget,
-    allocate_buffers,
-    allocate_list,
-    shorten_list,
-)
-from plainprop.explain.rules.conditions import Condition, Interval, LevelSet, Rule
-from plainprop.explain.rules.result import Derivation
+from plainprop.explain.rules.rule_list import Condition, Derivation, Interval, LevelSet, Rule
 from plainprop.explain.rules.student import (
     BinarizedDataset,
     binarize,
     choose_bits,
     cluster_units,
+    nearest_center,
     prune_student,
     sample_examples,
     unique_rows,
 )
-from plainprop.explain.rules.teacher import Examples, Teacher
-from plainprop.nn import backprop
 
 _MAX_LINKS = 120
 _LINK_PENALTY = 0.0002
@@ -143,26 +135,29 @@ class NetworkRules:
         self._network = network = student.network
         self._bits = [bits[k] for k in student.inputs]
         self.binnings = _bins_of_bits(self._bits, schema)
-        dataset = dataset.merge_rows(student.inputs, self._assign_bins(dataset))
-        self._inputs = Patterns(self.binnings, self._assign_bins(dataset), dataset.weights)
-
-        signals = backprop.forward(network.layers, network.activations, dataset.bits.astype(float))
-        hidden = signals.outputs[0]
+        hidden = np.tanh(dataset.bits[:, student.inputs] @ network.weights[0] + network.biases[0])
         self.network_loss = dataset.loss(network, hidden)
         self.centers = cluster_units(network, hidden, dataset)
-        clusters = np.column_stack(list(map(nearest_center, self.centers, hidden.T)))
+
+        # From here on, one row stands for all that have the same bins.
+        values = dataset.examples.values
+        bins = np.column_stack([b.assign(values[:, b.column]) for b in self.binnings])
+        first, kinds = unique_rows(bins)
+        weights = np.bincount(kinds, dataset.examples.weights).astype(np.float64)
+        self._inputs = Patterns(self.binnings, bins[first], weights)
+        clusters = np.column_stack(list(map(nearest_center, self.centers, hidden[first].T)))
         clustered = np.column_stack(list(map(np.take, self.centers, clusters.T)))
-        decisions = dataset.outcomes[dataset.decide(network, clustered)]
+        decisions = dataset.decide(network, clustered)
         # A condition on a hidden unit is an interval of its clusters' numbers.
         unit_bins = [NumberBins(k, np.arange(1.0, len(c))) for k, c in enumerate(self.centers)]
-        self._hidden = Patterns(unit_bins, clusters, dataset.weights)
+        self._hidden = Patterns(unit_bins, clusters, weights)
 
         self._input_boxes: dict[Condition, list[Mask]] = {}
         self._hidden_rules: list[Rule] = []
         self._n_covered_whole = 0
         self.merged: list[tuple[Mask, float]] = []
         """Boxes on the inputs, with their outcomes."""
-        totals = {y: dataset.weights @ (decisions == y) for y in np.unique(decisions).tolist()}
+        totals = {y: weights @ (decisions == y) for y in np.unique(decisions).tolist()}
         for outcome in totals:
             for box in self._hidden.cover(decisions == outcome, range(len(unit_bins))):
                 self._hidden_rules.append(Rule(decode_box(box, unit_bins), outcome))
@@ -172,12 +167,9 @@ class NetworkRules:
         def importance(rule: tuple[Mask, float]) -> float:
             """Return the weight that a rule covers, which counts for more with a rare outcome."""
             box, outcome = rule
-            return dataset.weights @ self._inputs.in_box(box) / totals[outcome] ** 0.5
+            return weights @ self._inputs.in_box(box) / totals[outcome] ** 0.5
 
         self.merged.sort(key=importance, reverse=True)
-
-    def _assign_bins(self, dataset: BinarizedDataset) -> Indices:
-        return np.column_stack([b.assign(dataset.values[:, b.column]) for b in self.binnings])
 
     def _merge(self, hidden_box: Mask) -> list[Mask]:
         """Return a premise on hidden units as boxes on the inputs."""
@@ -212,7 +204,7 @@ class NetworkRules:
             boxes.masks[k] = box @ (1 << np.arange(BINS))
         outcomes = np.array([*(outcome for _, outcome in merged), self._default])
         boxes.outcomes[:] = (outcomes - examples.offset) / examples.scale
-        cost = shorten_list(data, boxes, budget, allocate_buffers(data))
+        cost = shorten_list(data, boxes, budget)
         return cost, decode_rules(boxes, self.binnings, examples)
 
     def to_derivation(self) -> Derivation:
@@ -263,7 +255,7 @@ def find_network_rules(
     for student in prune_student(dataset, rng):
         if student.n_links > min(max_links, _MAX_LINKS):
             continue
-        rules = NetworkRules(student, bits, dataset, teacher.schema)
+        rules = NetworkRules(student, bits, dataset, teacher.model.schema)
         if rules.network_loss > best_cost:
             break  # a list seldom beats its own network, and the next networks are worse still
         cost = rules.shorten(sample, budget)[0] / baseline_loss + _LINK_PENALTY * student.n_links

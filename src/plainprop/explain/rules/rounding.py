@@ -4,16 +4,16 @@ A row's *gain* is the loss that a rule saves by taking it from the rules that fo
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import partial
 
 import numpy as np
 
 from plainprop.arrays import Floats
 from plainprop.data.schema import Column, Schema
-from plainprop.explain.rules.conditions import (
+from plainprop.explain.rules.examples import Examples
+from plainprop.explain.rules.rule_list import (
     Condition,
     Interval,
     LevelSet,
@@ -21,7 +21,6 @@ from plainprop.explain.rules.conditions import (
     apply_rules,
     predict_outcomes,
 )
-from plainprop.explain.rules.teacher import Examples
 from plainprop.text.formatting import SECONDS_A_DAY
 
 _TOLERANCE = 0.001
@@ -48,14 +47,37 @@ def _roundings(value: float, column: Column) -> Iterator[float]:
             yield float((exact / step + Decimal("0.5")).to_integral_value("ROUND_FLOOR") * step)
 
 
-def tune_thresholds(rules: Sequence[Rule], examples: Examples) -> list[Rule]:
-    """Move each threshold to where it gains most, which may lie between the edges of bins."""
-    return _revise_conditions(rules, examples, _tune_condition)
+def round_rules(rules: Sequence[Rule], schema: Schema, examples: Examples) -> list[Rule]:
+    """Tune the thresholds, and give each rule its plainest form that is about as faithful."""
+    values = examples.values
+    loss = float(examples.losses(predict_outcomes(rules, values)).sum())
+    of_baseline = max(_TOLERANCE, _TOLERANCE_IN_ROWS / examples.n_real)
+    tolerance = _TOLERANCE * loss + of_baseline * examples.baseline_loss
+    rules = list(rules)
+    deciding = apply_rules(rules, values)
+    otherwise = np.full(len(values), rules[-1].outcome)
+    # The last rule goes first, so that each is revised against the finished rules that follow it.
+    for position in reversed(range(len(rules) - 1)):
+        conditions, outcome = list(rules[position].conditions), rules[position].outcome
+        gains = examples.losses(otherwise) - examples.losses(outcome)
+        matters = (deciding >= position) & (gains != 0)
+        for k, condition in enumerate(conditions):
+            others = Rule((*conditions[:k], *conditions[k + 1 :]), outcome)
+            rows = np.flatnonzero(matters & others.covers(values))
+            column, cells = schema.columns[condition.column], values[rows, condition.column]
+            conditions[k] = _round_condition(condition, column, cells, gains[rows], tolerance)
+        rules[position] = Rule(tuple(conditions), outcome)
+        otherwise[rules[position].covers(values)] = outcome
+    if examples.n_classes:
+        return rules
+    # Outcomes are rounded to within a quarter of the list's RMSE; floors serve an exact list.
+    rmse = max(loss, 1e-4 * examples.baseline_loss) ** 0.5 or abs(rules[-1].outcome) * 1e-3 or 1.0
+    decimals = -math.floor(math.log10(rmse / 4))
+    return [replace(rule, outcome=round(rule.outcome, decimals)) for rule in rules]
 
 
-def _tune_condition(condition: Condition, cells: Floats, gains: Floats) -> Condition:
-    if isinstance(condition, LevelSet):
-        return condition
+def tune_interval(condition: Interval, cells: Floats, gains: Floats) -> Interval:
+    """Move each end to where it gains most, which may lie between the edges of bins."""
     is_known = ~np.isnan(cells)
     distinct, ranks = np.unique(cells[is_known], return_inverse=True)
     start, stop = np.searchsorted(distinct, [condition.low, condition.high]).tolist()
@@ -73,24 +95,12 @@ def _tune_condition(condition: Condition, cells: Floats, gains: Floats) -> Condi
     return condition
 
 
-def round_rules(rules: Sequence[Rule], schema: Schema, examples: Examples) -> list[Rule]:
-    """Give each condition and numeric outcome its plainest form that is about as faithful."""
-    loss = float(examples.losses(predict_outcomes(rules, examples.values)).sum())
-    of_baseline = max(_TOLERANCE, _TOLERANCE_IN_ROWS / examples.n_real)
-    tolerance = _TOLERANCE * loss + of_baseline * examples.baseline_loss
-    rules = _revise_conditions(rules, examples, partial(_round_condition, schema, tolerance))
-    if examples.n_classes:
-        return rules
-    # Outcomes are rounded to within a quarter of the list's RMSE; floors serve an exact list.
-    rmse = max(loss, 1e-4 * examples.baseline_loss) ** 0.5 or abs(rules[-1].outcome) * 1e-3 or 1.0
-    decimals = -math.floor(math.log10(rmse / 4))
-    return [replace(rule, outcome=round(rule.outcome, decimals)) for rule in rules]
-
-
 def _round_condition(
-    schema: Schema, tolerance: float, condition: Condition, cells: Floats, gains: Floats
+    condition: Condition, column: Column, cells: Floats, gains: Floats, tolerance: float
 ) -> Condition:
-    column = schema.columns[condition.column]
+    """Simplify a condition. `cells` and `gains` are those of the rows that it alone decides."""
+    if isinstance(condition, Interval):
+        condition = tune_interval(condition, cells, gains)
     least_gain = gains @ condition.meets(cells) - tolerance
 
     def is_faithful(candidate: Condition) -> bool:
@@ -118,30 +128,3 @@ def _rounder_intervals(interval: Interval, end: str, column: Column) -> Iterator
         rounder = replace(interval, low=near) if end == "low" else replace(interval, high=near)
         if rounder.low < rounder.high:
             yield rounder
-
-
-def _revise_conditions(
-    rules: Sequence[Rule],
-    examples: Examples,
-    revise: Callable[[Condition, Floats, Floats], Condition],
-) -> list[Rule]:
-    """Replace each condition by revise(condition, cells, gains) of the rows that it alone decides.
-
-    The last rule goes first, so that each is revised against the finished rules that follow it.
-    """
-    values = examples.values
-    revised = list(rules)
-    deciding = apply_rules(rules, values)
-    otherwise = np.full(len(values), rules[-1].outcome)
-    for position in reversed(range(len(rules) - 1)):
-        conditions = list(rules[position].conditions)
-        outcome = rules[position].outcome
-        gains = examples.losses(otherwise) - examples.losses(outcome)
-        matters = (deciding >= position) & (gains != 0)
-        for k, condition in enumerate(conditions):
-            others = Rule((*conditions[:k], *conditions[k + 1 :]), outcome)
-            rows = np.flatnonzero(matters & others.covers(values))
-            conditions[k] = revise(condition, values[rows, condition.column], gains[rows])
-        revised[position] = Rule(tuple(conditions), outcome)
-        otherwise[revised[position].covers(values)] = outcome
-    return revised

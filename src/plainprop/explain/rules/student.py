@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from plainprop.arrays import Floats, Indices, Mask
 from plainprop.data.schema import Column
 from plainprop.explain.links import PROBE_ROWS, SparseNetwork, cut_links, schedule_cuts
-from plainprop.explain.rules.binning import fit_centers, kmeans_path, nearest_center
-from plainprop.explain.rules.conditions import Condition, Interval, LevelSet
+from plainprop.explain.rules.examples import Examples, Teacher, choose_columns
 from plainprop.explain.rules.rounding import round_between
-from plainprop.explain.rules.teacher import Examples, Teacher, find_boundaries, rank_columns
+from plainprop.explain.rules.rule_list import Condition, Interval, LevelSet
 from plainprop.nn import backprop
-from plainprop.nn.losses import output_error, row_losses
+from plainprop.nn.backprop import Layer
+from plainprop.nn.losses import row_losses
 from plainprop.nn.network import Network
 
 _MAX_CUTS = 6
@@ -26,8 +26,9 @@ _MAX_LEVELS = 24
 _MAX_BITS = 300
 _CUT_TOLERANCE = 0.01
 """How far a boundary may typically lie from its cut, as a fraction of the rows."""
-_PROBE_BANDS = 5
-"""A numeric target has no class boundaries, so those between this many bands serve."""
+_PROBE_ROWS = 16_000
+"""Shared among all the columns."""
+_BISECTIONS = 7
 
 _MAX_ROWS = 8_000
 _MAX_CLASSES = 32
@@ -42,24 +43,20 @@ _NEGLIGIBLE_WEIGHT = 0.12
 _FIRST_ITERATIONS = 100
 _ITERATIONS_AFTER_CUT = 30
 _MAX_CLUSTERS = 6
+_KMEANS_SLOTS = 200
+"""Values nearer than the range over this are never parted, which bounds the work."""
 
 
 def choose_bits(teacher: Teacher, examples: Examples) -> list[Condition]:
     """Return the input bits. A column gets more cuts the more often it changes the outcome."""
-    centers = np.arange(examples.n_classes, dtype=np.float64)
-    if not examples.n_classes:
-        centers = fit_centers(examples.outcomes, examples.weights, _PROBE_BANDS)
-
-    def classify(values: Floats) -> Indices:
-        return nearest_center(centers, teacher.outcomes(values))
-
-    columns = rank_columns(teacher, examples)
-    numbers = [k for k in columns if teacher.schema.columns[k].kind != "category"]
-    boundaries = {k: find_boundaries(classify, examples, k, len(columns)) for k in numbers}
+    columns, schema = choose_columns(teacher, examples), teacher.model.schema
+    numbers = [k for k in columns if schema.columns[k].kind != "category"]
+    n_rows = min(_PROBE_ROWS // len(columns), 1_000)
+    boundaries = {k: _find_boundaries(teacher, examples, k, n_rows) for k in numbers}
     most_boundaries = max([1, *map(len, boundaries.values())])
     bits: list[Condition] = []
     for k in columns:
-        column, cells = teacher.schema.columns[k], examples.values[:, k]
+        column, cells = schema.columns[k], examples.values[:, k]
         is_known = ~np.isnan(cells)
         if k in numbers:
             n_cuts = math.ceil(_MAX_CUTS * math.sqrt(len(boundaries[k]) / most_boundaries))
@@ -73,6 +70,30 @@ def choose_bits(teacher: Teacher, examples: Examples) -> list[Condition]:
             bits.append(is_missing)
     # Of too many bits, those of the least important columns go.
     return sorted(bits[:_MAX_BITS], key=lambda bit: bit.column)
+
+
+def _find_boundaries(teacher: Teacher, examples: Examples, column: int, n_rows: int) -> Floats:
+    """Find by bisection the values at which that column alone changes the class of some rows."""
+
+    def classify(rows: Floats) -> Floats:
+        outcomes = teacher.outcomes(rows)
+        if examples.n_classes:
+            return outcomes
+        # Bands of two thirds of a standard deviation serve as classes.
+        return np.rint((outcomes - examples.offset) / examples.scale * 1.5)
+
+    rows = examples.values[:n_rows].copy()
+    classes = classify(rows)
+    near, far = rows[:, column].copy(), examples.values[-n_rows:, column]
+    rows[:, column] = far
+    crosses = (classify(rows) != classes) & ~np.isnan(near - far)
+    rows, near, far, classes = (array[crosses] for array in (rows, near, far, classes))
+    for _ in range(_BISECTIONS):
+        rows[:, column] = middle = near / 2 + far / 2
+        is_same = classify(rows) == classes
+        near = np.where(is_same, middle, near)
+        far = np.where(is_same, far, middle)
+    return near / 2 + far / 2
 
 
 def _cluster_boundaries(
@@ -123,49 +144,28 @@ def sample_examples(examples: Examples, rng: np.random.Generator) -> Examples:
 class BinarizedDataset:
     """The examples as the student sees them."""
 
-    values: Floats
-    """(rows, columns)"""
+    examples: Examples
     bits: Mask
     """(rows, inputs)"""
     targets: Floats
     """(rows, outputs): the one-hot class, or the scaled number."""
-    weights: Floats
     outcomes: Floats
     """What the student can say: the commonest classes, or a few numbers in the user's units."""
-    losses: Floats
-    """(rows, outcomes): the loss of saying each, as a fraction of the baseline's total."""
-    scaled_outcomes: Floats | None
-    """For a numeric target, the outcomes on the scale of `targets`."""
 
-    def decide(self, network: Network, hidden: Floats) -> Indices:
-        """Return what the network says, as positions in `outcomes`, given its hidden outputs."""
+    def decide(self, network: Network, hidden: Floats) -> Floats:
+        """Return the outcomes that the network gives, from its hidden outputs."""
         outputs = backprop.forward(network.layers[1:], network.activations[1:], hidden).outputs[0]
-        if self.scaled_outcomes is not None:
-            return nearest_center(self.scaled_outcomes, outputs[:, 0])
-        return (
-            outputs.argmax(axis=1) if outputs.shape[1] > 1 else (outputs[:, 0] >= 0.5).astype(int)
-        )
+        if not self.examples.n_classes:
+            numbers = self.examples.offset + outputs[:, 0] / _TARGET_STD * self.examples.scale
+            return self.outcomes[nearest_center(self.outcomes, numbers)]
+        if outputs.shape[1] == 1:
+            return np.where(outputs[:, 0] >= 0.5, self.outcomes[-1], self.outcomes[0])
+        return self.outcomes[outputs.argmax(axis=1)]
 
     def loss(self, network: Network, hidden: Floats) -> float:
-        """Return the loss of what the network says, given its hidden outputs."""
-        return float(self.losses[np.arange(len(hidden)), self.decide(network, hidden)].sum())
-
-    def merge_rows(self, inputs: Indices, keys: NDArray[np.generic]) -> "BinarizedDataset":
-        """Keep only these bits, and one row for all that have the same row of `keys`."""
-        first, groups = unique_rows(keys)
-
-        def sum_groups(matrix: Floats) -> Floats:
-            return np.column_stack([np.bincount(groups, column) for column in matrix.T])
-
-        weights = sum_groups(self.weights[:, None])[:, 0]
-        return replace(
-            self,
-            values=self.values[first],
-            bits=self.bits[first][:, inputs],
-            targets=sum_groups(self.targets * self.weights[:, None]) / weights[:, None],
-            weights=weights,
-            losses=sum_groups(self.losses),
-        )
+        """Return the loss of those outcomes, as a fraction of the baseline's."""
+        losses = self.examples.losses(self.decide(network, hidden))
+        return float(losses.sum()) / (self.examples.baseline_loss or 1.0)
 
 
 def unique_rows(keys: NDArray[np.generic]) -> tuple[Indices, Indices]:
@@ -180,17 +180,11 @@ def binarize(examples: Examples, bits: Sequence[Condition]) -> BinarizedDataset:
     if examples.n_classes:
         outcomes = _by_frequency(examples.outcomes, examples.weights)[:_MAX_CLASSES].astype(float)
         targets = (y == (outcomes[1:] if len(outcomes) == 2 else outcomes)).astype(float)
-        scaled_outcomes = None
     else:
         outcomes = fit_centers(examples.outcomes, examples.weights, _MAX_BANDS)
         targets = (y - examples.offset) / examples.scale * _TARGET_STD
-        scaled_outcomes = (outcomes - examples.offset) / examples.scale * _TARGET_STD
     inputs = np.column_stack([bit.meets(examples.values[:, bit.column]) for bit in bits])
-    losses = np.column_stack([examples.losses(outcome) for outcome in outcomes])
-    losses /= examples.baseline_loss or 1.0
-    return BinarizedDataset(
-        examples.values, inputs, targets, examples.weights, outcomes, losses, scaled_outcomes
-    )
+    return BinarizedDataset(examples, inputs, targets, outcomes)
 
 
 def prune_student(dataset: BinarizedDataset, rng: np.random.Generator) -> Iterator[SparseNetwork]:
@@ -204,7 +198,7 @@ def prune_student(dataset: BinarizedDataset, rng: np.random.Generator) -> Iterat
         if n_links >= 0.95 * student.n_links:  # hardly any are negligible
             yield student
             n_links = next(schedule_cuts(student.n_links), 0)
-        smaller = cut_links(student, probe, n_links, dataset.scaled_outcomes is None)
+        smaller = cut_links(student, probe, n_links, by_doubt=dataset.examples.n_classes > 0)
         if smaller is None:
             return
         student = _train_student(smaller, dataset, _ITERATIONS_AFTER_CUT)
@@ -216,9 +210,9 @@ def init_student(dataset: BinarizedDataset, rng: np.random.Generator) -> SparseN
     n_hidden = 8 + n_outputs // 3
     first = rng.normal(0, n_inputs**-0.5, (n_inputs, n_hidden))
     last = rng.normal(0, 0.5, (n_hidden, n_outputs))
-    biases = rng.normal(0, 0.3, n_hidden) - dataset.weights @ dataset.bits @ first
+    biases = rng.normal(0, 0.3, n_hidden) - dataset.examples.weights @ dataset.bits @ first
     output = "softmax" if n_outputs > 1 else "sigmoid"
-    if dataset.scaled_outcomes is not None:
+    if not dataset.examples.n_classes:
         output = "linear"
     network = Network([first, last], [biases, np.zeros(n_outputs)], "tanh", output)
     return SparseNetwork(network, np.arange(n_inputs))
@@ -229,71 +223,61 @@ def _train_student(
 ) -> SparseNetwork:
     from scipy.optimize import minimize  # slow to import
 
-    patterns = dataset.merge_rows(student.inputs, dataset.bits[:, student.inputs])
-    loss = PenalizedLoss(student.network, patterns)
-    fitted = minimize(
-        loss, loss.start, jac=True, method="L-BFGS-B", options={"maxiter": iterations}
-    )
+    loss = PenalizedLoss(student, dataset)
+    options = {"maxiter": iterations}
+    fitted = minimize(loss, loss.start, jac=True, method="L-BFGS-B", options=options)
     return replace(student, network=loss.to_network(fitted.x))
 
 
 class PenalizedLoss:
-    """The student's objective, as a function of one vector: its links' weights, then its biases.
+    """The student's objective, as a function of one vector of its weights and biases.
 
-    It works in float32, and on centered bits, which condition the search far better.
+    It works in float32, with rows of the same bits merged, and on centered bits, which condition
+    the search far better.
     """
 
-    def __init__(self, network: Network, dataset: BinarizedDataset) -> None:
-        self._network = network
-        self._links = [weights != 0 for weights in network.weights]
-        self._loss = "cross_entropy" if dataset.scaled_outcomes is None else "squared"
-        self._means = dataset.weights @ dataset.bits
-        self._inputs = (dataset.bits - self._means).astype(np.float32)
-        self._targets = dataset.targets.astype(np.float32)
+    def __init__(self, student: SparseNetwork, dataset: BinarizedDataset) -> None:
+        self._network = student.network
+        self._loss = "cross_entropy" if dataset.examples.n_classes else "squared"
+        bits, weights = dataset.bits[:, student.inputs], dataset.examples.weights
+        first, kinds = unique_rows(bits)
+        self._means = weights @ bits
+        self._inputs = (bits[first] - self._means).astype(np.float32)
+        totals = np.bincount(kinds, weights)[:, None]
+        sums = np.column_stack([np.bincount(kinds, weights * y) for y in dataset.targets.T])
+        self._targets = (sums / totals).astype(np.float32)
         # Where one class has nearly all the rows the penalty would win, so the loss is scaled up.
-        deviations = dataset.targets - dataset.weights @ dataset.targets
-        variance = dataset.weights @ (deviations**2).sum(axis=1)
-        self._weights = (dataset.weights * 0.2 / np.clip(variance, 1e-3, 0.2)).astype(np.float32)
-        self.start = self._flatten(_shift_inputs(network.layers, self._means))
+        variance = weights @ ((dataset.targets - weights @ dataset.targets) ** 2).sum(axis=1)
+        self._weights = (totals * 0.2 / np.clip(variance, 1e-3, 0.2)).astype(np.float32)
+        (w1, b1), (w2, b2) = self._network.layers
+        self.start = np.concatenate([w1, w2, b1 + self._means @ w1, b2], axis=None)
 
     def __call__(self, vector: Floats) -> tuple[float, Floats]:
         """Return the objective and its gradient."""
-        layers, activations = self._unflatten(vector), self._network.activations
-        signals = backprop.forward(layers, activations, self._inputs)
-        at_output = (self._loss, activations[-1], signals.net_inputs[-1], self._targets)
-        loss = self._weights @ row_losses(*at_output).astype(np.float64)
-        last_error = self._weights[:, None] * output_error(*at_output)
-        errors = backprop.propagate(layers, activations, signals, last_error)
-        gradient = -self._flatten(backprop.weight_gradients(self._inputs, signals, errors))
+        layers, activations = self._unflatten(vector.astype(np.float32)), self._network.activations
+        batch = (self._inputs, self._targets, self._weights)
+        signals, _, (first, last) = backprop.backpropagate(layers, activations, self._loss, *batch)
+        losses = row_losses(self._loss, activations[-1], signals.net_inputs[-1], self._targets)
+        loss = self._weights[:, 0] @ losses.astype(np.float64)
+        parts = [first.weights, last.weights, first.biases, last.biases]
+        gradient = -np.concatenate(parts, axis=None, dtype=np.float64)
 
         # The penalty is e1 sum 10w^2 / (1 + 10w^2) + e2 sum w^2. Its first part counts the links.
-        w = vector[: self._network.n_links]
+        w = vector[: first.weights.size + last.weights.size]
         counts = 10 * w**2 / (1 + 10 * w**2)
         gradient[: len(w)] += _COUNT_PENALTY * 20 * w * (1 - counts) ** 2 + 2 * _L2_PENALTY * w
+        gradient[: len(w)] *= self.start[: len(w)] != 0  # a cut link stays cut
         return float(loss + _COUNT_PENALTY * counts.sum() + _L2_PENALTY * w @ w), gradient
 
     def to_network(self, vector: Floats) -> Network:
         """Return the network, on plain bits, that a vector stands for."""
-        return self._network.with_layers(_shift_inputs(self._unflatten(vector), -self._means))
+        (weights, biases), last = self._unflatten(vector)
+        return self._network.with_layers([(weights, biases - self._means @ weights), last])
 
-    def _flatten(self, layers: list[backprop.Layer]) -> Floats:
-        links = [layer.weights[mask] for layer, mask in zip(layers, self._links, strict=True)]
-        return np.concatenate([*links, *(layer.biases for layer in layers)], dtype=np.float64)
-
-    def _unflatten(self, vector: Floats) -> list[backprop.Layer]:
-        sizes = [*(int(mask.sum()) for mask in self._links), self._network.sizes[1]]
-        parts = np.split(vector.astype(np.float32), np.cumsum(sizes))
-        layers = []
-        for mask, links, biases in zip(self._links, parts[:2], parts[2:], strict=True):
-            layers.append(backprop.Layer(np.zeros(mask.shape, np.float32), biases))
-            layers[-1].weights[mask] = links
-        return layers
-
-
-def _shift_inputs(layers: list[backprop.Layer], means: Floats) -> list[backprop.Layer]:
-    """Return the same network for inputs that have had `means` taken off."""
-    first, last = layers
-    return [first._replace(biases=first.biases + means @ first.weights), last]
+    def _unflatten(self, vector: NDArray[np.floating]) -> list[Layer]:
+        first, last = self._network.weights
+        w1, w2, b1, b2 = np.split(vector, np.cumsum([first.size, last.size, len(last)]))
+        return [Layer(w1.reshape(first.shape), b1), Layer(w2.reshape(last.shape), b2)]
 
 
 def cluster_units(network: Network, hidden: Floats, dataset: BinarizedDataset) -> list[Floats]:
@@ -304,10 +288,49 @@ def cluster_units(network: Network, hidden: Floats, dataset: BinarizedDataset) -
     for unit, outputs in enumerate(hidden.T):
         # All the units together may add 5% to the loss, and 1% of the baseline's.
         allowed_loss = loss + (0.05 * loss + 0.01) / hidden.shape[1]
-        for centers in kmeans_path(outputs, dataset.weights, _MAX_CLUSTERS):
+        for centers in kmeans_path(outputs, dataset.examples.weights, _MAX_CLUSTERS):
             clustered[:, unit] = centers[nearest_center(centers, outputs)]
             loss = dataset.loss(network, clustered)
             if loss <= allowed_loss:
                 break
         chosen.append(centers)
     return chosen
+
+
+def nearest_center(centers: Floats, values: Floats) -> Indices:
+    """Return for each value the position of the nearest of these rising centers."""
+    return np.searchsorted(centers[:-1] / 2 + centers[1:] / 2, values)
+
+
+def kmeans_path(values: Floats, weights: Floats, max_clusters: int) -> Iterator[Floats]:
+    """Yield the rising centers of exact weighted k-means in one dimension, for k = 1, 2, ..."""
+    lowest, width = values.min(), np.ptp(values) or 1.0
+    places = (values - lowest) / width
+    slots = np.unique((places * _KMEANS_SLOTS).astype(np.int64), return_inverse=True)[1]
+    mass_below = np.append(0.0, np.bincount(slots, weights).cumsum())
+    moment_below = np.append(0.0, np.bincount(slots, weights * places).cumsum())
+    # Entry [a, b] is for a cluster of the slots a to b - 1. Least error is most mass * mean^2.
+    masses = mass_below - mass_below[:, None]
+    moments = moment_below - moment_below[:, None]
+    merits = np.divide(moments**2, masses, out=np.full(masses.shape, -np.inf), where=masses > 0)
+    # Dynamic programming: best[b] is the merit of the first b slots in k clusters.
+    best = merits[0]
+    last_starts: list[Indices] = []
+    while best[-1] > -np.inf and len(last_starts) < max_clusters:
+        ends = [len(best) - 1]
+        for starts in reversed(last_starts):
+            ends.insert(0, starts[ends[0]])
+        clusters = ([0, *ends[:-1]], ends)
+        yield lowest + width * moments[clusters] / masses[clusters]
+        totals = best[:, None] + merits
+        best = totals.max(axis=0)
+        last_starts.append(totals.argmax(axis=0))
+
+
+def fit_centers(values: Floats, weights: Floats, max_clusters: int, rmse: float = 0.0) -> Floats:
+    """Return the fewest k-means centers that are within `rmse` of the values, or the most."""
+    for centers in kmeans_path(values, weights, max_clusters):
+        errors = centers[nearest_center(centers, values)] - values
+        if np.average(errors**2, weights=weights) <= rmse**2:
+            break
+    return centers

@@ -7,8 +7,14 @@ import numpy as np
 
 from plainprop.arrays import Floats
 from plainprop.data.schema import UNKNOWN, Column, Schema
-from plainprop.explain.rules.conditions import Condition, Interval, LevelSet
-from plainprop.explain.rules.result import Derivation, ScoredRules, TruthScore
+from plainprop.explain.rules.rule_list import (
+    Condition,
+    Derivation,
+    Interval,
+    LevelSet,
+    ScoredRules,
+    TruthScore,
+)
 from plainprop.text.formatting import (
     digits_to_tell_apart,
     escape_controls,

@@ -3,17 +3,16 @@ import itertools
 import numpy as np
 import pytest
 
-from plainprop.explain.rules.annealing import Annealer, Chain
-from plainprop.explain.rules.binning import LevelBins, NumberBins, bin_examples, decode_rules
-from plainprop.explain.rules.boxes import (
-    ALL,
-    RuleBudget,
-    allocate_buffers,
-    allocate_list,
-    shorten_list,
+from plainprop.explain.rules.boxes import ALL, RuleBudget, allocate_list, shorten_list
+from plainprop.explain.rules.examples import (
+    Examples,
+    LevelBins,
+    NumberBins,
+    bin_examples,
+    decode_rules,
 )
-from plainprop.explain.rules.conditions import Interval, predict_outcomes
-from plainprop.explain.rules.teacher import Examples
+from plainprop.explain.rules.local_search import improve_list, search_rules
+from plainprop.explain.rules.rule_list import Interval, predict_outcomes
 
 CUTS = np.arange(1.0, 6)
 BINNINGS = [NumberBins(0, CUTS), NumberBins(1, CUTS), LevelBins(2, np.arange(7))]
@@ -41,11 +40,11 @@ def check_cost_and_budget(cost, rules, examples, budget):
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("n_classes", [0, 2, 4])
 def test_the_kernel_reports_the_cost_that_plain_arrays_give(seed, n_classes):
-    examples, data, random = dataset(seed, n_classes)
+    examples, data, _ = dataset(seed, n_classes)
     budget = RuleBudget(2 + 2 * seed, 2 + seed, 0.001, 0.0005)
-    chain = Chain(data, budget, random)
-    cost = chain.advance(data, budget, n_steps=200, temperature=0.05)
-    check_cost_and_budget(cost, decode_rules(chain.best, BINNINGS, examples), examples, budget)
+    boxes, trial = (allocate_list(data, budget.max_rules + 2) for _ in range(2))
+    cost = improve_list(data, boxes, trial, budget, 200, seed)
+    check_cost_and_budget(cost, decode_rules(boxes, BINNINGS, examples), examples, budget)
     assert cost < examples.baseline_loss / examples.scale**2
 
 
@@ -58,7 +57,7 @@ def test_shortening_fits_the_budget_and_adds_no_condition(seed, n_classes):
     boxes.masks[:30, :2] = 0b111 << random.integers(4, size=(30, 2))
     boxes.outcomes[:] = random.choice(data.outcomes[:300], 31)
     budget = RuleBudget(2 + seed, 2 + seed, 0.001, 0.0005)
-    cost = shorten_list(data, boxes, budget, allocate_buffers(data))
+    cost = shorten_list(data, boxes, budget)
     check_cost_and_budget(cost, decode_rules(boxes, BINNINGS, examples), examples, budget)
     assert (boxes.masks[:, 2] == ALL).all()
 
@@ -66,7 +65,7 @@ def test_shortening_fits_the_budget_and_adds_no_condition(seed, n_classes):
 @pytest.mark.parametrize("seed", range(5))
 def test_one_condition_is_as_good_as_any_interval(seed):
     examples, _, random = dataset(seed, 2)
-    rules = Annealer(BINNINGS, RuleBudget(1, 1, 1e-9, 0.0), 1, random).fit(examples)
+    rules = search_rules(examples, BINNINGS, RuleBudget(1, 1, 1e-9, 0.0), 1, random)
     best_loss = examples.losses(predict_outcomes(rules, examples.values)).sum()
     for column, low, high, missing in itertools.product((0, 1), range(7), range(7), (False, True)):
         inside = Interval(column, low, high, missing).meets(examples.values[:, column])
@@ -81,7 +80,7 @@ def test_a_rule_that_widens_to_every_row_becomes_the_default(seed):
     values = np.where(random.random((640, 1)) < 0.1, np.nan, random.integers(63, size=(640, 1)))
     examples = Examples(values, 1.0 * (random.random(640) < 0.97), np.full(640, 1 / 640), 2)
     binnings = [NumberBins(0, np.arange(1.0, 63))]
-    data, budget = bin_examples(examples, binnings), RuleBudget(4, 4, 0.01, 0.0)
-    chain = Chain(data, budget, random)
-    chain.advance(data, budget, n_steps=300, temperature=0.05, holds_default=True)
-    assert all(rule.conditions for rule in decode_rules(chain.best, binnings, examples)[:-1])
+    data, budget = bin_examples(examples, binnings), RuleBudget(4, 4, 0.01, 0.0, holds_default=True)
+    boxes, trial = (allocate_list(data, 6) for _ in range(2))
+    improve_list(data, boxes, trial, budget, 300, seed)
+    assert all(rule.conditions for rule in decode_rules(boxes, binnings, examples)[:-1])

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from plainprop.data.schema import read_inputs
-from plainprop.explain.rules.conditions import Interval, LevelSet, Rule, apply_rules, write_sql_case
+from plainprop.explain.rules.rule_list import Interval, LevelSet, Rule, apply_rules, write_sql_case
 
 NAMES = ["a\"b'c", "*/ --", "<script> 温度", "select", "[bold]"]
 LEVELS = ["it's", "=1+1", "007", 'x"; DROP TABLE t; --', "NULL?", "a\\", "高"]
