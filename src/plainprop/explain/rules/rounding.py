@@ -23,8 +23,8 @@ from plainprop.explain.rules.rule_list import (
 )
 from plainprop.text.formatting import SECONDS_A_DAY
 
-_TOLERANCE = 0.001
-"""What rounding one condition may cost, as a fraction of the list's loss plus the baseline's."""
+_TOLERANCE = 0.015
+"""What rounding a whole list may cost, as a fraction of its loss plus the baseline's."""
 _TOLERANCE_IN_ROWS = 0.1
 """A small table cannot place a threshold finely, so there it may cost this fraction of a row."""
 
@@ -51,8 +51,10 @@ def round_rules(rules: Sequence[Rule], schema: Schema, examples: Examples) -> li
     """Tune the thresholds, and give each rule its plainest form that is about as faithful."""
     values = examples.values
     loss = float(examples.losses(predict_outcomes(rules, values)).sum())
-    of_baseline = max(_TOLERANCE, _TOLERANCE_IN_ROWS / examples.n_real)
-    tolerance = _TOLERANCE * loss + of_baseline * examples.baseline_loss
+    n_conditions = sum(len(rule.conditions) for rule in rules)
+    fraction = _TOLERANCE / np.clip(n_conditions, 7, 15)  # 0.1% to 0.2% for each
+    of_baseline = max(fraction, _TOLERANCE_IN_ROWS / examples.n_real)
+    tolerance = fraction * loss + of_baseline * examples.baseline_loss
     rules = list(rules)
     deciding = apply_rules(rules, values)
     otherwise = np.full(len(values), rules[-1].outcome)
