@@ -146,7 +146,9 @@ def test_the_page_says_where_its_scores_come_from(table, quick):
     model = BPRegressor(**quick).fit(X, y).model_
     dataset = make_dataset_like(model.schema, model.target, X, y)
     scores = select_scores(model, dataset, None)
-    scores = replace(scores, fraction_seen=0.4, stored=scores.evaluation)
+    scores = replace(
+        scores, overlap=replace(scores.overlap, fraction=0.4), stored=scores.evaluation
+    )
     for source, words in {
         "training": "come from 5-fold cross-validation at training time",
         "new_rows": "whose 150 rows the model had not learned from",

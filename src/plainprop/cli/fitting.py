@@ -16,6 +16,7 @@ from plainprop.cli.console import (
 )
 from plainprop.cli.flags import flag, out_flag, result_flag
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.report import phrases
 from plainprop.text.formatting import counted, format_number, format_percent, quoted, shorten
 from plainprop.workflows.record import capture_notices
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _MOST_PREDICTIONS = 20
 _MOST_TARGETS = 4
 _MOST_CANDIDATES = 10
+_CHECK_KEYS = ("basis", "rows", "metric", "before", "after")
 _INPUT_LABELS = {"number": "numbers", "category": "categories", "date": "dates"}
 _SEARCH_ERRORS = {"brier": "the Brier score", "relative_rmse": "RMSE over the target's deviation"}
 _PRUNING_BASES = {
@@ -180,7 +182,7 @@ def prune(
             "tolerance": tolerance,
             "before": asdict(pruning.before),
             "after": asdict(pruning.after),
-            "check": pruning.check and asdict(pruning.check),
+            "check": pruning.check and {key: getattr(pruning.check, key) for key in _CHECK_KEYS},
             "model": outcome.file,
             "notices": notices,
         }
@@ -225,8 +227,8 @@ def _print_training(data: str, outcome: "TrainOutcome") -> None:
         )
         learned = f"{counts.learned:,} of the {counts.rows:,} rows"
     _print_columns(data, outcome)
-    print_text(f"\nTrained {views.describe_networks(model)} on {learned}.")
-    print_text(f"{views.describe_stop(model)}\n")
+    print_text(f"\nTrained {phrases.describe_networks(model)} on {learned}.")
+    print_text(f"{phrases.describe_stop(model)}\n")
     views.print_evaluation(outcome.evaluation)
     if outcome.training_scores:
         print_text("Fit to the training rows, which says little about new ones:")
@@ -328,7 +330,7 @@ def _print_search(outcome: "TrainOutcome", has_table_file: bool) -> None:
     if len(trained) > len(lines) and not has_table_file:
         print_text("  --table FILE writes them all.")
     rows = counted(model.fingerprints[0].rows, "row")
-    print_text(f"\nKept {views.describe_networks(model)}, trained on {rows}.\n")
+    print_text(f"\nKept {phrases.describe_networks(model)}, trained on {rows}.\n")
     views.print_evaluation(outcome.evaluation)
 
 

@@ -18,6 +18,7 @@ from plainprop.cli.console import (
 )
 from plainprop.cli.flags import flag, out_flag, result_flag
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.report import phrases
 from plainprop.tables.table import find_column
 from plainprop.text.formatting import counted, format_date, format_number, quoted, shorten
 from plainprop.workflows.record import changed_fields
@@ -122,7 +123,7 @@ def _print_file_evaluation(result: "FileEvaluation", counts: "PlotData | None") 
         print_text("\nThe honest score is the one from training.")
         views.print_evaluation(stored)
     else:
-        changes = views.describe_later_changes(result.model)
+        changes = phrases.describe_later_changes(result.model)
         print_text("\n".join(["", *changes, "For an honest score, evaluate on other rows."]))
 
 
@@ -223,7 +224,7 @@ def _model_json(model: "Model") -> dict[str, Any]:
                 "output": member.network.output,
                 "share": member.ensemble_weight,
             }
-            for shape, member in zip(views.network_shapes(model), model.members, strict=True)
+            for shape, member in zip(phrases.network_shapes(model), model.members, strict=True)
         ],
         "links": model.n_links,
         "epochs": model.n_epochs,
@@ -245,11 +246,11 @@ def _print_model(model: "Model", path: str) -> None:
     if len(target.positives) == 1:
         views.print_positive_class(target)
     print_list("preset", [model.options.preset])
-    print_list("made of", [views.describe_networks(model), counted(model.n_links, "link")])
+    print_list("made of", [phrases.describe_networks(model), counted(model.n_links, "link")])
     if model.rehearsal is not None:
         print_list("holds", [f"{counted(len(model.rehearsal), 'training row')} for rehearsal"])
-    changes = views.describe_later_changes(model)
-    print_text("\n".join([views.describe_stop(model), *changes, ""]))
+    changes = phrases.describe_later_changes(model)
+    print_text("\n".join([phrases.describe_stop(model), *changes, ""]))
     lines = [[shorten(c.name, 26), c.kind, _describe_range(c)] for c in model.schema.columns]
     print_table(["input", "kind", "in training"], lines, align="<<<", cut_last=True)
     if evaluation := model.metadata.evaluation:

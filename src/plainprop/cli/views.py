@@ -8,11 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plainprop.cli.console import print_list, print_table, print_text
-from plainprop.report.phrases import describe_later_changes as describe_later_changes
 from plainprop.report.phrases import describe_layout
-from plainprop.report.phrases import describe_networks as describe_networks
-from plainprop.report.phrases import describe_stop as describe_stop
-from plainprop.report.phrases import network_shapes as network_shapes
 from plainprop.text.formatting import counted, shorten
 
 if TYPE_CHECKING:

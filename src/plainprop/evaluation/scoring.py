@@ -25,13 +25,13 @@ _FEWEST_CHECKED_ROWS = 3
 class TableEvaluation:
     """A model's scores for a table, and where they come from."""
 
-    found: Evaluation
+    evaluation: Evaluation
     overlap: Overlap
     source: Literal["training", "repeated", "new_rows", "unchecked", "mixed", "seen_rows"]
     """training: stored when the model was trained. repeated: its options were cross-validated now.
     new_rows: the table is new to it. unchecked: its fingerprint covers too few of the rows to tell.
     mixed: only the table's new rows were scored. seen_rows: training rows were scored."""
-    fresh: Evaluation | None = None
+    on_new_rows: Evaluation | None = None
     """The score of the new rows among the seen ones, if the model can tell them apart."""
     reason: str = ""
     """For seen rows, why there is no held-out score."""
@@ -39,16 +39,6 @@ class TableEvaluation:
     """For new rows, the scores from training as well."""
     has_fair_baselines: bool = True
     """False if the linear baseline is absent, or had far fewer rows to learn from."""
-
-    @property
-    def evaluation(self) -> Evaluation:
-        """The scores to show."""
-        return self.found
-
-    @property
-    def fraction_seen(self) -> float:
-        """About how much of the table the model was trained on."""
-        return self.overlap.fraction
 
     @property
     def is_held_out(self) -> bool:
@@ -85,10 +75,10 @@ def evaluate_model(model: Model, dataset: Dataset, linear: Floats | None = None)
     overlap = model.overlap(dataset.values, dataset.y_true)
     can_separate = overlap.kind == "mixed" and overlap.is_exact
     return TableEvaluation(
-        found=evaluate_rows(np.arange(len(dataset))),
+        evaluation=evaluate_rows(np.arange(len(dataset))),
         overlap=overlap,
         source="new_rows" if overlap.kind == "new" else "seen_rows",
-        fresh=evaluate_rows(np.flatnonzero(overlap.is_new)) if can_separate else None,
+        on_new_rows=evaluate_rows(np.flatnonzero(overlap.is_new)) if can_separate else None,
     )
 
 

@@ -11,8 +11,8 @@ from plainprop.arrays import Floats
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.explain.importance import importance
 from plainprop.explain.partial_dependence import CURVE_METHODS, compute_response, sensitivity
+from plainprop.explain.rules.examples import make_teacher
 from plainprop.explain.rules.extract import Rules, rules_from_values
-from plainprop.explain.rules.teacher import make_teacher
 from plainprop.explain.rules.text import rule_text
 from plainprop.explain.selection import announce_output, pick_output, pick_rows
 from plainprop.explain.shapley import shapley_values

@@ -134,14 +134,14 @@ def evaluate_file(
         (dataset,) = datasets
         result = evaluate_model(model, dataset)
     overlap = result.overlap
-    if result.fresh:
-        repeats = counted(result.found.rows - result.fresh.rows, "row")
+    if result.on_new_rows:
+        repeats = counted(result.evaluation.rows - result.on_new_rows.rows, "row")
         notify(f"Left out of the score: {repeats} that the model was trained on.")
-        return FileEvaluation(model, result.fresh, replace(overlap, fraction=0.0))
+        return FileEvaluation(model, result.on_new_rows, replace(overlap, fraction=0.0))
     if overlap.kind != "new":
         which = "These" if overlap.kind == "training" else f"About {overlap.fraction:.0%} of these"
         notify(f"{which} are rows that the model was trained on, so their score flatters it.")
-    return FileEvaluation(model, result.found, overlap)
+    return FileEvaluation(model, result.evaluation, overlap)
 
 
 def _open_chunks(
@@ -309,10 +309,12 @@ def _evaluate_chunks(model: Model, datasets: Iterable[Dataset], n_rows: int) -> 
         overall = combine_scores(target, scores, weight_all_right / totals[0].sums["weight"])
     plot_data = tuple(
         replace(plot, confusion=totals[k].confusion.tolist()) if plot.classes else plot
-        for k, plot in enumerate(result.found.plot_data)
+        for k, plot in enumerate(result.evaluation.plot_data)
     )
-    whole = replace(result.found, rows=n_scored, scores=overall, plot_data=plot_data, unseen=None)
-    return replace(result, found=whole)
+    whole = replace(
+        result.evaluation, rows=n_scored, scores=overall, plot_data=plot_data, unseen=None
+    )
+    return replace(result, evaluation=whole)
 
 
 class _RunningScores:

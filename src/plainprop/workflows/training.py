@@ -376,5 +376,5 @@ def prune_on_file(
     files.check_model_output(output, data, model_file)
     model = load_model(model_file)
     dataset = files.read_rows(model, data, read_options).training_dataset()
-    pruning = prune_on(model, dataset, tolerance, monitor.advance_to)
+    pruning = prune_on(model, dataset, tolerance, monitor)
     return FileResult(model, len(dataset), pruning, files.write_model(pruning.model, output, data))
