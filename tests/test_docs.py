@@ -28,7 +28,7 @@ def examples_in(page):
 
 def wording(text):
     """Return the words alone. Numbers and bars move a little from one processor to another."""
-    return " ".join(re.sub(r"[-+#\d][-#\d.,%]*", " ", text).split())
+    return " ".join(re.sub(r"\.{3}|[-+#\d][-#\d.,%]*", " ", text).split())
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples_in(p))], ids=lambda p: p.name)

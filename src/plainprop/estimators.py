@@ -17,12 +17,11 @@ from plainprop.data.dataset import make_dataset, notify_of_missing
 from plainprop.data.targets import Task
 from plainprop.ensemble.fit import fit_ensemble
 from plainprop.errors import PlainpropError, notify
-from plainprop.explain.importance import importance
+from plainprop.explain.importance import explain, importance
 from plainprop.explain.optimize import Optimum, optimize
 from plainprop.explain.partial_dependence import sensitivity
 from plainprop.explain.pruning import prune_model
 from plainprop.explain.rules.extract import Rules, extract_rules
-from plainprop.explain.shapley import explain
 from plainprop.export import export_model
 from plainprop.io import FilePath
 from plainprop.kernels.epoch import HISTORY_COLUMNS

@@ -14,8 +14,8 @@ import numpy as np
 
 from plainprop.arrays import Floats, Indices, Mask, sample_rows
 from plainprop.data.targets import Target, Task
+from plainprop.formatting import format_number, format_percent
 from plainprop.kernels.layout import LEAST_PROBABILITY
-from plainprop.text.formatting import format_number, format_percent
 
 # A metric takes one target, its `y_true` as (rows,), its `y_pred` and the rows' weights.
 

@@ -28,6 +28,7 @@ from plainprop.ensemble.encoded import EncodedDataset, to_samples
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.evaluation.baselines import predict_baselines
 from plainprop.evaluation.cross_validation import drop_seen_rows, evaluate_held_out
+from plainprop.formatting import quoted
 from plainprop.kernels.simd import LANES
 from plainprop.metadata import RowCounts
 from plainprop.metrics import Evaluation, Scheme
@@ -38,7 +39,6 @@ from plainprop.options import Options, Roles, resolve_seed
 from plainprop.parallel import serial_blas
 from plainprop.tables.read import Chunks, estimated_shape
 from plainprop.tables.table import ReadOptions, Table
-from plainprop.text.formatting import quoted
 from plainprop.training.backends import require_gpu
 from plainprop.training.job import Job, Run, Samples, TrainConfig
 from plainprop.training.packing import HISTORY_ENTRIES

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from plainprop import BPRegressor, Network
+from plainprop.explain.importance import explain
 from plainprop.explain.selection import pick_output
-from plainprop.explain.shapley import explain
 
 
 def average_over_all_orders(model, row, background, output):

@@ -13,7 +13,7 @@ import pytest
 from plainprop import BPRegressor
 from plainprop.export import export_model
 from plainprop.export.formula import render_formula_html
-from plainprop.text.translation import use_language
+from plainprop.translation import use_language
 
 FUNCTIONS = {
     "sigmoid": lambda a: 1 / (1 + math.exp(-a)),

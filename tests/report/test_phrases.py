@@ -3,7 +3,7 @@ import pytest
 from plainprop.kernels.epoch import STOP_REASONS
 from plainprop.report import phrases
 from plainprop.tables.table import Layout
-from plainprop.text.translation import use_language
+from plainprop.translation import use_language
 
 
 @pytest.mark.parametrize("reason", sorted({*STOP_REASONS} - {"running", "diverged"}))

@@ -1,5 +1,5 @@
 from plainprop.report.sentences import join_items
-from plainprop.text.translation import use_language
+from plainprop.translation import use_language
 
 
 def test_lists_are_joined_as_each_language_does():

@@ -17,8 +17,8 @@ from typing import Any, TextIO
 
 from rich.cells import cell_len
 
+from plainprop.formatting import digits_to_tell_apart, escape_controls, format_number, shorten
 from plainprop.monitor import Monitor, in_tenths
-from plainprop.text.formatting import digits_to_tell_apart, escape_controls, format_number, shorten
 
 INTERRUPTED = 130
 """The exit code after Ctrl-C."""

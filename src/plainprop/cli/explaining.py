@@ -17,8 +17,8 @@ from plainprop.cli.console import (
 )
 from plainprop.cli.flags import flag, out_flag, result_flag
 from plainprop.errors import OptionRef, PlainpropError, notify
-from plainprop.text.formatting import counted, format_number, shorten
-from plainprop.text.translation import use_language
+from plainprop.formatting import counted, format_number, shorten
+from plainprop.translation import use_language
 
 if TYPE_CHECKING:
     from plainprop.explain.rules.extract import Rules

@@ -16,8 +16,8 @@ from plainprop.cli.console import (
 )
 from plainprop.cli.flags import flag, out_flag, result_flag
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.formatting import counted, format_number, format_percent, quoted, shorten
 from plainprop.report import phrases
-from plainprop.text.formatting import counted, format_number, format_percent, quoted, shorten
 from plainprop.workflows.record import capture_notices
 
 if TYPE_CHECKING:

@@ -18,9 +18,9 @@ from plainprop.cli.console import (
 )
 from plainprop.cli.flags import flag, out_flag, result_flag
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.formatting import counted, format_date, format_number, quoted, shorten
 from plainprop.report import phrases
 from plainprop.tables.table import find_column
-from plainprop.text.formatting import counted, format_date, format_number, quoted, shorten
 from plainprop.workflows.record import changed_fields
 
 if TYPE_CHECKING:

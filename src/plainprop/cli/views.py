@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plainprop.cli.console import print_list, print_table, print_text
+from plainprop.formatting import counted, shorten
 from plainprop.report.phrases import describe_layout
-from plainprop.text.formatting import counted, shorten
 
 if TYPE_CHECKING:
     from plainprop.data.targets import Target

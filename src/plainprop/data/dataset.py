@@ -13,9 +13,9 @@ from plainprop.data.fingerprint import Hashes, row_hashes
 from plainprop.data.schema import Column, Schema, read_inputs, refuse_infinities
 from plainprop.data.targets import Target, Task, read_targets
 from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.formatting import counted, quoted
 from plainprop.kernels.columns import iter_blocks, widen_ranges
 from plainprop.options import Options, refuse_options
-from plainprop.text.formatting import counted, quoted
 
 SAMPLE_ROWS = 8_192
 """Quantiles and spreads come from this many rows at most; ranges come from all."""

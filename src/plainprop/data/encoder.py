@@ -13,6 +13,7 @@ import numpy as np
 from plainprop.arrays import Array, Floats, Indices, Mask, Records, mean_and_std
 from plainprop.data.dataset import Distribution
 from plainprop.data.schema import UNKNOWN, Column, Schema, refuse_infinities
+from plainprop.formatting import counted, quoted
 from plainprop.kernels.layout import (
     FEATURE,
     LARGEST_FEATURE,
@@ -22,7 +23,6 @@ from plainprop.kernels.layout import (
     SQUASHED,
     UNIT,
 )
-from plainprop.text.formatting import counted, quoted
 
 FAR = 0.25
 """A value is far outside the training range once it is this fraction of the range beyond it."""

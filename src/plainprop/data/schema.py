@@ -15,10 +15,10 @@ import polars as pl
 
 from plainprop.arrays import Floats
 from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.formatting import SECONDS_A_DAY, counted, quoted
 from plainprop.tables.frames import read_frame
 from plainprop.tables.parse import boolean_levels, level_key
 from plainprop.tables.table import ColumnFormat, Table
-from plainprop.text.formatting import SECONDS_A_DAY, counted, quoted
 
 UNKNOWN = -1.0
 

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from plainprop.arrays import Floats, Indices, Records, mean_and_std
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.formatting import counted, quoted
 from plainprop.kernels.layout import READOUT
 from plainprop.nn.activations import Activation
-from plainprop.text.formatting import counted, quoted
 
 Task = Literal["classification", "regression"]
 MOST_CLASSES = 1_000

@@ -15,11 +15,10 @@ from plainprop.data.region import summarize_region
 from plainprop.data.splits import Split, make_splits
 from plainprop.data.targets import OutputCoding, choose_coding
 from plainprop.metadata import Metadata, RowProperties
-from plainprop.model import Member, Model, residual_sizes
+from plainprop.model import Member, Model, Predictor, residual_sizes
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
 from plainprop.options import Options, resolve_seed
-from plainprop.predictor import Predictor
 from plainprop.training.job import Job, Run, Samples, TrainConfig, make_samples
 
 _SEED_STRIDE = 1_000_003

@@ -14,6 +14,7 @@ from plainprop.data.splits import Split, make_splits
 from plainprop.ensemble.fit import fit_ensemble
 from plainprop.errors import PlainpropError, notify
 from plainprop.evaluation.baselines import compare_to_baselines, predict_baseline, predict_baselines
+from plainprop.formatting import counted
 from plainprop.metrics import (
     METRIC_NAMES,
     Evaluation,
@@ -26,7 +27,6 @@ from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.options import Options, resolve_seed
 from plainprop.parallel import run_fits
-from plainprop.text.formatting import counted
 
 FOLDS = 5
 _FEWEST_ROWS = 6

@@ -21,15 +21,15 @@ from plainprop.data.schema import UNKNOWN, Column, Schema, values_to_frame
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.explain.perturbation import input_gradient
 from plainprop.explain.selection import announce_output, find_used_columns, split_ensemble
-from plainprop.model import Model
-from plainprop.tables.table import find_column
-from plainprop.text.formatting import (
+from plainprop.formatting import (
     digits_to_tell_apart,
     escape_controls,
     format_exact,
     format_number,
     quoted,
 )
+from plainprop.model import Model
+from plainprop.tables.table import find_column
 
 # Costs and these two tolerances are in standard deviations of the output.
 _REACHED_WITHIN = 0.002

@@ -12,8 +12,8 @@ from plainprop.data.schema import Column, values_to_frame
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.explain.perturbation import PerturbedPredictor, check_differentiable, input_gradient
 from plainprop.explain.selection import announce_output, has_one_output, pick_output, pick_rows
+from plainprop.formatting import quoted
 from plainprop.model import Model
-from plainprop.text.formatting import quoted
 
 CURVE_METHODS = ("sweep", "ale", "derivative")
 """A "sweep" is partial dependence."""

@@ -26,13 +26,13 @@ from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.explain.distillation import Distiller, find_leader
 from plainprop.explain.links import schedule_cuts
 from plainprop.explain.selection import find_linked_units, find_used_columns
+from plainprop.formatting import counted, format_number
 from plainprop.metadata import PruningSummary
 from plainprop.metrics import score
 from plainprop.model import Model, residual_sizes
 from plainprop.monitor import Monitor
 from plainprop.options import resolve_seed
 from plainprop.parallel import map_threads, serial_blas, thread_count
-from plainprop.text.formatting import counted, format_number
 
 Basis = Literal["stand-ins", "new rows", "seen rows"]
 Result = TypeVar("Result")

@@ -9,8 +9,8 @@ import numpy as np
 from plainprop.arrays import Floats, Indices, Mask, sample_rows
 from plainprop.data.targets import Target
 from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.formatting import counted, quoted
 from plainprop.model import Model
-from plainprop.text.formatting import counted, quoted
 
 
 def pick_output(target: Target, output: Any = None) -> int:

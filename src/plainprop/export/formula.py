@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plainprop import formatting
 from plainprop.export.graph import (
     FUNCTIONS,
     ColumnNode,
@@ -28,8 +29,7 @@ from plainprop.export.source import render_template
 from plainprop.kernels.layout import LEAST_PROBABILITY
 from plainprop.model import Model
 from plainprop.nn.activations import ACTIVATIONS, Activation
-from plainprop.text import formatting
-from plainprop.text.translation import gettext, pgettext
+from plainprop.translation import gettext, pgettext
 
 _TOLERANCE = 1e-5
 """What rounding one number may add to a prediction, as a fraction of the prediction's spread."""

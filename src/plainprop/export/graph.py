@@ -22,13 +22,13 @@ import numpy as np
 from plainprop.arrays import Array, Floats, Records
 from plainprop.data.schema import Column
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.formatting import escape_controls, format_date, format_exact, round_significant
 from plainprop.kernels.layout import LARGEST_FEATURE, LEVEL, MISSING, SQUASHED
 from plainprop.model import Member, Model
 from plainprop.nn.activations import Activation
 from plainprop.tables.parse import HOURS, boolean_levels
 from plainprop.tables.patterns import MISSING_MARKS, MISSING_WORDS, SPACES
 from plainprop.tables.table import ColumnFormat
-from plainprop.text.formatting import escape_controls, format_date, format_exact, round_significant
 
 FUNCTIONS = {
     "linear": "x",

@@ -18,8 +18,8 @@ from plainprop.export.graph import (
     translate,
     write_literal,
 )
+from plainprop.formatting import escape_controls, shorten
 from plainprop.kernels.layout import LEAST_PROBABILITY
-from plainprop.text.formatting import escape_controls, shorten
 
 _ITEMS_A_LINE = 6
 # Python's exp raises an error where it overflows.

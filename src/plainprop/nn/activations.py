@@ -1,7 +1,7 @@
 """Activation functions, each output rule beside its slope.
 
-To add one, add a row to `ACTIVATIONS` here, its name to `kernels.layout.KERNEL_ACTIVATIONS`, and a
-branch to `kernels.forward.activate`.
+To add one, add a row to `ACTIVATIONS` here, its name to `kernels.layout.KERNEL_ACTIVATIONS`, a
+branch to `kernels.forward.activate`, and an expression to `export.graph.FUNCTIONS`.
 """
 
 from __future__ import annotations

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from plainprop.arrays import Floats
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.formatting import counted
 from plainprop.nn import backprop
 from plainprop.nn.activations import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS, Activation
 from plainprop.nn.backprop import Layer
 from plainprop.nn.optimizers import momentum_increment
 from plainprop.nn.trace import TracedUpdate, UpdateRule
-from plainprop.text.formatting import counted
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)

@@ -22,6 +22,7 @@ from plainprop.ensemble import auto, compact, textbook
 from plainprop.ensemble.config import unit_counts, with_hidden_size, with_options
 from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.errors import PlainpropError, notify
+from plainprop.formatting import quoted
 from plainprop.kernels.layout import LEVEL, MISSING, PLAIN, SQUASHED, UNIT
 from plainprop.metadata import DriftState, OnlineState, TargetRange
 from plainprop.model import Member, Model
@@ -30,7 +31,6 @@ from plainprop.options import Options, refuse_options
 from plainprop.tables.frames import read_frame
 from plainprop.tables.parse import level_key
 from plainprop.tables.table import Table
-from plainprop.text.formatting import quoted
 from plainprop.training.job import Run, TrainConfig, TrainResult
 
 _FEWEST_TO_SCALE = 10

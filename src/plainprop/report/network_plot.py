@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from plainprop.arrays import Floats, Indices
+from plainprop.formatting import format_number
 from plainprop.kernels.layout import LEVEL, MISSING
 from plainprop.model import Model
 from plainprop.nn.network import Network
 from plainprop.report.plots import BLUE, GRAY, INK, ORANGE, format_label, make_axes
-from plainprop.text.formatting import format_number
-from plainprop.text.translation import gettext, pgettext
+from plainprop.translation import gettext, pgettext
 
 _MOST_INPUTS = 16
 _MOST_UNITS = 12

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from plainprop import metrics
 from plainprop.arrays import sample_rows
 from plainprop.data.dataset import Dataset, make_dataset_like
-from plainprop.data.leakage import copies_of_target
+from plainprop.data.prepare import copies_of_target
 from plainprop.data.schema import refuse_infinities
 from plainprop.errors import PlainpropError
 from plainprop.evaluation.scoring import TableEvaluation, select_scores
@@ -22,18 +22,18 @@ from plainprop.explain.perturbation import PerturbedPredictor
 from plainprop.explain.rules import text as rules_text
 from plainprop.explain.rules.extract import Rules, rules_from_values
 from plainprop.export.formula import render_formula_html
-from plainprop.io import FilePath, replacing
-from plainprop.metrics import Evaluation
-from plainprop.model import Model
-from plainprop.report import network_plot, phrases, plots, sentences
-from plainprop.text.formatting import (
+from plainprop.formatting import (
     counted,
     escape_controls,
     format_number,
     format_percent,
     shorten,
 )
-from plainprop.text.translation import current_language, gettext, ngettext, pgettext, use_language
+from plainprop.io import FilePath, replacing
+from plainprop.metrics import Evaluation
+from plainprop.model import Model
+from plainprop.report import network_plot, phrases, plots, sentences
+from plainprop.translation import current_language, gettext, ngettext, pgettext, use_language
 
 SUFFIXES = (".html", ".htm")
 

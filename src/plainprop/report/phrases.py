@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from plainprop.text.translation import N_, gettext, ngettext, pgettext
+from plainprop.translation import N_, gettext, ngettext, pgettext
 
 if TYPE_CHECKING:
     from plainprop.model import Model

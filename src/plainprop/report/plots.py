@@ -23,12 +23,12 @@ from rich.cells import cell_len
 
 from plainprop.arrays import Floats
 from plainprop.explain.partial_dependence import Response
+from plainprop.formatting import escape_controls, format_exact, shorten_middle
 from plainprop.metadata import SearchSummary
 from plainprop.metrics import METRICS, Evaluation, PlotData
 from plainprop.model import Model
 from plainprop.report.sentences import cell_text, quote_name
-from plainprop.text.formatting import escape_controls, format_exact, shorten_middle
-from plainprop.text.translation import gettext, pgettext
+from plainprop.translation import gettext, pgettext
 
 STYLE = ["default", str(files(__package__) / "templates" / "figures.mplstyle")]
 """Figures are drawn within `matplotlib.style.context(STYLE)`, whatever the user's settings are."""

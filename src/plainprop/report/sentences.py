@@ -17,17 +17,17 @@ from plainprop.data.schema import Schema
 from plainprop.explain.importance import CorrelatedPair
 from plainprop.explain.partial_dependence import Effect
 from plainprop.explain.rules.text import value_text
-from plainprop.metrics import BASELINE_WORDS, METRICS, Evaluation, PlotData, Scores
-from plainprop.model import Model
-from plainprop.nn.network import Network
-from plainprop.options import Options
-from plainprop.text.formatting import (
+from plainprop.formatting import (
     escape_controls,
     format_number,
     format_percent,
     round_significant,
 )
-from plainprop.text.translation import N_, gettext, ngettext, pgettext
+from plainprop.metrics import BASELINE_WORDS, METRICS, Evaluation, PlotData, Scores
+from plainprop.model import Model
+from plainprop.nn.network import Network
+from plainprop.options import Options
+from plainprop.translation import N_, gettext, ngettext, pgettext
 
 _EFFECTS = {
     "none": N_("{column} has no effect on {output}."),

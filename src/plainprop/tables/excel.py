@@ -16,12 +16,12 @@ import polars as pl
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.formatting import quoted
 from plainprop.tables import layout
 from plainprop.tables.layout import CellGrid, Row, TableSource
 from plainprop.tables.parse import level_text
 from plainprop.tables.patterns import NOTES_SHEET, SPACES, VALUE_TYPES, cell_type
 from plainprop.tables.table import ColumnFormat, Layout, Notify, ReadOptions, fold_name
-from plainprop.text.formatting import quoted
 
 _ZIP_MAGIC = b"PK\x03\x04"
 WORKBOOK_MAGIC = (_ZIP_MAGIC, b"\xd0\xcf\x11\xe0")

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 
 from plainprop.errors import PlainpropError
+from plainprop.formatting import counted, quoted
 from plainprop.tables import table
 from plainprop.tables.infer_types import infer_column_types
 from plainprop.tables.parse import ReadContext, level_text
 from plainprop.tables.table import ColumnFormat, Table
-from plainprop.text.formatting import counted, quoted
 
 _MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 
 from plainprop.errors import PlainpropError
+from plainprop.formatting import quoted
 from plainprop.tables import parse, patterns
 from plainprop.tables.parse import AmbiguousColumnError, RawColumn, ReadContext, TypedColumn
 from plainprop.tables.patterns import DATE_NAME, LAB_NOTE, cell_type, normalize_cell, sample_cells
 from plainprop.tables.table import ColumnFormat
-from plainprop.text.formatting import quoted
 
 _Content = Literal["numbers", "dates", "times", "levels", "mixture"]
 

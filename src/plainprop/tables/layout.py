@@ -13,10 +13,10 @@ import polars as pl
 
 from plainprop.arrays import Indices
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.formatting import counted, quoted, shorten
 from plainprop.tables import patterns
 from plainprop.tables.patterns import VALUE_TYPES, cell_type, is_blank, is_lab_result
 from plainprop.tables.table import ColumnFormat, Layout, Notify, ReadOptions, fold_name
-from plainprop.text.formatting import counted, quoted, shorten
 
 TOP_ROWS = 200
 """How many filled rows are looked at to find the header."""

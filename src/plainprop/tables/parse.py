@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 
 from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.formatting import SECONDS_A_DAY, quoted, shorten
 from plainprop.tables import patterns
 from plainprop.tables.patterns import DATE_FORMS, SPACES
 from plainprop.tables.table import ColumnFormat, Kind, Layout, Notify, ReadOptions, fold_name
-from plainprop.text.formatting import SECONDS_A_DAY, quoted, shorten
 
 HOURS = "hours"
 """The unit of times of day and durations."""

@@ -18,6 +18,7 @@ import numpy as np
 import polars as pl
 
 from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.formatting import counted
 from plainprop.io import FilePath
 from plainprop.tables import arff, excel, layout, text_file
 from plainprop.tables.infer_types import infer_column_types
@@ -35,7 +36,6 @@ from plainprop.tables.table import (
     make_names_unique,
     match_columns,
 )
-from plainprop.text.formatting import counted
 
 _NO_OPTIONS = ReadOptions()
 _MIN_SAMPLE_BLOCKS = 16

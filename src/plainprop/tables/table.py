@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from plainprop.errors import OptionRef, PlainpropError
-from plainprop.text.formatting import counted, quoted
+from plainprop.formatting import counted, quoted
 
 if TYPE_CHECKING:
     import polars as pl

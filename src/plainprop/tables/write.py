@@ -14,11 +14,11 @@ import polars as pl
 from rich.cells import cell_len
 
 from plainprop.errors import PlainpropError
+from plainprop.formatting import escape_controls, quoted
 from plainprop.io import FilePath, replacing
 from plainprop.tables.parse import parse_iso_dates
 from plainprop.tables.patterns import PLAIN_NUMBER, null_missing
 from plainprop.tables.table import make_names_unique
-from plainprop.text.formatting import escape_controls, quoted
 
 Append = Callable[[pl.DataFrame], None]
 

@@ -16,10 +16,10 @@ from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.ensemble.fit import fit_ensemble
 from plainprop.ensemble.members import even_batch_job
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.formatting import quoted
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
 from plainprop.options import HIDDEN_FORMULAS, Options, check_options, option_values
-from plainprop.text.formatting import quoted
 from plainprop.training.job import Job, TrainConfig
 
 Changes = Mapping[str, Any]

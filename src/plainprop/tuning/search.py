@@ -24,6 +24,7 @@ from plainprop.evaluation.cross_validation import (
     evaluate_held_out,
     scoring_splits,
 )
+from plainprop.formatting import counted
 from plainprop.metadata import CandidateResult, SearchSummary
 from plainprop.metrics import Evaluation, Scheme
 from plainprop.model import Model
@@ -31,7 +32,6 @@ from plainprop.monitor import CUT_SHORT, Monitor
 from plainprop.nn.network import Network
 from plainprop.options import Options, check_options, resolve_seed
 from plainprop.parallel import serial_blas
-from plainprop.text.formatting import counted
 from plainprop.training.job import Run
 from plainprop.training.trainer import capacity, try_many
 from plainprop.tuning.candidates import Candidate, Changes, SearchSpace, scale_epochs

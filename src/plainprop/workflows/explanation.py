@@ -9,13 +9,13 @@ import polars as pl
 from plainprop import export
 from plainprop.arrays import Floats
 from plainprop.errors import OptionRef, PlainpropError, notify
-from plainprop.explain.importance import importance
+from plainprop.explain.importance import importance, shapley_values
 from plainprop.explain.partial_dependence import CURVE_METHODS, compute_response, sensitivity
 from plainprop.explain.rules.examples import make_teacher
 from plainprop.explain.rules.extract import Rules, rules_from_values
 from plainprop.explain.rules.text import rule_text
 from plainprop.explain.selection import announce_output, pick_output, pick_rows
-from plainprop.explain.shapley import shapley_values
+from plainprop.formatting import shorten
 from plainprop.kernels.layout import LEVEL, MISSING, PLAIN
 from plainprop.model import Model
 from plainprop.model_file import load_model
@@ -23,7 +23,6 @@ from plainprop.report.sentences import cell_text, effect_sentence, output_name
 from plainprop.tables.read import read_file
 from plainprop.tables.table import ReadOptions, find_column
 from plainprop.tables.write import write_table
-from plainprop.text.formatting import shorten
 from plainprop.workflows import files
 from plainprop.workflows.files import FileResult, FileRows, InputSpec
 from plainprop.workflows.inspection import TraceInput, UnitEncoding

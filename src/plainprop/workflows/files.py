@@ -19,6 +19,7 @@ from plainprop.data.prepare import row_list, row_roles, sub_table
 from plainprop.data.schema import Schema
 from plainprop.data.targets import Target
 from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.formatting import counted, quoted
 from plainprop.model import Model
 from plainprop.model_file import save_model
 from plainprop.options import Roles
@@ -26,7 +27,6 @@ from plainprop.out_of_core import split_labeled, target_columns
 from plainprop.tables.read import read_file
 from plainprop.tables.table import ColumnFormat, ReadOptions, Table
 from plainprop.tables.write import check_suffix
-from plainprop.text.formatting import counted, quoted
 from plainprop.workflows import MODEL_SUFFIX, TABLE_SUFFIXES
 
 Value = TypeVar("Value")

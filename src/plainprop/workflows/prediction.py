@@ -18,6 +18,7 @@ from plainprop.data.fingerprint import Overlap
 from plainprop.data.targets import Target
 from plainprop.errors import notify
 from plainprop.evaluation.scoring import TableEvaluation, evaluate_model
+from plainprop.formatting import counted, quoted
 from plainprop.metrics import (
     Evaluation,
     Scores,
@@ -33,7 +34,6 @@ from plainprop.out_of_core import SAMPLE_CELLS, is_large
 from plainprop.tables.read import Chunks, read_chunks, read_file
 from plainprop.tables.table import ColumnFormat, ReadOptions, Table
 from plainprop.tables.write import write_table, writing_chunks
-from plainprop.text.formatting import counted, quoted
 from plainprop.workflows import files
 from plainprop.workflows.files import FileResult, FileRows, InputSpec
 

@@ -14,11 +14,11 @@ from numba.core import event
 
 from plainprop.data.dataset import notify_of_missing
 from plainprop.data.encoder import check_inputs
-from plainprop.data.leakage import notify_of_leakage
-from plainprop.data.prepare import PreparedTable, prepare_table, sub_table
+from plainprop.data.prepare import PreparedTable, notify_of_leakage, prepare_table, sub_table
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.evaluation.cross_validation import fit_and_evaluate
 from plainprop.explain.pruning import PruningResult, prune_on
+from plainprop.formatting import counted, quoted
 from plainprop.kernels.epoch import HISTORY_COLUMNS
 from plainprop.metrics import Evaluation, Scores, score
 from plainprop.model import Model
@@ -32,7 +32,6 @@ from plainprop.tables.parse import level_text
 from plainprop.tables.read import read_chunks, read_file
 from plainprop.tables.table import ColumnFormat, ReadOptions, Table
 from plainprop.tables.write import write_table
-from plainprop.text.formatting import counted, quoted
 from plainprop.training.backends import connect_cluster
 from plainprop.tuning.search import search_model
 from plainprop.workflows import files

@@ -17,7 +17,7 @@ from plainprop.explain.rules.neurorule import NetworkRules, Patterns
 from plainprop.explain.rules.rule_list import Interval, LevelSet, Rule
 from plainprop.explain.rules.student import binarize
 from plainprop.nn.network import Network
-from plainprop.text.translation import use_language
+from plainprop.translation import use_language
 
 QUICK = {"members": 1, "n_jobs": 1}
 

@@ -4,7 +4,7 @@ from plainprop.data.schema import Column, Schema
 from plainprop.explain.rules.rule_list import Interval, LevelSet
 from plainprop.explain.rules.text import condition_text
 from plainprop.tables.table import ColumnFormat
-from plainprop.text.translation import use_language
+from plainprop.translation import use_language
 
 SCHEMA = Schema(
     (

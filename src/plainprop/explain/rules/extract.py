@@ -38,9 +38,9 @@ from plainprop.explain.rules.rule_list import (
     write_sql_case,
 )
 from plainprop.explain.selection import encode_table
+from plainprop.formatting import counted
 from plainprop.model import Model
 from plainprop.parallel import serial_blas, thread_count
-from plainprop.text.formatting import counted
 
 _MAX_LIMIT = 1_000
 _MIN_GAIN = {"list": 0.0015, "neurorule": 0.003}

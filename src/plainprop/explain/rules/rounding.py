@@ -21,7 +21,7 @@ from plainprop.explain.rules.rule_list import (
     apply_rules,
     predict_outcomes,
 )
-from plainprop.text.formatting import SECONDS_A_DAY
+from plainprop.formatting import SECONDS_A_DAY
 
 _TOLERANCE = 0.001
 """What rounding one condition may cost, as a fraction of the list's loss plus the baseline's."""

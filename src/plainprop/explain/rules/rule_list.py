@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from plainprop.arrays import Floats, Indices, Mask
 from plainprop.data.schema import UNKNOWN, Column, Schema
 from plainprop.data.targets import Target
+from plainprop.formatting import format_date, format_exact
 from plainprop.metrics import score
 from plainprop.nn.network import Network
-from plainprop.text.formatting import format_date, format_exact
 
 _BOOLEAN_DIGITS = {"true": "1", "false": "0"}
 

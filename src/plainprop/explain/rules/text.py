@@ -15,7 +15,7 @@ from plainprop.explain.rules.rule_list import (
     ScoredRules,
     TruthScore,
 )
-from plainprop.text.formatting import (
+from plainprop.formatting import (
     digits_to_tell_apart,
     escape_controls,
     format_date,
@@ -23,7 +23,7 @@ from plainprop.text.formatting import (
     format_number,
     format_percent,
 )
-from plainprop.text.translation import (
+from plainprop.translation import (
     N_,
     gettext,
     ngettext,

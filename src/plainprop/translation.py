@@ -9,7 +9,7 @@ from gettext import GNUTranslations, NullTranslations
 from importlib.resources import files
 
 from plainprop.errors import OptionRef, PlainpropError
-from plainprop.text.formatting import quoted
+from plainprop.formatting import quoted
 
 LANGUAGES = ("en", "zh")
 

@@ -10,7 +10,7 @@ from babel.messages.pofile import read_po
 import plainprop
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.metrics import BASELINE_WORDS, METRICS
-from plainprop.text.translation import current_language, gettext, ngettext, pgettext, use_language
+from plainprop.translation import current_language, gettext, ngettext, pgettext, use_language
 
 PACKAGE = Path(plainprop.__file__).parent
 EXTRACTORS = [("**.py", "python"), ("**.html", "jinja2"), ("**.j2", "jinja2")]
@@ -45,7 +45,7 @@ def messages():
 def entries():
     """The entries of every Chinese catalogue."""
     entries = []
-    for path in (PACKAGE / "text" / "locale").glob("zh*.po"):
+    for path in (PACKAGE / "locale").glob("zh*.po"):
         with path.open("rb") as file:
             entries += [entry for entry in read_po(file, abort_invalid=True) if entry.id]
     return entries

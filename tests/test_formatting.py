@@ -10,8 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plainprop.metrics import METRICS
-from plainprop.text.formatting import (
+from plainprop.formatting import (
     NO_VALUE,
     counted,
     digits_to_tell_apart,
@@ -25,6 +24,7 @@ from plainprop.text.formatting import (
     shorten,
     shorten_middle,
 )
+from plainprop.metrics import METRICS
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 numbers = (
