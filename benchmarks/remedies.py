@@ -43,7 +43,7 @@ def parity(bits: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def cell(table: tuple, setting: dict, remedy: dict) -> str:
-    if remedy.get("solver") in ("lbfgs", "lm"):  # their epochs are dear, and they need few
+    if remedy.get("solver") in ("lbfgs", "lm"):  # their epochs are costly, and they need few
         setting = setting | {"max_epochs": 300}
     epochs = []
     for seed in range(SEEDS):

@@ -55,6 +55,8 @@ class Metric:
     compute: Callable[[Target, Floats, Floats, Floats], float | None]
     title: str
     style: Literal["percent", "target_units", "plain"] = "plain"
+    is_row_mean: bool = False
+    """Whether it is a mean over rows. For a file in chunks, `_RunningScores` adds the others."""
 
     def format(self, value: float | None) -> str:
         """Write a value of this metric."""
@@ -73,11 +75,17 @@ def _score_of(metric: Metric) -> Any:
 class Scores:
     """Each metric's value: None where it does not apply, or where these rows cannot give it."""
 
-    accuracy: float | None = _score_of(Metric("classification", _accuracy, "accuracy", "percent"))
-    log_loss: float | None = _score_of(Metric("classification", _log_loss, "log loss"))
+    accuracy: float | None = _score_of(
+        Metric("classification", _accuracy, "accuracy", "percent", is_row_mean=True)
+    )
+    log_loss: float | None = _score_of(
+        Metric("classification", _log_loss, "log loss", is_row_mean=True)
+    )
     auc: float | None = _score_of(Metric("classification", _mean_auc, "AUC"))
     rmse: float | None = _score_of(Metric("regression", _rmse, "RMSE", "target_units"))
-    mae: float | None = _score_of(Metric("regression", _mae, "MAE", "target_units"))
+    mae: float | None = _score_of(
+        Metric("regression", _mae, "MAE", "target_units", is_row_mean=True)
+    )
     r2: float | None = _score_of(Metric("regression", _r2, "R2"))
 
     recall: Mapping[str, float | None] = field(default_factory=dict)

@@ -18,7 +18,7 @@ from plainprop.data.targets import OutputCoding, Target
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.formatting import counted
 from plainprop.kernels.columns import as_block, iter_blocks
-from plainprop.kernels.layout import SIGMOID, pack_networks
+from plainprop.kernels.layout import SIGMOID, PackedNetwork, pack_networks
 from plainprop.kernels.predict import predict_rows
 from plainprop.kernels.simd import LANES
 from plainprop.metadata import Metadata
@@ -35,6 +35,18 @@ _WORK_IN_A_TASK = 1e8
 """Weights times rows: worth a thread, yet short enough for Ctrl-C to be seen at once."""
 
 
+def pack_ensemble(
+    networks: Sequence[Network], ensemble_weights: Sequence[float], readout: Records, row_width: int
+) -> PackedNetwork:
+    """Lay out networks for the kernels that predict with their weighted mean."""
+    net = pack_networks(networks, row_width)
+    last_layers = np.cumsum([len(network.weights) for network in networks]) - 1
+    net.layers["ensemble_weight"][last_layers] = ensemble_weights
+    if readout[0]["is_probability"] and networks[0].output == "step":
+        net.layers["activation"][last_layers] = SIGMOID  # the hard limit's probabilities
+    return net
+
+
 class Predictor:
     """Turns a table's values into predictions. It keeps no state, so threads may share it."""
 
@@ -46,11 +58,7 @@ class Predictor:
         ensemble_weights: Sequence[float],
         readout: Records,
     ) -> None:
-        layers, weights, work = pack_networks(networks, len(features))
-        last_layers = np.cumsum([len(network.weights) for network in networks]) - 1
-        layers["ensemble_weight"][last_layers] = ensemble_weights
-        if readout[0]["is_probability"] and networks[0].output == "step":
-            layers["activation"][last_layers] = SIGMOID  # the hard limit's probabilities
+        layers, weights, work = pack_ensemble(networks, ensemble_weights, readout, len(features))
         self._arrays = (features.copy(), units.copy(), layers, weights)
         self._readout = readout
         self._room = len(work) + LANES  # the size of the kernel's buffer

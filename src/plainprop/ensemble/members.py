@@ -83,7 +83,7 @@ def fit_blend(
     for k in chosen:
         own = _finish_refits([next(refits) for _ in range(n_refits[k])], trials[k])
         if len(splits) == 1 and not (encoded.dataset.ordered or is_linear[k]):
-            own += trials[k]  # on a large table a trial is too good, and too dear, to throw away
+            own += trials[k]  # on a large table a trial is too good and too costly to throw away
         members += own
         member_weights += [float(weights[k]) / len(own)] * len(own)
     return encoded.model(members, member_weights, residuals)

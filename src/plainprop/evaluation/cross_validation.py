@@ -148,7 +148,7 @@ def drop_seen_rows(test: Dataset, training_hashes: Hashes) -> Indices:
     """Return the test rows that training does not have too, with a notice of the others."""
     rows = np.flatnonzero(~np.isin(test.hashes, training_hashes))
     if not len(rows):
-        notify("Every test row repeats a training row, so the score comes from held-back rows.")
+        notify("Every test row repeats a training row, so none of them is scored.")
     elif n_seen := len(test) - len(rows):
         notify(f"Left out of the score: {counted(n_seen, 'test row')} that training also has.")
     return rows

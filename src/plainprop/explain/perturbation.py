@@ -10,16 +10,9 @@ from plainprop.arrays import Floats
 from plainprop.data.encoder import Encoder
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.kernels.columns import as_block
-from plainprop.kernels.layout import (
-    BLOCK,
-    LEAST_PROBABILITY,
-    SIGMOID,
-    aligned_zeros,
-    pack_networks,
-    pad_to_lanes,
-)
+from plainprop.kernels.layout import BLOCK, LEAST_PROBABILITY, aligned_zeros, pad_to_lanes
 from plainprop.kernels.predict import VARIATION, VariationOffsets, vary_rows
-from plainprop.model import Model
+from plainprop.model import Model, pack_ensemble
 from plainprop.nn import backprop
 from plainprop.nn.backprop import output_error
 from plainprop.parallel import map_threads, thread_count
@@ -42,12 +35,8 @@ class PerturbedPredictor:
         self._unit_starts = np.searchsorted(encoder.unit_columns[order], columns)
         self._encoding = (encoder.features, encoder.input_units[order])
         self._readout = model.coding.readout(model.target)
-        self._net = pack_networks(networks, len(encoder.features))
-        last_layers = np.cumsum([len(network.weights) for network in networks]) - 1
-        layers = self._net.layers
-        layers["ensemble_weight"][last_layers] = [m.ensemble_weight for m in model.members]
-        if model.target.classes and networks[0].output == "step":
-            layers["activation"][last_layers] = SIGMOID  # the hard limit's probabilities
+        weights = [member.ensemble_weight for member in model.members]
+        self._net = pack_ensemble(networks, weights, self._readout, len(encoder.features))
         self._n_threads = thread_count(model.options.n_jobs)
         self._first_units = sum(network.sizes[1] for network in networks)
         later_weights = sum(layer.size for network in networks for layer in network.weights[1:])

@@ -265,10 +265,8 @@ def widen_ranges(model: Model, state: OnlineState, dataset: Dataset) -> tuple[Mo
             if was_constant or column.name in provisional:
                 # Only the range is known, so the values are taken to be spread evenly over it.
                 column = replace(column, typical=(column.low + column.high) / 2)
-                profile = Distribution(np.linspace(column.low, column.high, 9), None)
-                features[k] = choose_features([column], [profile], model.members[0].config.scaling)[
-                    0
-                ]
+                even = Distribution(np.linspace(column.low, column.high, 9), None)
+                features[k] = choose_features([column], [even], model.members[0].config.scaling)[0]
                 features["column"][k] = k
             if was_constant and features["scale"][k]:
                 provisional[column.name] = 0

@@ -1,1 +1,1 @@
-"""A model as one HTML page: `summary` computes, `plots` draws, and `page` fills the templates."""
+"""A model as one HTML page: `page` fills the templates, which call `plots` and `sentences`."""

@@ -40,7 +40,7 @@ class TrainConfig:
 
     scaling: str = "robust"
     input_transform: str = "plain"
-    """How numbers become input units: see `data.choosing.choose_units`."""
+    """How numbers become input units: see `data.encoder.choose_units`."""
     bins: int = 0
 
     init_range: float | None = None

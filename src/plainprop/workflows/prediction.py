@@ -20,12 +20,13 @@ from plainprop.errors import notify
 from plainprop.evaluation.scoring import TableEvaluation, evaluate_model
 from plainprop.formatting import counted, quoted
 from plainprop.metrics import (
+    METRIC_NAMES,
+    METRICS,
     Evaluation,
     Scores,
     auc,
     combine_scores,
     each_target,
-    log_losses,
 )
 from plainprop.model import Model, half_widths
 from plainprop.model_file import load_model
@@ -325,6 +326,7 @@ class _RunningScores:
         self._typical = typical  # squares of distances from it lose no digits, as raw ones would
         self.sums: defaultdict[str, Any] = defaultdict(float)
         """Weighted sums over the rows."""
+        self._row_means = [name for name in METRIC_NAMES[target.task] if METRICS[name].is_row_mean]
         n_classes = len(target.output_names)
         self.confusion = np.zeros((n_classes, n_classes), dtype=np.int64)
         self._weighted_confusion = np.zeros((n_classes, n_classes))
@@ -335,13 +337,14 @@ class _RunningScores:
     def add(self, y_true: Floats, y_pred: Floats, weights: Floats) -> None:
         """Count a chunk: `y_true` and `weights` are (rows,), and `y_pred` is (rows, outputs)."""
         self.sums["weight"] += weights.sum()
+        for name in self._row_means:
+            if (mean := METRICS[name].compute(self._target, y_true, y_pred, weights)) is not None:
+                self.sums[name] += weights.sum() * mean
         if not self._target.classes:
-            self.sums["absolute_error"] += weights @ np.abs(y_true - y_pred[:, 0])
             self.sums["squared_error"] += weights @ (y_true - y_pred[:, 0]) ** 2
             self.sums["distance"] += weights @ (y_true - self._typical)
             self.sums["squared_distance"] += weights @ (y_true - self._typical) ** 2
             return
-        self.sums["log_loss"] += weights @ log_losses(y_true, y_pred)
         is_known = y_true >= 0
         cells = y_true[is_known].astype(np.int64), self._target.decide(y_pred)[is_known, 0]
         np.add.at(self.confusion, cells, 1)
@@ -353,10 +356,11 @@ class _RunningScores:
     def scores(self) -> Scores:
         """Return the scores of all the chunks together."""
         means = {name: float(total / self.sums["weight"]) for name, total in self.sums.items()}
+        row_means: dict[str, Any] = {name: means.get(name) for name in self._row_means}
         if not self._target.classes:
             variance = means["squared_distance"] - means["distance"] ** 2
             r2 = 1.0 - means["squared_error"] / variance if variance > 0 else None
-            return Scores(rmse=means["squared_error"] ** 0.5, mae=means["absolute_error"], r2=r2)
+            return Scores(rmse=means["squared_error"] ** 0.5, r2=r2, **row_means)
         areas = []
         for histogram in self._histograms.values():
             sides, bins = np.nonzero(histogram)
@@ -365,8 +369,7 @@ class _RunningScores:
         rows = enumerate(self._weighted_confusion)
         recalls = [float(row[k] / row.sum()) if row.any() else None for k, row in rows]
         return Scores(
-            accuracy=float(self._weighted_confusion.trace() / self.sums["weight"]),
-            log_loss=means["log_loss"],
             auc=sum(areas) / len(areas) if areas else None,
             recall=dict(zip(self._target.output_names, recalls, strict=True)),
+            **row_means,
         )

@@ -23,12 +23,7 @@ from plainprop.formatting import (
     format_number,
     format_percent,
 )
-from plainprop.translation import (
-    N_,
-    gettext,
-    ngettext,
-    pgettext,
-)
+from plainprop.translation import N_, gettext, ngettext, pgettext
 
 _LOW_FIDELITY = 0.9
 _LOW_R2 = 0.8
