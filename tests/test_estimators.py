@@ -133,6 +133,7 @@ def test_the_threshold_cuts_the_positive_class(table):
         (BPRegressor(class_weight="balanced"), "cannot apply"),
         (BPRegressor(loss="cross_entropy"), "cannot apply"),
         (BPRegressor(sigmoid_width=2), "cannot apply"),
+        (BPRegressor(preset="textbook", hidden=(), output="linear", sigmoid_width=2), "no layer"),
         (BPRegressor(hidden=(), activation="step"), "no hidden layer"),
         (BPRegressor(hidden=(100_000, 100_000)), "the limit is"),
         (BPClassifier(), "continuous"),

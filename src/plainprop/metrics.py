@@ -1,7 +1,8 @@
 """The metrics, the counts behind their plots, and the record of a held-out score.
 
-To add a metric, write its function and give it a field in `Scores`. They are written out here,
-and tested against scikit-learn's, because importing those would add a second to every command.
+To add a metric, write its function and give it a field in `Scores`. One that is no mean over rows
+also needs running sums in `workflows.prediction`. The metrics are written out here, and tested
+against scikit-learn's, because importing those would add a second to every command.
 """
 
 from __future__ import annotations
@@ -56,7 +57,7 @@ class Metric:
     title: str
     style: Literal["percent", "target_units", "plain"] = "plain"
     is_row_mean: bool = False
-    """Whether it is a mean over rows. For a file in chunks, `_RunningScores` adds the others."""
+    """Whether it is a mean over rows. Such a metric is averaged over a large file's chunks."""
 
     def format(self, value: float | None) -> str:
         """Write a value of this metric."""

@@ -26,6 +26,7 @@ from plainprop.data.schema import Column, Schema
 from plainprop.data.targets import OutputCoding, Target
 from plainprop.errors import PlainpropError
 from plainprop.io import FilePath, replacing
+from plainprop.kernels.epoch import HISTORY_COLUMNS
 from plainprop.kernels.layout import FEATURE, MISSING, UNIT
 from plainprop.metadata import Metadata, OnlineState
 from plainprop.metrics import Evaluation, Verdict
@@ -66,6 +67,7 @@ _KEYS: dict[type, dict[str, str]] = {
 """The file's key for each stored field that has another name in the code.
 
 Keys never change, so a renamed field is entered here. A test saves released files anew to check.
+The keys of `Model` and `Member`, whose arrays are stored apart, are in `_describe_model`.
 """
 
 
@@ -292,7 +294,7 @@ def _check_consistency(model: Model) -> None:
         sizes = member.network.sizes
         _require((sizes[0], sizes[-1]) == (len(units), n_outputs), "a network's shape")
         _require(_are_indices(member.inputs, len(units)), "a network's inputs")
-        _require(member.history.ndim == 2 and member.history.shape[1] == 4, "a history")
+        _require(member.history.shape[1:] == (len(HISTORY_COLUMNS),), "a history")
 
 
 def _are_indices(indices: NDArray[Any], count: int) -> bool:

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from plainprop import BPClassifier, BPRegressor
+from plainprop.nn.activations import HIDDEN_ACTIVATIONS
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +30,7 @@ def by_array_code(model, values):
     return model.coding.shift + model.coding.scale * outputs
 
 
-@pytest.mark.parametrize("activation", [None, "sigmoid", "tanh", "relu", "linear"])
+@pytest.mark.parametrize("activation", [None, *sorted(set(HIDDEN_ACTIVATIONS) - {"step"})])
 def test_numbers_match_the_array_code(table, activation):
     X, y = table
     model = BPRegressor(activation=activation).fit(X, np.column_stack([y, 1e6 - y])).model_

@@ -7,7 +7,7 @@ import pytest
 
 from plainprop import Network, PlainpropError
 from plainprop.nn import backprop
-from plainprop.nn.activations import Activation
+from plainprop.nn.activations import HIDDEN_ACTIVATIONS, Activation
 from plainprop.nn.backprop import output_error, row_losses
 
 SMOOTH_ENDINGS = [
@@ -21,7 +21,7 @@ SMOOTH_ENDINGS = [
 ]
 
 
-@pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu", "silu", "linear"])
+@pytest.mark.parametrize("activation", [name for name in HIDDEN_ACTIVATIONS if name != "step"])
 @pytest.mark.parametrize(("output", "loss"), SMOOTH_ENDINGS)
 def test_the_gradient_is_minus_the_finite_difference(activation, output, loss):
     random = np.random.default_rng(0)

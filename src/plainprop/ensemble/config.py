@@ -9,6 +9,7 @@ import numpy as np
 from plainprop.data.dataset import Dataset
 from plainprop.data.targets import Target
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.nn.activations import ACTIVATIONS
 from plainprop.nn.network import Network
 from plainprop.options import Options, refuse_options
 from plainprop.training.job import TrainConfig
@@ -183,9 +184,13 @@ def _network_settings(network: Network, options: Options) -> dict[str, Any]:
     return settings
 
 
+def _used_activations(config: TrainConfig) -> set[str]:
+    return {config.output, config.activation} if config.hidden else {config.output}
+
+
 def _check_shape(config: TrainConfig, options: Options, target: Target) -> None:
     """Refuse options that do not go with the layers or the target."""
-    activations = {config.activation, config.output}
+    activations = _used_activations(config)
     if not activations & {"sigmoid", "step"}:
         refuse_options(options, ["sigmoid_amplitude", "sigmoid_width"], "no layer is a sigmoid")
     if "sigmoid" not in activations and config.sigmoid_amplitude != 1:
@@ -219,8 +224,8 @@ def _check_solver(config: TrainConfig, options: Options) -> None:
         refuse_options(options, ["steepness_factor"], "it is for ", gd, actual)
     if config.solver != "gd" and config.schedule == "adaptive":
         refuse_options(options, ["schedule"], "it is for ", gd, actual)
-    used = {config.output, config.activation} if config.hidden else {config.output}
-    if config.steepness_factor > 1 and used <= {"linear", "relu", "silu"}:
+    used = _used_activations(config)
+    if config.steepness_factor > 1 and not any(ACTIVATIONS[name].saturates for name in used):
         refuse_options(options, ["steepness_factor"], "no layer can saturate")
     if config.solver in ("lbfgs", "lm") and "step" in used:
         cause = 'The hard limit ("step") cannot apply: it gives the loss no slope to search along'

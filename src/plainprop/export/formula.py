@@ -34,6 +34,8 @@ from plainprop.translation import gettext, pgettext
 _TOLERANCE = 1e-5
 """What rounding one number may add to a prediction, as a fraction of the prediction's spread."""
 
+_LONGEST_NAME = 123
+
 _Sum = dict[str, float]
 """A coefficient for each of some symbols. That of the symbol "" is the constant."""
 
@@ -191,25 +193,26 @@ class _Formula:
     def _write_equations(self) -> list[str]:
         """Write the equations that a result depends on, with the digits that it needs.
 
-        A symbol's gain is about the most that the results move, in spreads, as it moves by 1.
-        Gains are passed back from the results like gradients, with every slope taken as 1.
+        A symbol's influence is about the most that the results move, in spreads, as it moves by 1.
+        It is passed back from the results like a gradient, with every slope taken as 1.
         """
-        gains: defaultdict[str, float] = defaultdict(float)
+        influences: defaultdict[str, float] = defaultdict(float)
         equations: list[str] = []
         for symbol, (pattern, total) in reversed(self._definitions.items()):
             if node := self.results.get(symbol):
                 # A quarter of the scale is a low guess at the spread, if the target was scaled.
+                # If not, the spread is unknown, and taken to be as small as 1e-4.
                 is_unscaled = symbol.startswith("y") and node.scale in (0, 1)
-                gains[symbol] = 1e4 if is_unscaled else 4 / abs(node.scale)
-            if not (gain := gains[symbol]):
+                influences[symbol] = 1e4 if is_unscaled else 4 / abs(node.scale)
+            if not (influence := influences[symbol]):
                 continue
             if pattern.startswith("step"):  # a small error may tip it
-                gain *= 100
+                influence *= 100
             if divisor := pattern.partition(" / ")[2]:
-                gains[divisor] += gain
+                influences[divisor] += influence
             for s, factor in total.items():
-                gains[s] += gain * abs(factor)
-            step = _TOLERANCE / gain
+                influences[s] += influence * abs(factor)
+            step = _TOLERANCE / influence
             rounded = {s: _round_to(total[s], step / self._sizes.get(s, 1.0)) for s in total}
             equations.insert(0, f"{symbol} = {pattern.format(_write_sum(rounded))}")
         return equations
@@ -297,7 +300,7 @@ def _render(
         return plain
 
     def write_text(text: object) -> str:
-        return escape(formatting.shorten(formatting.escape_controls(str(text)), 123))
+        return escape(formatting.shorten(formatting.escape_controls(str(text)), _LONGEST_NAME))
 
     filters: dict[str, Callable] = {
         "date": formatting.format_date,

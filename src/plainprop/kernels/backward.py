@@ -128,6 +128,7 @@ def unit_loss(
         if layer.activation == SOFTMAX:
             return output, 0.0 - probability * simd.log(output), smoothed - output
         log_odds = layer.gain * net_input
+        # ln(1 + exp(z)) - probability * z, in a form that cannot overflow.
         entropy = simd.log(1.0 + simd.exp(0.0 - simd.absolute(log_odds)))
         entropy += maximum(log_odds, 0.0) - probability * log_odds
         return output, entropy, layer.gain * (smoothed - simd.sigmoid(net_input, layer.gain))
@@ -143,8 +144,8 @@ def output_error(work: Singles, loss: LossRecord, layer: LayerRecord, n_lanes: i
     losses = squares = wrongs = weights = broadcast(0.0)
     for lane in range(0, n_lanes, LANES):
         weight = load(work, (loss.row_width - 1) * BLOCK + lane)
-        row_loss = squared = mean_residual = any_wrong = broadcast(0.0)
-        true_class = best_other = broadcast(-_HUGE)
+        row_loss = squared = residual_dot_output = any_wrong = broadcast(0.0)
+        own_output = best_other = broadcast(-_HUGE)
         for unit in range(layer.n_units):
             at = unit * BLOCK + lane
             if loss.multiclass:
@@ -157,19 +158,20 @@ def output_error(work: Singles, loss: LossRecord, layer: LayerRecord, n_lanes: i
             residual = target - output
             row_loss += value
             squared += 0.5 * residual * residual
-            mean_residual += residual * output
+            residual_dot_output += residual * output
             is_on = target >= middle
             any_wrong = maximum(any_wrong, simd.absolute(is_on - (output >= middle)))
-            true_class = maximum(true_class, output - _HUGE * (1.0 - is_on))
+            # Taking _HUGE off a unit's output leaves it out of a maximum, without a branch.
+            own_output = maximum(own_output, output - _HUGE * (1.0 - is_on))
             best_other = maximum(best_other, output - _HUGE * is_on)
         if layer.activation == SOFTMAX and loss.code != CROSS_ENTROPY:
             for unit in range(layer.n_units):  # each net input moves all of softmax's outputs
                 at = unit * BLOCK + lane
-                centered = load(work, layer.errors_at + at) - weight * mean_residual
+                centered = load(work, layer.errors_at + at) - weight * residual_dot_output
                 store(work, layer.errors_at + at, load(work, layer.outputs_at + at) * centered)
         losses += weight * row_loss
         squares += weight * squared
-        wrongs += weight * (best_other >= true_class if loss.multiclass else any_wrong)
+        wrongs += weight * (best_other >= own_output if loss.multiclass else any_wrong)
         weights += weight
     return LossSums(
         np.float64(simd.sum_lanes(losses)),

@@ -1,7 +1,8 @@
 """Activation functions, each output rule beside its slope.
 
 To add one, add a row to `ACTIVATIONS` here, its name to `kernels.layout.KERNEL_ACTIVATIONS`, a
-branch to `kernels.forward.activate`, and an expression to `export.graph.FUNCTIONS`.
+branch to `kernels.forward.activate`, and an expression to `export.graph.FUNCTIONS`. A trace
+shows it as name(x), unless `nn.trace` spells out its arithmetic.
 """
 
 from __future__ import annotations
@@ -62,7 +63,9 @@ class Activation:
     @property
     def gain(self) -> float:
         """The factor g for which the unit's logistic part is logistic(g * net input)."""
-        return {"tanh": 2.0, "silu": 1.0}.get(self.name, 1.0 / self.width)
+        if self.name in ("sigmoid", "step"):
+            return 1.0 / self.width
+        return 2.0 if self.name == "tanh" else 1.0
 
     def smoothed(self) -> Activation:
         """Return itself, or for the hard limit the sigmoid that gives its probabilities."""
@@ -76,6 +79,8 @@ class _Definition(NamedTuple):
     slope: Callable[[Activation, Array, Array], Array]
     in_hidden_layers: bool = True
     in_last_layer: bool = True
+    saturates: bool = False
+    """Whether its output levels off at both ends."""
 
 
 ACTIVATIONS = {
@@ -83,14 +88,17 @@ ACTIVATIONS = {
         output=lambda f, x, xp: xp.exp(log_softmax(x)),
         slope=lambda f, x, y: x.__array_namespace__().ones_like(x),  # see `output_error`
         in_hidden_layers=False,
+        saturates=True,
     ),
     "sigmoid": _Definition(
         output=lambda f, x, xp: f.amplitude * logistic(x / f.width),
         slope=lambda f, x, y: sigmoid_slope(y, f.amplitude, f.width),
+        saturates=True,
     ),
     "tanh": _Definition(
         output=lambda f, x, xp: xp.tanh(x),
         slope=lambda f, x, y: 1.0 - y * y,
+        saturates=True,
     ),
     "relu": _Definition(
         output=lambda f, x, xp: xp.maximum(x, 0.0),
@@ -109,6 +117,7 @@ ACTIVATIONS = {
     "step": _Definition(
         output=lambda f, x, xp: (x >= 0.0).astype(x.dtype),
         slope=lambda f, x, y: sigmoid_slope(logistic(x / f.width), 1.0, f.width),
+        saturates=True,
     ),
 }
 HIDDEN_ACTIVATIONS = tuple(name for name, rules in ACTIVATIONS.items() if rules.in_hidden_layers)

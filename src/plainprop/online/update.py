@@ -17,6 +17,7 @@ from plainprop.ensemble.config import PLAIN_LEARNING, with_options
 from plainprop.ensemble.encoded import to_samples
 from plainprop.ensemble.textbook import default_rate
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.kernels.epoch import HISTORY_COLUMNS
 from plainprop.metadata import DriftState, OnlineState, TargetRange
 from plainprop.model import Member, Model
 from plainprop.monitor import Monitor
@@ -36,11 +37,11 @@ _LEARNING_OPTIONS = (
     "weight_decay", "dropout", "shuffle",
 )  # fmt: skip
 
-_FULL_BATCH = 64
+_USUAL_BATCH_SIZE = 64
 _INCREMENTAL_SOLVERS = ("adam", "gd", "rprop")
 _ADAM_INSTEAD: dict[str, Any] = PLAIN_LEARNING | {
     "solver": "adam",
-    "batch_size": _FULL_BATCH,
+    "batch_size": _USUAL_BATCH_SIZE,
     "learning_rate": 0.15,
     "bias_learning_rate": 0.05,
     "per_fan_in": True,
@@ -61,10 +62,10 @@ _DRIFT_FACTOR = 0.3
 _RECENT_ROWS = 60
 _USUAL_ROWS = 20_000
 _MOST_USUAL_STEP = 0.02
-_MOST_LOSS = 4.0
+_LOSS_CEILING = 4.0
 """Losses are cut off here, since one wild row is no drift."""
 
-_MOST_LOSS_ROWS = 256
+_MOST_DRIFT_ROWS = 256
 _FEWEST_FOR_THREADS = 2_000
 """Fewer rows take less time to learn than a thread takes to start."""
 _MOST_FINGERPRINTS = 16
@@ -240,7 +241,8 @@ def _constant_loss(model: Model) -> float:
     if model.target.classes:
         variance = 1.0 if model.coding.multiclass else 0.25 * n_outputs
     elif config.scaling == "none":  # nothing is known of their spread but the first loss
-        return max(float(np.max(model.history[:1, 2], initial=0.0)), 1e-30)
+        first_loss = model.history[:1, HISTORY_COLUMNS.index("training_loss")]
+        return max(float(np.max(first_loss, initial=0.0)), 1e-30)
     elif config.output == "linear" and config.scaling in ("robust", "standard"):
         variance = n_outputs
     else:
@@ -252,8 +254,8 @@ def _track_drift(drift: DriftState, model: Model, job: Job, n_new: int) -> Drift
     """Take in the loss on the new rows, which are the job's first, before they are learned."""
     if drift.usual is None:
         return replace(drift, rows=drift.rows + n_new)
-    rows = sample_rows(n_new, _MOST_LOSS_ROWS)
-    loss = min(mean_loss(job, job.starting_network(), rows) / _constant_loss(model), _MOST_LOSS)
+    rows = sample_rows(n_new, _MOST_DRIFT_ROWS)
+    loss = min(mean_loss(job, job.starting_network(), rows) / _constant_loss(model), _LOSS_CEILING)
     recent = drift.recent + (loss - drift.recent) * (1.0 - math.exp(-n_new / _RECENT_ROWS))
     # A higher loss that lasts is noise that cannot be learned, and slowly becomes the usual one.
     step = min(n_new / _USUAL_ROWS, _MOST_USUAL_STEP)
@@ -264,7 +266,7 @@ def _track_drift(drift: DriftState, model: Model, job: Job, n_new: int) -> Drift
 def _rate_factor(drift: DriftState, n_rows: int) -> float:
     """Return the fraction of the full learning rate at which to learn from `n_rows` rows."""
     # Adam's steps do not shrink with the batch, so a call with few rows must take smaller ones.
-    batch_fraction = min(n_rows / _FULL_BATCH, 1.0)
+    batch_fraction = min(n_rows / _USUAL_BATCH_SIZE, 1.0)
     if drift.usual is None:  # a stream: inverse square-root decay
         factor = _STREAM_START_FACTOR / (1.0 + (drift.rows - n_rows) / _STREAM_DECAY_ROWS) ** 0.5
         return max(factor, _STREAM_LEAST_FACTOR) * batch_fraction**0.5
