@@ -24,7 +24,6 @@ from plainprop.formatting import (
     shorten,
     shorten_middle,
 )
-from plainprop.metrics import METRICS
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 numbers = (
@@ -95,12 +94,6 @@ def test_a_percentage_is_close_and_is_100_only_for_all(fraction):
     shown = float(format_percent(fraction).removesuffix("%"))
     assert abs(shown - 100 * fraction) <= 0.1 + 1e-9
     assert (shown == 100) == (fraction == 1)
-
-
-def test_each_metric_has_its_form():
-    scores = [("accuracy", 0.91234), ("rmse", 12.345), ("r2", 0.9), ("r2", -1e-9), ("auc", None)]
-    texts = [METRICS[name].format(value) for name, value in scores]
-    assert texts == ["91.2%", "12.35", "0.900", "0.000", NO_VALUE]
 
 
 @seeded

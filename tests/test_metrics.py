@@ -73,7 +73,7 @@ def test_a_constant_target_has_no_r2():
     ("name", "value", "text"),
     [
         ("accuracy", 0.875, "87.5%"),
-        ("rmse", 12.3456, "12.35"),
+        ("rmse", 12.3456, "12.3"),
         ("r2", -1e-5, "0.000"),
         ("auc", None, "-"),
     ],

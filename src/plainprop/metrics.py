@@ -64,7 +64,7 @@ class Metric:
         if self.style == "percent":
             return format_percent(value)
         if self.style == "target_units" or value is None:
-            return format_number(value)
+            return format_number(value, 3)
         return f"{value:z.3f}"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plainprop.cli.console import print_list, print_table, print_text
-from plainprop.formatting import counted, shorten
+from plainprop.formatting import counted, format_percent, shorten
 from plainprop.report.phrases import describe_layout
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def print_scores(
         recalls.sort(key=lambda pair: pair[1])
         label = "lowest recall:"
     if recalls:
-        items = [f"{shorten(name)} {recall:.1%}" for name, recall in recalls]
+        items = [f"{shorten(name)} {format_percent(recall)}" for name, recall in recalls]
         print_list(label, items, width=7, max_lines=2)
 
 

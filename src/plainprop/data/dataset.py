@@ -200,8 +200,10 @@ def training_weights(
             for label, weight in class_weight.items():
                 by_class[target.position(label, k)] = weight
         else:
-            totals = np.bincount(like.y_true[:, k].astype(np.int64), like.weights, len(classes))
-            by_class = totals[totals > 0].mean() / np.where(totals > 0, totals, totals.sum())
+            slots = like.y_true[:, k].astype(np.int64) + 1
+            totals = np.bincount(slots, like.weights, len(classes) + 1)
+            by_class = totals[totals > 0].mean() / np.where(totals > 0, totals, totals.sum())[1:]
+        by_class = np.append(by_class, 1.0)  # for -1: a test row's class that training lacked
         factors += by_class[dataset.y_true[:, k].astype(np.int64)] / len(target.classes)
     if not factors.any():
         raise PlainpropError(OptionRef("class_weight"), " gives every row a weight of zero.")

@@ -65,7 +65,7 @@ _GUIDE = (
     "A model exported by plainprop",
     "On the sheet Predict, type or paste inputs into the yellow cells. The green cells of the same "
     "row give the prediction. The first row is an example, made of each input's middle value or "
-    "commonest level. Select a yellow cell to see what the model was trained on.",
+    "commonest level. The list below says what the model was trained on.",
     "Leave a cell blank where a value is missing. The note names a blank, an unknown level or a "
     "value far outside the training range, since these make a prediction less sure.",
     "For more rows, select the whole last row by its number and copy it down.",
@@ -108,8 +108,7 @@ class _WorkbookBuilder:
         self.columns: list[_SheetColumn] = []
         self.lists: list[tuple[str, Sequence[Label]]] = []
         self.n_units = 0
-        self.sheets["Guide"].set_column(0, 0, 110, book.add_format({"text_wrap": True}))
-        self.sheets["Guide"].write_column(0, 0, [f"{paragraph}\n" for paragraph in _GUIDE])
+        self._write_guide()
         self.sheets["Weights"].write_row(0, 0, ["unit", "bias", "weights"], self.heading)
         self.sheets["Weights"].set_column(0, 0, 22)
 
@@ -124,6 +123,25 @@ class _WorkbookBuilder:
         values = {k: self._add_value(graph.columns[k], self.inputs[k]) for k in graph.used_columns}
         checks = [self._add_check(graph.columns[k], x) for k, x in values.items()]
         self._fill_results(self._add_predictions(values), checks)
+
+    def _write_guide(self) -> None:
+        sheet, columns = self.sheets["Guide"], self.graph.columns
+        wrapped = self.book.add_format({"text_wrap": True, "valign": "top"})
+        sheet.set_column(0, 0, _fit_width(*(column.name for column in columns)))
+        sheet.set_column(1, 1, 90)
+        for row, paragraph in enumerate(_GUIDE):
+            sheet.merge_range(row, 0, row, 1, paragraph, wrapped)
+            sheet.set_row(row, 15 * (len(paragraph) // 100 + 2))
+        sheet.write_row(len(_GUIDE), 0, ["Input", "What to type"], self.heading)
+        for k, column in enumerate(columns):
+            _write_cell(sheet, len(_GUIDE) + 1 + k, 0, column.name, wrapped)
+            _write_cell(sheet, len(_GUIDE) + 1 + k, 1, self._describe_input(k), wrapped)
+
+    def _describe_input(self, k: int) -> str:
+        if k not in self.graph.used_columns:
+            return "The model does not use this input."
+        column = self.graph.columns[k]
+        return f"Trained on {column.hint}" + (". Type it as h:mm." if column.is_time else "")
 
     def _add(self, heading: str, formula: str = "", style: dict | None = None) -> _SheetColumn:
         """Add a column to the sheet Predict. Without a style, it is hidden."""
@@ -279,16 +297,18 @@ class _WorkbookBuilder:
         """Write input k's column: empty cells to type in, with an example in the first."""
         sheet, column, at = self.sheets["Predict"], self.graph.columns[k], self.inputs[k].position
         number_format, example = _choose_input_format(column)
-        heading, cells, hint = _HEADING, _CELL, "The model does not use this input."
+        heading, cells = _HEADING, _CELL
         if k in self.graph.used_columns:
             heading, cells = _HEADING | {"bg_color": "#FFE9A3"}, _CELL | {"bg_color": "#FFFBE6"}
-            hint = f"Trained on {column.hint}" + (". Type it as h:mm." if column.is_time else "")
         style = self.book.add_format(cells | {"num_format": number_format})
         _write_cell(sheet, 0, at, column.name, self.book.add_format(heading))
         _write_cell(sheet, 1, at, example, style)
         sheet.write_column(2, at, [None] * (n_rows - 1), style)
         sheet.set_column(at, at, _fit_width(column.name, number_format, *column.trained.levels))
-        rule: dict[str, object] = {"validate": "any", "input_message": hint[:250]}
+        rule: dict[str, object] = {
+            "validate": "any",
+            "input_message": self._describe_input(k)[:250],
+        }
         if column.trained.levels:
             levels = self._add_list(column.name, column.trained.levels)
             rule |= {"validate": "list", "source": f"={levels}", "show_error": False}

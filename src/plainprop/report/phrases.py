@@ -51,8 +51,8 @@ def describe_layout(layout: Layout) -> list[str]:
 
 
 def network_shapes(model: Model) -> list[str]:
-    """Return each network's layer sizes, such as "30-64-64-1"."""
-    return ["-".join(map(str, network.sizes)) for network in model.networks]
+    """Return each network's layer sizes, such as "30-64-64-1", with only its own inputs."""
+    return ["-".join(map(str, (len(m.inputs), *m.network.sizes[1:]))) for m in model.members]
 
 
 def describe_networks(model: Model) -> str:
@@ -68,11 +68,13 @@ def describe_networks(model: Model) -> str:
     return gettext("one {shape} network (no hidden layer)", shape=largest)
 
 
-def describe_stop(model: Model) -> str:
+def describe_stop(model: Model, names_network: bool = False) -> str:
     """Return a sentence on when and why training stopped. An unknown reason is shown as it is."""
     reason = model.stop_reason
     why = gettext(STOP_REASONS[reason]) if reason in STOP_REASONS else reason
     epochs = ngettext("{n} epoch", "{n} epochs", model.n_epochs)
+    if names_network:
+        return gettext("The first network stopped after {epochs}: {why}.", epochs=epochs, why=why)
     return gettext("Stopped after {epochs}: {why}.", epochs=epochs, why=why)
 
 

@@ -248,7 +248,7 @@ def _no_data_error(options: ReadOptions) -> PlainpropError:
     if options.rows is not None:
         rows = OptionRef("rows", options.rows)
         return PlainpropError(rows, " holds no rows of data. Count them from 1.")
-    text = "The table has no rows of data that fit its header. If its first row is data, pass "
+    text = "The table has a header but no rows of data that fit it. If its first row is data, pass "
     return PlainpropError(text, OptionRef("header_row", 0), ".")
 
 

@@ -27,6 +27,10 @@ def test_the_example_trains_with_defaults(cli):
     assert max(map(cell_len, outcome.out.splitlines())) <= 80
     model = load_model("loans.bpn")
     assert model.fingerprints[0].rows == 1000
+    for shown, member in zip(
+        cli("inspect loans.bpn --json").json["networks"], model.members, strict=True
+    ):
+        assert shown["shape"].startswith(f"{member.network.weights[0].any(axis=1).sum()}-")
     # 2% of the decisions were flipped at random, so an honest score cannot pass 98%.
     assert 0.92 < model.metadata.evaluation.scores.accuracy < 0.98
 
@@ -168,6 +172,13 @@ def test_a_test_file_is_scored_without_its_repeats(cli, make_csv):
     assert outcome.json["scored_rows"] == 30
     errors = load_model("data.bpn").predict(new) - new["y"].to_numpy()
     assert outcome.json["scores"]["mae"] == pytest.approx(np.abs(errors).mean())
+
+
+def test_a_balanced_model_is_scored_on_a_class_that_training_lacked(cli, make_csv):
+    make_csv(y=signs)
+    make_csv("test.csv", 30, seed=1, y=np.array(["other"] * 30))
+    outcome = cli(f"{TRAIN} --test test.csv --class-weight balanced --json")
+    assert outcome.json["scores"]["accuracy"] == 0
 
 
 def test_a_test_file_is_scored_without_groups_that_are_trained_on(cli, make_csv):
