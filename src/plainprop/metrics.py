@@ -15,7 +15,7 @@ import numpy as np
 
 from plainprop.arrays import Floats, Indices, Mask, sample_rows
 from plainprop.data.targets import Target, Task
-from plainprop.formatting import format_number, format_percent
+from plainprop.formatting import format_number, format_percent, round_significant
 from plainprop.kernels.layout import LEAST_PROBABILITY
 
 # A metric takes one target, its `y_true` as (rows,), its `y_pred` and the rows' weights.
@@ -308,7 +308,7 @@ def _count_numbers(target: Target, y_true: Floats, y_pred: Floats) -> PlotData:
 def _round_edges(low: float, high: float, n_bins: int) -> Floats:
     """Return bin edges that are round numbers, so that they do not give away the extreme rows."""
     width = max((high - low) / n_bins, 1e-9 * abs(high)) or 1.0
-    width = float(f"{width:.1e}")  # two significant digits
+    width = round_significant(width, 2)
     return np.arange(np.floor(low / width - 1e-6), np.floor(high / width + 1e-6) + 2) * width
 
 

@@ -21,9 +21,9 @@ from plainprop.explain.partial_dependence import Response, compute_response
 from plainprop.explain.perturbation import PerturbedPredictor
 from plainprop.explain.rules import text as rules_text
 from plainprop.explain.rules.extract import Rules, rules_from_values
+from plainprop.explain.selection import encode_table
 from plainprop.export.formula import render_formula_html
 from plainprop.formatting import (
-    counted,
     escape_controls,
     format_number,
     format_percent,
@@ -76,13 +76,11 @@ def write_report(
         raise PlainpropError("A report needs y, the true targets, to score the model by.")
     schema, target = model.schema, model.target
     if sample_weight is None and groups is None:
-        dataset = Dataset(schema, schema.values(X), target, target.encode(y))
+        values, y_true = encode_table(model, X, y)
+        assert y_true is not None  # y was given
+        dataset = Dataset(schema, values, target, y_true)
     else:
         dataset = make_dataset_like(schema, target, X, y, sample_weight, groups=groups)
-    if len(dataset.y_true) != len(dataset):
-        raise PlainpropError(
-            f"X has {counted(len(dataset), 'row')}, but y has {len(dataset.y_true):,}."
-        )
     if not len(dataset):
         raise PlainpropError("The table has no rows, and a report needs at least one.")
     values = np.asarray(dataset.values, dtype=np.float64)

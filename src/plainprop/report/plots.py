@@ -23,7 +23,7 @@ from rich.cells import cell_len
 
 from plainprop.arrays import Floats
 from plainprop.explain.partial_dependence import Response
-from plainprop.formatting import escape_controls, format_exact, shorten_middle
+from plainprop.formatting import escape_controls, format_exact, round_significant, shorten_middle
 from plainprop.metadata import SearchSummary
 from plainprop.metrics import METRICS, Evaluation, PlotData
 from plainprop.model import Model
@@ -73,7 +73,8 @@ def make_axes(width: float = 350, height: float = 250) -> Axes:
 
 
 def _format_tick(value: float, position: float = 0) -> str:
-    text = format_exact(float(f"{value:.11g}"), abs(value) >= 1e4, smallest=1e-4)  # 2024 is a year
+    is_grouped = abs(value) >= 1e4  # 2024 is a year
+    text = format_exact(round_significant(value, 11), is_grouped, smallest=1e-4)
     return re.sub("^-", "−", text)
 
 

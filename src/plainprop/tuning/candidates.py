@@ -16,7 +16,7 @@ from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.ensemble.fit import fit_ensemble
 from plainprop.ensemble.members import even_batch_job
 from plainprop.errors import OptionRef, PlainpropError
-from plainprop.formatting import quoted
+from plainprop.formatting import quoted, round_significant
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
 from plainprop.options import HIDDEN_FORMULAS, Options, check_options, option_values
@@ -200,7 +200,9 @@ class SearchSpace:
         }
         config = self._default.config
         if config.solver in ("adam", "gd"):
-            rates = (float(f"{config.learning_rate * factor:.2g}") for factor in (0.1, 0.3, 2))
+            rates = (
+                round_significant(config.learning_rate * factor, 2) for factor in (0.1, 0.3, 2)
+            )
             space["learning_rate"] = (None, *rates)
         if config.solver == "gd":
             space["momentum"] = (None, 0.5, 0.8)

@@ -22,6 +22,7 @@ from plainprop.formatting import (
     format_exact,
     format_number,
     format_percent,
+    round_significant,
 )
 from plainprop.translation import N_, gettext, ngettext, pgettext
 
@@ -171,7 +172,7 @@ def score_text(rules: ScoredRules, position: int) -> str:
     text = _rows_text(score.rows)
     for phrase, value in zip(phrases, (score.model, score.truth), strict=True):
         if value is not None:
-            rmse = format_exact(float(f"{value:.2g}"))
+            rmse = format_exact(round_significant(value, 2))
             text += gettext(phrase, figure=rmse if rules.is_numeric else format_percent(value))
     return text
 
