@@ -142,5 +142,5 @@ def test_control_characters_are_spelled_out_unless_kept():
 
 
 def test_lists_and_counts():
-    assert quoted("abcd", most=2) == '"a", "b" and 2 more'
-    assert [counted(n, "row") for n in (1, 1200)] == ["1 row", "1,200 rows"]
+    assert str(quoted("abcd", most=2)) == '"a", "b" and 2 more'
+    assert [str(counted(n, "row")) for n in (1, 1200)] == ["1 row", "1,200 rows"]

@@ -1,6 +1,9 @@
 """The catalogues hold every message of the code and the templates, and nothing else."""
 
+import ast
+import re
 import string
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,12 +13,51 @@ from babel.messages.pofile import read_po
 import plainprop
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.metrics import BASELINE_WORDS, METRICS
+from plainprop.options import check_language
 from plainprop.translation import current_language, gettext, ngettext, pgettext, use_language
 
 PACKAGE = Path(plainprop.__file__).parent
 EXTRACTORS = [("**.py", "python"), ("**.html", "jinja2"), ("**.j2", "jinja2")]
 # Unless told otherwise, Jinja's extractor passes over a template that it cannot parse.
 OPTIONS = {"**": {"silent": "false"}}
+MESSAGE_MAKERS = ("Message", "CellText", "PlainpropError", "notify")
+KEYWORDS = DEFAULT_KEYWORDS | dict.fromkeys(MESSAGE_MAKERS, (1,))
+PASSING_ON = {"errors.py": 1, "formatting.py": 1}
+"""How many calls, in each file that has any, make a message of a text that is not written out."""
+
+
+def list_calls(*names):
+    """Yield each call of these functions or methods in the package, with its file."""
+    for path in sorted(PACKAGE.rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] in names:
+                yield path.relative_to(PACKAGE).as_posix(), node
+
+
+def list_faulty_calls():
+    """Yield the calls whose text the catalogue cannot know, or whose fields do not match it."""
+    for file, call in list_calls(*MESSAGE_MAKERS):
+        if len(call.args) != 1 or not isinstance(call.args[0], ast.Constant):
+            yield file, call.lineno
+            continue
+        needed = {name for name, _ in list_fields(call.args[0].value) if name[:2] != "--"}
+        given = {keyword.arg for keyword in call.keywords}
+        if needed != given and None not in given:
+            yield file, call.lineno
+
+
+def find_messages():
+    """Return where each message stands, by its context and its first English form."""
+    extracted = extract_from_dir(PACKAGE, EXTRACTORS, OPTIONS, KEYWORDS)
+    places = {
+        (context, list_forms(message)[0]): f"{file}:{line}"
+        for file, line, message, _, context in extracted
+        if message and not re.fullmatch(r"(\{\w+\})+", list_forms(message)[0])
+    }
+    for file, call in list_calls("counted"):
+        places[None, f"{{n}} {call.args[1].value}"] = f"{file}:{call.lineno}"
+    names = [*BASELINE_WORDS.values(), *(metric.title for metric in METRICS.values())]
+    return places | {(None, name): "metrics.py" for name in names}
 
 
 def list_forms(message):
@@ -30,15 +72,7 @@ def list_fields(message):
 
 @pytest.fixture(scope="module")
 def messages():
-    """Where each message stands, by its context and its English forms."""
-    extracted = extract_from_dir(PACKAGE, EXTRACTORS, OPTIONS, DEFAULT_KEYWORDS)
-    places = {
-        (context, list_forms(message)): f"{file}:{line}"
-        for file, line, message, _, context in extracted
-        if message
-    }
-    names = [*BASELINE_WORDS.values(), *(metric.title for metric in METRICS.values())]
-    return places | {(None, (name,)): "metrics.py" for name in names}
+    return find_messages()
 
 
 @pytest.fixture(scope="module")
@@ -59,9 +93,14 @@ def test_messages_are_found_in_code_and_in_templates(messages):
     }
 
 
+def test_errors_and_notices_are_written_out_with_their_fields():
+    faulty = list(list_faulty_calls())
+    assert Counter(file for file, _ in faulty) == PASSING_ON, faulty
+
+
 def test_every_message_is_translated(messages, entries):
     translated = {
-        (entry.context, list_forms(entry.id))
+        (entry.context, list_forms(entry.id)[0])
         for entry in entries
         if all(list_forms(entry.string)) and not entry.fuzzy
     }
@@ -69,7 +108,7 @@ def test_every_message_is_translated(messages, entries):
 
 
 def test_no_translation_is_unused(messages, entries):
-    assert {(entry.context, list_forms(entry.id)) for entry in entries} - set(messages) == set()
+    assert {(entry.context, list_forms(entry.id)[0]) for entry in entries} - set(messages) == set()
 
 
 def test_a_translation_has_its_message_s_fields(entries):
@@ -112,6 +151,6 @@ def test_a_field_s_value_is_never_read_as_a_message():
 
 
 def test_an_unknown_language_is_refused():
-    with pytest.raises(PlainpropError, match='"en", "zh"') as caught, use_language("fr"):
-        pass
+    with pytest.raises(PlainpropError, match='"en", "zh"') as caught:
+        check_language("fr")
     assert caught.value.options == [OptionRef("language")]

@@ -45,10 +45,12 @@ from plainprop.options import (
     ForecastOptions,
     Options,
     check_forecast_options,
+    check_language,
     check_options,
     option_values,
 )
 from plainprop.tables.frames import read_frame
+from plainprop.translation import use_language
 from plainprop.tuning.comparison import compare_models
 from plainprop.tuning.search import search_model
 
@@ -386,7 +388,8 @@ class BPForecaster(ForecastOptions, Options, BaseEstimator):
         from plainprop.report.page import write_forecast_report  # matplotlib is slow to load
 
         check_is_fitted(self, "_fit", msg="A report draws the history, so call fit first.")
-        write_forecast_report(self._fit, path, language)
+        with use_language(check_language(language)):
+            write_forecast_report(self._fit, path)
 
     def save(self, path: FilePath) -> None:
         """Write the model file that `load`, `predict` and `inspect` read. It holds no history."""

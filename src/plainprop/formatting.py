@@ -8,6 +8,8 @@ from decimal import Decimal
 
 from rich.cells import cell_len, set_cell_size
 
+from plainprop.errors import Message
+
 NO_VALUE = "-"
 SECONDS_A_DAY = 86_400
 
@@ -83,14 +85,15 @@ def escape_controls(text: str, keep: str = "") -> str:
     return _CONTROL_CHARACTERS.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
 
 
-def quoted(names: Iterable[object], most: int = 6) -> str:
+def quoted(names: Iterable[object], most: int = 6) -> Message:
     """List names for a message: '"a", "b" and 3 more'."""
-    shown = [f'"{name}"' for name in names]
+    shown = [Message('"{name}"', name=str(name)) for name in names]
     if len(shown) > most:
-        return f"{', '.join(shown[:most])} and {len(shown) - most:,} more"
-    return ", ".join(shown)
+        return Message("{names} and {n:,} more", names=shown[:most], n=len(shown) - most)
+    return Message("{names}", names=shown)
 
 
-def counted(count: int, noun: str) -> str:
-    """Write a count with its English noun: '1 row' or '1,200 rows'."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str) -> Message:
+    """Write a count with its noun: '1 row' or '1,200 rows'. The catalogue has "{n} row"."""
+    singular = Message(f"{{n}} {noun}", n=f"{count:,}")
+    return singular if count == 1 else Message("{singular}s", singular=singular)

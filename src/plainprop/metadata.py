@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from plainprop.data.region import Region
+from plainprop.errors import Message
 from plainprop.metrics import Evaluation
 from plainprop.options import Roles
 from plainprop.tables.table import ColumnFormat, Layout
@@ -126,7 +127,7 @@ class Metadata:
     target_formats: tuple[ColumnFormat, ...] = ()
     """With `layout` and `roles`, how the training file was read, so that later ones read alike."""
     command: tuple[str, ...] | None = None
-    notices: tuple[str, ...] = ()
+    notices: tuple[Message, ...] = ()
     chunked: RowCounts | None = None
 
     search: SearchSummary | None = None

@@ -24,7 +24,7 @@ from plainprop.data.fingerprint import Fingerprint
 from plainprop.data.region import Region
 from plainprop.data.schema import Column, Schema
 from plainprop.data.targets import OutputCoding, Target
-from plainprop.errors import PlainpropError
+from plainprop.errors import Message, PlainpropError, from_data, to_data
 from plainprop.intervals import Intervals, Spread
 from plainprop.io import FilePath, replacing
 from plainprop.kernels.epoch import HISTORY_COLUMNS
@@ -95,6 +95,15 @@ _converter.register_unstructure_hook_factory(
         cls, _converter, _cattrs_omit_if_default=cls is Metadata, **_overrides(cls)
     ),
 )
+_converter.register_unstructure_hook(Message, to_data)
+_converter.register_structure_hook(Message, lambda data, _: _read_notice(data))
+
+
+def _read_notice(data: Any) -> Message:
+    """Return a stored notice. Version 1 has only its English text."""
+    notice = Message("{text}", text=data) if isinstance(data, str) else from_data(data)
+    _require(isinstance(notice.render(str), str), "a notice")
+    return notice
 
 
 def save_model(model: Model, path: FilePath) -> None:

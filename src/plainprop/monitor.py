@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 CUT_SHORT = ("interrupted", "max_seconds")
 """The stop reasons that come from a `Monitor`. Where both apply, the first is reported."""
@@ -21,6 +22,8 @@ class Monitor:
     ) -> None:
         self._deadline = time.monotonic() + (math.inf if max_seconds is None else max_seconds)
         self._on_progress = on_progress
+        self.on_history: Callable[[Any], None] = lambda history: None
+        """Is called now and then with a view of each network's losses so far, for a live curve."""
         self._parent: Monitor | None = None
         self._seconds_reserved = 0.0
         self._interrupted = threading.Event()
@@ -38,6 +41,7 @@ class Monitor:
 
         child = Monitor(None, pass_on if steps else None)
         child._parent, child._interrupted = self, self._interrupted
+        child.on_history = self.on_history
         if self.seconds_left < math.inf:
             child._seconds_reserved = (1.0 - time_fraction) * self.seconds_left
         return child

@@ -11,7 +11,9 @@ from numbers import Integral, Real
 from typing import Any, Literal
 
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.formatting import quoted
 from plainprop.nn.activations import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS
+from plainprop.translation import LANGUAGES
 
 COLUMN_OPTIONS = ("categorical", "keep", "increasing", "decreasing")
 HIDDEN_FORMULAS = (*(f"sqrt+{extra}" for extra in range(1, 11)), "log2")
@@ -259,6 +261,17 @@ def check_options(options: Options) -> Options:
             columns = [columns] if _COLUMN.accepts(columns) else columns
             setattr(copy, name, tuple(c if isinstance(c, str) else int(c) for c in columns))
     return copy
+
+
+def check_language(language: str) -> str:
+    """Return a language's code, if there is a translation into it."""
+    if language not in LANGUAGES:
+        raise PlainpropError(
+            "{--language} is one of {codes}, not {code}.",
+            codes=quoted(LANGUAGES),
+            code=repr(language),
+        )
+    return language
 
 
 def refuse_options(options: Options, names: Iterable[str], *reason: str | OptionRef) -> None:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -88,6 +89,7 @@ def map_threads(
 ) -> list[Result]:
     """Return function(item) for each item, in order. Kernels release the GIL, so threads suffice.
 
+    Each call has the caller's context, and so its language and its listeners for notices.
     With a `monitor`, Ctrl-C interrupts it and the calls return their best so far. Without one,
     Ctrl-C drops the calls that have not begun, and is raised.
     """
@@ -101,7 +103,7 @@ def map_threads(
         while True:
             try:
                 for item in items[len(futures) :]:
-                    futures.append(pool.submit(function, item))
+                    futures.append(pool.submit(copy_context().run, function, item))
                 while wait(futures, timeout=0.2).not_done:  # Windows only sees Ctrl-C between waits
                     pass
                 return [future.result() for future in futures]

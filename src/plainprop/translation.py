@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from gettext import GNUTranslations, NullTranslations
 from importlib.resources import files
-
-from plainprop.errors import OptionRef, PlainpropError
-from plainprop.formatting import quoted
+from pathlib import Path
 
 LANGUAGES = ("en", "zh")
 
@@ -19,10 +17,6 @@ _language = ContextVar("language", default="en")
 @contextmanager
 def use_language(language: str) -> Iterator[None]:
     """Translate into this language within the block."""
-    if language not in LANGUAGES:
-        raise PlainpropError(
-            OptionRef("language"), f" is one of {quoted(LANGUAGES)}, not {language!r}."
-        )
     token = _language.set(language)
     try:
         yield
@@ -35,14 +29,20 @@ def current_language() -> str:
     return _language.get()
 
 
+def translate(message: str) -> str:
+    """Translate a message, and leave its {fields} as they are."""
+    return _catalog(current_language()).gettext(message)
+
+
 def gettext(message: str, /, **fields: object) -> str:
     """Translate a message, and fill in its {fields}."""
-    return _catalog(current_language()).gettext(message).format(**fields)
+    return translate(message).format(**fields)
 
 
 def ngettext(singular: str, plural: str, n: int, /, **fields: object) -> str:
     """Translate a message that depends on a count, which fills the field {n}."""
-    message = _catalog(current_language()).ngettext(singular, plural, n)
+    is_english = current_language() == "en"  # Chinese has no plural
+    message = plural if is_english and n != 1 else translate(singular)
     return message.format(n=f"{n:,}", **fields)
 
 
@@ -63,7 +63,8 @@ def _catalog(language: str) -> NullTranslations:
         return NullTranslations()
     from babel.messages import mofile, pofile  # slow to load, and English does without it
 
-    source = (files(__package__) / "locale" / f"{language}.po").read_bytes()
+    parts = sorted(Path(str(files(__package__) / "locale")).glob(f"{language}*.po"))[::-1]  # LEGACY
+    source = b"\n".join(part.read_bytes() for part in parts)
     compiled = io.BytesIO()
     mofile.write_mo(compiled, pofile.read_po(io.BytesIO(source)))
     return GNUTranslations(io.BytesIO(compiled.getvalue()))

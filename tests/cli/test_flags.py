@@ -7,10 +7,10 @@ import pytest
 
 from plainprop.cli.app import make_app
 from plainprop.cli.flags import to_options
+from plainprop.command_line import changed_fields, command_words, flag_name
 from plainprop.errors import PlainpropError
 from plainprop.options import Options
 from plainprop.tables.table import ReadOptions
-from plainprop.workflows.record import changed_fields, command_words, flag_name
 
 
 def parsed(line):

@@ -8,6 +8,7 @@ import pytest
 
 from plainprop import BPClassifier, BPRegressor, PlainpropError
 from plainprop.data.dataset import make_dataset_like
+from plainprop.errors import Message
 from plainprop.evaluation.scoring import select_scores
 from plainprop.metadata import CandidateResult, SearchSummary
 from plainprop.options import Roles
@@ -128,7 +129,7 @@ def test_long_lists_are_cut_and_the_page_says_so(tmp_path, text_of):
     y = pl.DataFrame({name: codes + random.normal(size=120) for name in "abcd"})
     model = BPRegressor(hidden=(), members=1, bins=0).fit(X, y).model_
     roles = Roles(ignore=("id",), weight="w", group="batch")
-    model = model.with_metadata(roles=roles, notices=("<b> was left out.",))
+    model = model.with_metadata(roles=roles, notices=(Message("<b> was left out."),))
     write_report(model, tmp_path / "r.html", X, y)
     text = text_of(tmp_path / "r.html")
     for words in (
@@ -160,7 +161,7 @@ def test_the_page_says_where_its_scores_come_from(table, quick, monkeypatch, tmp
     }.items():
         own = replace(scores, source=source)
         monkeypatch.setattr("plainprop.report.page.select_scores", lambda *_, own=own: own)
-        write_dataset_report(model, tmp_path / "r.html", dataset.take(np.arange(1)), "en")
+        write_dataset_report(model, tmp_path / "r.html", dataset.take(np.arange(1)))
         page = (tmp_path / "r.html").read_text()
         assert words in page
         assert "At training time, by 5-fold cross-validation" in page

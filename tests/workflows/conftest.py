@@ -2,9 +2,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from plainprop.errors import capture_notices
 from plainprop.monitor import Monitor
 from plainprop.options import Options, Roles
-from plainprop.workflows.record import capture_notices
 from plainprop.workflows.training import TrainRequest, train_on_file
 
 
@@ -12,8 +12,8 @@ from plainprop.workflows.training import TrainRequest, train_on_file
 def notices(tmp_path, monkeypatch, capfd):
     """Run each test in an empty folder, collect its notices, and check that nothing is printed."""
     monkeypatch.chdir(tmp_path)
-    with capture_notices() as texts:
-        yield texts
+    with capture_notices() as heard:
+        yield heard
     assert capfd.readouterr() == ("", "")
 
 

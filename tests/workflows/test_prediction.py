@@ -25,4 +25,4 @@ def test_evaluation_tells_new_rows_from_training_rows(model, tables, notices):
     assert result.evaluation.scores.mae == pytest.approx(np.abs(errors).mean())
     assert (result.overlap.kind, notices) == ("new", [])
     assert evaluate_file("m.bpn", "data.csv", ReadOptions()).overlap.kind == "training"
-    assert "flatters" in notices[0]
+    assert "flatters" in str(notices[0])

@@ -27,8 +27,8 @@ def test_training_saves_the_model_with_its_notices_and_command(train_request, ta
     assert outcome.column_uses == {"id": "left out", "a": "input", "b": "input", "y": "target"}
     assert progress[-1] == pytest.approx(1)
     metadata = load_model(outcome.model_file).metadata
-    assert metadata.notices == tuple(notices)
-    assert 'Left out "id"' in notices[0]
+    assert [*map(str, metadata.notices)] == [*map(str, notices)]
+    assert 'Left out "id"' in str(notices[0])
     assert shlex.join(metadata.command) == (
         "plainprop train data.csv --target y --hidden 8 --members 1 --max-epochs 40"
     )
@@ -50,7 +50,7 @@ def test_a_stop_keeps_a_model_and_skips_the_report(train_request):
 def test_the_model_is_named_when_a_later_file_fails(train_request, notices):
     with pytest.raises(PlainpropError):
         train_on_file(replace(train_request, report="r.html", language="xx"), Monitor())
-    assert notices == ['Saved the model as "m.bpn".']
+    assert [*map(str, notices)] == ['Saved the model as "m.bpn".']
 
 
 def test_an_error_carries_its_options(train_request, tables):

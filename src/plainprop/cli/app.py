@@ -19,8 +19,8 @@ from plainprop.cli.explaining import rules, sensitivity, trace
 from plainprop.cli.fitting import prune, search, train, update
 from plainprop.cli.forecasting import forecast
 from plainprop.cli.using import evaluate, export, inspect, optimize, predict, report
-from plainprop.errors import PlainpropError
-from plainprop.workflows.record import capture_notices, spell_as_flag
+from plainprop.command_line import with_flags
+from plainprop.errors import PlainpropError, capture_notices
 
 MISTAKE = 2
 PIPE_CLOSED = 141
@@ -74,12 +74,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     tolerate_encodings()
     try:
-        with capture_notices(lambda text: print_status(f"Note: {text}")):
+        with capture_notices(lambda notice: print_status(f"Note: {with_flags(notice)}")):
             command, bound, _ = make_app().parse_args(list(arguments))
             code = command(*bound.args, **bound.kwargs) or 0
         sys.stdout.flush()
     except (PlainpropError, CycloptsError) as error:
-        text = error.render(spell_as_flag) if isinstance(error, PlainpropError) else str(error)
+        text = with_flags(error) if isinstance(error, PlainpropError) else str(error)
         print_status(f"Error: {text}")
         return MISTAKE
     except KeyboardInterrupt:

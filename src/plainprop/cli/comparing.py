@@ -9,9 +9,9 @@ from plainprop.cli import flags, views
 from plainprop.cli.console import INTERRUPTED, print_json, print_table, print_text, show_progress
 from plainprop.cli.fitting import PLAIN_NETWORK, print_saved
 from plainprop.cli.flags import flag, out_flag, result_flag
+from plainprop.command_line import changed_fields
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.report import phrases
-from plainprop.workflows.record import changed_fields
 
 _VARY = flag(
     "An option and its values, such as hidden=3:12 or learning-rate=0.1,0.5. Repeat it for "

@@ -15,10 +15,10 @@ from plainprop.cli.console import (
     show_progress,
 )
 from plainprop.cli.flags import flag, out_flag, result_flag
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.command_line import with_flags
+from plainprop.errors import OptionRef, PlainpropError, capture_notices
 from plainprop.formatting import counted, format_number, format_percent, quoted, shorten
 from plainprop.report import phrases
-from plainprop.workflows.record import capture_notices
 
 if TYPE_CHECKING:
     import polars as pl
@@ -201,7 +201,7 @@ def prune(
             "after": asdict(pruning.after),
             "check": pruning.check and {key: getattr(pruning.check, key) for key in _CHECK_KEYS},
             "model": outcome.file,
-            "notices": notices,
+            "notices": [*map(with_flags, notices)],
         }
         print_json(facts)
     else:
@@ -230,7 +230,7 @@ def _training_json(outcome: "TrainOutcome") -> dict[str, Any]:
         "predictions_file": outcome.predictions_file,
         "epochs": model.n_epochs,
         "stop_reason": model.stop_reason,
-        "notices": model.metadata.notices,
+        "notices": [*map(with_flags, model.metadata.notices)],
     }
 
 
@@ -283,7 +283,7 @@ def _print_columns(data: str, outcome: "TrainOutcome") -> None:
         if label == "input":
             label = _INPUT_LABELS[column.kind]
             if column.kind == "category":
-                details.append(counted(cells.drop_nulls().n_unique(), "level"))
+                details.append(str(counted(cells.drop_nulls().n_unique(), "level")))
         elif label == "left out" and column.name in outcome.prepared.roles.ignore:
             details = ["ignored"]
         elif label == "left out":

@@ -17,9 +17,9 @@ from plainprop.cli.console import (
 )
 from plainprop.cli.flags import flag, out_flag, result_flag
 from plainprop.cli.forecasting import inspect_forecaster
+from plainprop.command_line import changed_fields, with_flags
 from plainprop.formatting import counted, format_date, format_number, quoted, shorten
 from plainprop.report import phrases
-from plainprop.workflows.record import changed_fields
 
 if TYPE_CHECKING:
     from plainprop.data.schema import Column
@@ -239,7 +239,7 @@ def _model_json(model: "Model") -> dict[str, Any]:
         "scores": evaluation and evaluation.scores.to_json(evaluation.task),
         "method": evaluation and evaluation.method,
         "command": model.metadata.command,
-        "notices": model.metadata.notices,
+        "notices": [*map(with_flags, model.metadata.notices)],
     }
 
 
@@ -252,7 +252,7 @@ def _print_model(model: "Model", path: str) -> None:
     if len(target.positives) == 1:
         print_list("positive", [views.describe_threshold(target)])
     print_list("preset", [model.options.preset])
-    print_list("made of", [phrases.describe_networks(model), counted(model.n_links, "link")])
+    print_list("made of", [phrases.describe_networks(model), str(counted(model.n_links, "link"))])
     if model.rehearsal is not None:
         print_list("holds", [f"{counted(len(model.rehearsal), 'training row')} for rehearsal"])
     changes = phrases.describe_later_changes(model)

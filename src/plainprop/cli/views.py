@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from plainprop.cli.console import print_list, print_table, print_text
+from plainprop.command_line import spell_as_flag
 from plainprop.errors import OptionRef
 from plainprop.formatting import counted, format_percent, shorten
 from plainprop.report.phrases import describe_layout, describe_ranking
-from plainprop.workflows.record import spell_as_flag
 
 if TYPE_CHECKING:
     from plainprop.data.targets import Target

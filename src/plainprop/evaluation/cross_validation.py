@@ -142,7 +142,7 @@ def _evaluate_results(
 ) -> Evaluation:
     """Score the folds that finished, or say why there is no score."""
     if errors := [result for result in results if isinstance(result, PlainpropError)]:
-        notify(f"{counted(len(errors), 'fold')} gave no score: ", *errors[0].args)
+        notify(f"{counted(len(errors), 'fold')} gave no score: ", errors[0])
     if folds := [result for result in results if isinstance(result, Fold)]:
         scheme: Scheme = "cross_validation" if len(results) > 1 else "held_out"
         return evaluate_folds(dataset, folds, options, "later_rows" if dataset.ordered else scheme)

@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from plainprop import metrics
 from plainprop.arrays import sample_rows
+from plainprop.command_line import with_flags
 from plainprop.data.dataset import Dataset, make_dataset_like
 from plainprop.data.leakage import copies_of_target
 from plainprop.data.schema import refuse_infinities
@@ -37,6 +38,7 @@ from plainprop.formatting import (
 from plainprop.io import FilePath, make_folder, replacing
 from plainprop.metrics import Evaluation
 from plainprop.model import Model
+from plainprop.options import check_language
 from plainprop.report import (
     comparison_plots,
     error_plots,
@@ -48,7 +50,7 @@ from plainprop.report import (
 )
 from plainprop.report.figures import write_figures
 from plainprop.report.weights import tabulate_weights
-from plainprop.translation import gettext, ngettext, pgettext, use_language
+from plainprop.translation import current_language, gettext, ngettext, pgettext, use_language
 
 SUFFIXES = (".html", ".htm")
 
@@ -104,19 +106,19 @@ def write_report(
     values = np.asarray(dataset.values, dtype=np.float64)
     refuse_infinities(schema, values)
     dataset = replace(dataset, values=values)
-    write_dataset_report(model, path, dataset, language, figures=figures)
+    with use_language(check_language(language)):
+        write_dataset_report(model, path, dataset, figures=figures)
 
 
 def write_dataset_report(
     model: Model,
     path: FilePath | None,
     dataset: Dataset,
-    language: str,
     evaluation: Evaluation | None = None,
     figures: FilePath | None = None,
 ) -> None:
     """Do as `write_report`, for encoded rows. `evaluation` is that of a run that just ended."""
-    with writing_page("page.html", path, language, figures) as (context, sheets):
+    with writing_page("page.html", path, figures) as (context, sheets):
         dataset = model.arrange(dataset)
         scores = select_scores(model, dataset, evaluation)
         context |= _describe(model, dataset, scores, with_rules=bool(path))
@@ -128,21 +130,21 @@ def write_dataset_report(
 
 
 def write_forecast_report(
-    fit: ForecastFit, path: FilePath | None, language: str, figures: FilePath | None = None
+    fit: ForecastFit, path: FilePath | None, figures: FilePath | None = None
 ) -> None:
     """Write the page about a forecast. It draws the largest series."""
     totals = np.add.reduceat(np.abs(np.nan_to_num(fit.panel.y)), fit.panel.starts)
-    with writing_page("forecast.html", path, language, figures) as (context, _):
+    with writing_page("forecast.html", path, figures) as (context, _):
         context |= {"fit": fit, "largest": np.sort(np.argsort(-totals)[:_MOST_CURVES]).tolist()}
 
 
 @contextmanager
 def writing_page(
-    template: str, path: FilePath | None, language: str, figures: FilePath | None = None
+    template: str, path: FilePath | None, figures: FilePath | None = None
 ) -> Iterator[tuple[dict[str, Any], dict[str, pl.DataFrame]]]:
     """Yield a template's variables and further sheets to fill in, and then write page and figures.
 
-    A wrong language, or a place that cannot be written, is so found before the work.
+    A place that cannot be written is so found before the work.
     """
     if not (path or figures):
         raise PlainpropError("Name an .html file to write, or give ", OptionRef("figures"), ".")
@@ -156,8 +158,8 @@ def writing_page(
         charts.append(replace(chart, name="-".join([chart.name, *map(str, numbers)])))
         return charts[-1].name
 
-    with use_language(language), replacing(path) if path else nullcontext() as draft:
-        context: dict[str, Any] = {"language": language, "keep": keep}
+    with replacing(path) if path else nullcontext() as draft:
+        context: dict[str, Any] = {"language": current_language(), "keep": keep}
         yield context, sheets
         with matplotlib.style.context(plots.STYLE):
             page = _make_environment().get_template(template).render(context)
@@ -256,6 +258,7 @@ def _make_environment() -> Environment:
         percent=format_percent,
         shorten=shorten,
         quote=phrases.quote_name,
+        with_flags=with_flags,
         as_list=phrases.join_items,
     )
     return environment

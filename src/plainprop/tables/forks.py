@@ -11,12 +11,13 @@ import pickle
 import subprocess
 import sys
 import threading
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import polars as pl
+
+from plainprop.errors import capture_notices, notify
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -37,7 +38,7 @@ class _Interpreter:
         self._process: Any = None
 
     def call(self, function: Callable[[], Any]) -> Any:
-        """Run a function there, and repeat its warnings and its error here."""
+        """Run a function there, and repeat its notices and its error here."""
         _Pickler(request := io.BytesIO()).dump((Path.cwd(), function))
         with self._lock:
             # A call that is interrupted leaves its answer in the pipe, so that process is dropped.
@@ -55,7 +56,7 @@ class _Interpreter:
             result, messages = pickle.load(process.stdout)
             self._process = process
         for message in messages:
-            warnings.warn(message, stacklevel=3)
+            notify("{notice}", notice=message)
         if isinstance(result, Exception):
             raise result
         return result
@@ -64,14 +65,14 @@ class _Interpreter:
 def serve() -> None:
     """Answer the calls of an `_Interpreter`, until the process that makes them ends."""
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with capture_notices() as notices:
             try:
                 folder, function = pickle.loads(pickle.load(sys.stdin.buffer))
                 os.chdir(folder)
                 result = function()
             except Exception as error:
                 result = error
-        _Pickler(sys.stdout.buffer).dump((result, [warning.message for warning in caught]))
+        _Pickler(sys.stdout.buffer).dump((result, notices))
         sys.stdout.flush()
 
 

@@ -83,7 +83,7 @@ class RawColumn:
         elif context.kinds.get(name) == "number":
             self.kind = "number"
 
-    def notify(self, *parts: str | OptionRef) -> None:
+    def notify(self, *parts: object) -> None:
         """Tell the user, unless the column is not used."""
         if not self.is_unused:
             self.context.notify(*parts)

@@ -111,6 +111,7 @@ def _plan_calls(
             packing.request_stop(progress, reason)
         yield n_steps
         monitor.advance(n_networks * (progress.updates - before) / planned)
+        monitor.on_history(state.history[: progress.last_entry + 1])
         steps_in_time = n_steps * max(monitor.seconds_left / (time.perf_counter() - began), 1.0)
         steps_left = planned - progress.updates
         is_late = steps_in_time < steps_left or settings.schedule_pace != usual_pace

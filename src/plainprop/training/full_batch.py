@@ -73,6 +73,7 @@ class _Fit:
         if record_epoch(progress, self._history, training, held_out):
             self._kept_weights = self.weights
         self._monitor.advance(1.0 / progress.last_update)
+        self._monitor.on_history(self._history[: progress.last_entry + 1])
         if progress.stop == RUNNING and (reason := self._monitor.stop_reason):
             progress.stop = STOP_REASONS.index(reason)
 

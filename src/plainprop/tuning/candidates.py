@@ -151,7 +151,7 @@ class SearchSpace:
                 candidate = self._make_candidate(changes)
                 candidate.make_job(candidate.encoded.all_rows).check_size()
             except PlainpropError as error:
-                raise PlainpropError(f"Candidate {number}: ", *error.args) from error
+                raise PlainpropError(f"Candidate {number}: ", error) from error
             candidates.append(candidate)
         return candidates
 

@@ -193,7 +193,7 @@ def _train_once(
         own = list(islice(outcomes, len(jobs)))
         trained = [outcome for outcome in own if isinstance(outcome, TrainResult)]
         if failures := [outcome for outcome in own if isinstance(outcome, PlainpropError)]:
-            notify(f"{record['candidate']} failed: ", *failures[0].args)
+            notify(f"{record['candidate']} failed: ", failures[0])
         else:
             encoded, networks = candidate.encoded, [result.network for result in trained]
             encoder = replace(encoded.encoder, input_units=candidate.input_units)

@@ -10,6 +10,7 @@ from plainprop.errors import OptionRef, PlainpropError
 from plainprop.monitor import Monitor
 from plainprop.options import check_options
 from plainprop.tables.write import write_table
+from plainprop.translation import use_language
 from plainprop.tuning.comparison import Comparison, compare_models
 from plainprop.workflows import files
 from plainprop.workflows.training import TrainRequest, limit_time, read_training_table
@@ -51,7 +52,7 @@ def compare_on_file(
     if request.report or request.figures:
         from plainprop.report.page import writing_page  # it loads matplotlib
 
-        page = writing_page("comparison.html", request.report, request.language, request.figures)
-        with page as (context, _):
+        page = writing_page("comparison.html", request.report, request.figures)
+        with use_language(request.language), page as (context, _):
             context |= {"comparison": comparison, "targets": prepared.roles.target}
     return CompareOutcome(comparison, prepared)

@@ -320,7 +320,8 @@ def report_on_file(
     files.check_output(output, model_file, data, suffixes=SUFFIXES)
     model = files.load_with_threshold(model_file, changes)
     dataset = files.read_rows(model, data, read_options).scoring_dataset()
-    write_dataset_report(model, output, dataset, language, figures=figures)
+    with use_language(language):
+        write_dataset_report(model, output, dataset, figures=figures)
     return FileResult(model, len(dataset), None, output)
 
 

@@ -12,6 +12,7 @@ from plainprop.options import ForecastOptions, Options
 from plainprop.tables.read import read_file
 from plainprop.tables.table import ReadOptions
 from plainprop.tables.write import write_table
+from plainprop.translation import use_language
 from plainprop.workflows import files
 
 
@@ -52,7 +53,8 @@ def forecast_file(request: ForecastRequest, monitor: Monitor | None = None) -> F
     if request.report or request.figures:
         from plainprop.report.page import write_forecast_report  # it loads matplotlib
 
-        write_forecast_report(fit, request.report, request.language, request.figures)
+        with use_language(request.language):
+            write_forecast_report(fit, request.report, request.figures)
     return fit
 
 

@@ -14,11 +14,12 @@ import numpy as np
 import polars as pl
 from numba.core import event
 
+from plainprop.command_line import changed_fields, command_words
 from plainprop.data.dataset import notify_of_missing
 from plainprop.data.encoder import check_inputs
 from plainprop.data.prepare import PreparedTable, notify_of_leakage, prepare_table, sub_table
 from plainprop.data.screening import notify_of_splits
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import OptionRef, PlainpropError, capture_notices, from_data, notify, to_data
 from plainprop.evaluation.cross_validation import fit_and_evaluate
 from plainprop.evaluation.three_way import fit_on_split
 from plainprop.explain.importance import rank_columns
@@ -37,11 +38,11 @@ from plainprop.tables.read import read_chunks, read_file
 from plainprop.tables.table import ColumnFormat, ReadOptions
 from plainprop.tables.write import write_table
 from plainprop.training.backends import connect_cluster
+from plainprop.translation import use_language
 from plainprop.tuning.search import search_model
 from plainprop.workflows import files
 from plainprop.workflows.files import FileResult, FileRows, InputSpec
 from plainprop.workflows.prediction import WARNING_COLUMN, prediction_columns, scored_predictions
-from plainprop.workflows.record import capture_notices, changed_fields, command_words
 
 _MOST_IMPORTANCE_LACKING = 0.1
 """The permutation importance of a row's blank inputs, beyond which a prediction is a guess."""
@@ -165,7 +166,7 @@ def _fit_and_save(
         roles=replace(prepared.roles, test=None),
         target_formats=_target_formats(prepared),
         command=_repeating_command(command, request, outcome.model),
-        notices=tuple(notices),
+        notices=tuple(from_data(to_data(notices))),  # without the cells that they quote
     )
 
     model_file = files.write_model(model, request.output, request.data)
@@ -180,9 +181,8 @@ def _fit_and_save(
         if report is not None or figures is not None:
             from plainprop.report.page import write_dataset_report  # it loads matplotlib
 
-            write_dataset_report(
-                model, report, prepared.dataset, request.language, outcome.evaluation, figures
-            )
+            with use_language(request.language):
+                write_dataset_report(model, report, prepared.dataset, outcome.evaluation, figures)
     except (PlainpropError, KeyboardInterrupt):
         notify(f'Saved the model as "{model_file}".')
         raise
@@ -334,8 +334,9 @@ def _with_test_file(prepared: PreparedTable, request: TrainRequest) -> PreparedT
         used = rows.used if rows.weights is None else rows.used[rows.weights > 0]
         return replace(prepared, test=rows.scoring_dataset(), test_rows=(table, used))
     except PlainpropError as error:
-        place = ("In the ", OptionRef("test"), f' file "{path}": ')
-        raise PlainpropError(*place, *error.args) from error
+        raise PlainpropError(
+            'In the {--test} file "{path}": {error}', path=path, error=error
+        ) from error
 
 
 def _drop_trained_groups(test: FileRows, prepared: PreparedTable) -> FileRows:

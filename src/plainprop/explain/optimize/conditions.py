@@ -78,7 +78,7 @@ def parse_condition(model: Model, text: str) -> Iterator[Condition]:
                 )
             yield Condition(text, excess, _RELATIONS[type(op)], tuple(variables))
     except PlainpropError as error:
-        raise PlainpropError(f'In the condition "{text}": ', *error.args) from None
+        raise PlainpropError(f'In the condition "{text}": ', error) from None
     except (SyntaxError, ValueError, LookupError, AttributeError, RecursionError, MemoryError):
         raise PlainpropError(
             f'Cannot read the condition "{text}". Write one comparison, such as a + 2 * b <= 100, '

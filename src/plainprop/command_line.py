@@ -1,13 +1,11 @@
-"""The record of a run: its notices, and the command that repeats it. It loads nothing heavy."""
+"""Options as they are typed: in messages, and in the command that repeats a run."""
 
 import re
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from plainprop.errors import CellText, OptionRef, PlainpropNotice
+from plainprop.errors import Message, OptionRef
 
 
 def flag_name(option: str) -> str:
@@ -36,6 +34,11 @@ def spell_as_flag(option: OptionRef) -> str:
     return " ".join(map(_quote, flag_words(option.name, option.value)))
 
 
+def with_flags(message: Message) -> str:
+    """Write a message in the current language, with its options as flags."""
+    return message.render(spell_as_flag)
+
+
 def changed_fields(options: Any) -> dict[str, Any]:
     """Return the fields of a dataclass of options that differ from their defaults."""
     defaults = {field.name: field.default for field in fields(options)}
@@ -49,42 +52,6 @@ def command_words(*arguments: str, **options: object) -> tuple[str, ...]:
         if value is not None:
             words += flag_words(option, value)
     return tuple(words)
-
-
-class _NoticeLog:
-    """A replacement for `warnings.showwarning` that keeps the text of each notice once."""
-
-    def __init__(self, on_notice: Callable[[str], None] | None) -> None:
-        self.texts: list[str] = []
-        self._heard: set[str] = set()
-        self._on_notice = on_notice
-        self._outer = warnings.showwarning
-
-    def __call__(self, message: Warning | str, *details: Any) -> None:
-        if isinstance(self._outer, _NoticeLog) or not isinstance(message, PlainpropNotice):
-            self._outer(message, *details)
-        if isinstance(message, PlainpropNotice):
-            text = message.render(spell_as_flag)
-            if self._on_notice and text not in self._heard:
-                self._heard.add(text)
-                self._on_notice(text)
-            parts = (part for part in message.args if not isinstance(part, CellText))
-            if (text := PlainpropNotice(*parts).render(spell_as_flag)) not in self.texts:
-                self.texts.append(text)
-
-
-@contextmanager
-def capture_notices(on_notice: Callable[[str], None] | None = None) -> Iterator[list[str]]:
-    """Collect the block's notices, from any thread, instead of letting Python print them.
-
-    The collected texts may be stored, so they lack any `CellText`. `on_notice` hears each notice
-    whole as it comes, and so does an enclosing capture.
-    """
-    log = _NoticeLog(on_notice)
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", PlainpropNotice)
-        warnings.showwarning = log  # type: ignore[assignment]
-        yield log.texts
 
 
 def _quote(word: str) -> str:
