@@ -12,7 +12,8 @@ from plainprop.errors import Message
 from plainprop.evaluation.scoring import select_scores
 from plainprop.metadata import CandidateResult, SearchSummary
 from plainprop.options import Roles
-from plainprop.report.page import write_dataset_report, write_report
+from plainprop.report.page import describe_model, render, write_dataset_report, write_report
+from plainprop.translation import use_language
 
 
 def figures(path):
@@ -165,3 +166,13 @@ def test_the_page_says_where_its_scores_come_from(table, quick, monkeypatch, tmp
         page = (tmp_path / "r.html").read_text()
         assert words in page
         assert "At training time, by 5-fold cross-validation" in page
+
+
+def test_a_section_can_be_rendered_alone_in_each_language(table, quick):
+    X, y = table()
+    model = BPRegressor(**quick).fit(X, y).model_
+    dataset = make_dataset_like(model.schema, model.target, X, y)
+    context = describe_model(model, dataset, with_rules=False)
+    assert "Links and weights" in render("sections/network.html", context)
+    with use_language("zh"):
+        assert "交叉验证" in render("sections/verdict.html", context)

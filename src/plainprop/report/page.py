@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import matplotlib.style
@@ -20,7 +20,7 @@ from plainprop.data.leakage import copies_of_target
 from plainprop.data.schema import refuse_infinities
 from plainprop.data.screening import without_typos
 from plainprop.errors import OptionRef, PlainpropError, notify
-from plainprop.evaluation.scoring import TableEvaluation, select_scores
+from plainprop.evaluation.scoring import select_scores
 from plainprop.explain.importance import SHUFFLES, find_correlated_pairs, rank_columns
 from plainprop.explain.partial_dependence import Response, compute_response, compute_surface
 from plainprop.explain.perturbation import PerturbedPredictor
@@ -119,12 +119,10 @@ def write_dataset_report(
 ) -> None:
     """Do as `write_report`, for encoded rows. `evaluation` is that of a run that just ended."""
     with writing_page("page.html", path, figures) as (context, sheets):
-        dataset = model.arrange(dataset)
-        scores = select_scores(model, dataset, evaluation)
-        context |= _describe(model, dataset, scores, with_rules=bool(path))
+        context |= describe_model(model, dataset, evaluation, with_rules=bool(path))
         context["n_plotted"] = _MOST_TARGETS_LISTED if figures else _MOST_TARGETS
         sheets |= tabulate_weights(model) if figures else {}
-    if figures and not (evaluation or scores.evaluation.unseen or model.target.classes):
+    if figures and not (evaluation or context["evaluation"].unseen or model.target.classes):
         advice = ("For each held-out row, give ", OptionRef("figures"), " to train.")
         notify("A model file keeps no rows, so the plot by sample shows training rows. ", *advice)
 
@@ -153,26 +151,44 @@ def writing_page(
     folder = figures and make_folder(figures)
     charts: list[plots.Chart] = []
     sheets: dict[str, pl.DataFrame] = {}
-
-    def keep(chart: plots.Chart, *numbers: int) -> str:
-        charts.append(replace(chart, name="-".join([chart.name, *map(str, numbers)])))
-        return charts[-1].name
-
     with replacing(path) if path else nullcontext() as draft:
-        context: dict[str, Any] = {"language": current_language(), "keep": keep}
+        context: dict[str, Any] = {"charts": charts}
         yield context, sheets
-        with matplotlib.style.context(plots.STYLE):
-            page = _make_environment().get_template(template).render(context)
+        page = render(template, context)
         if draft:
             draft.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
         if folder:
             write_figures(charts, folder, sheets)
 
 
-def _describe(
-    model: Model, dataset: Dataset, scores: TableEvaluation, with_rules: bool
+def render(template: str, context: dict[str, Any]) -> str:
+    """Fill a page, or a section such as "sections/scores.html", in the current language.
+
+    Every template can call the macros of macros.html. If the context has a list `charts`, each
+    chart that is drawn is added to it.
+    """
+
+    def keep(chart: plots.Chart, *numbers: int) -> str:
+        name = "-".join([chart.name, *map(str, numbers)])
+        context.get("charts", []).append(replace(chart, name=name))
+        return name
+
+    environment = _make_environment()
+    variables = context | {"language": current_language(), "keep": keep}
+    macros = environment.get_template("macros.html").make_module(variables)
+    with matplotlib.style.context(plots.STYLE):
+        return environment.get_template(template).render(variables | vars(macros))
+
+
+def describe_model(
+    model: Model, dataset: Dataset, evaluation: Evaluation | None = None, with_rules: bool = True
 ) -> dict[str, Any]:
-    """Return what the page about a model shows."""
+    """Score and explain a model on a table, and return the variables of page.html and its sections.
+
+    `evaluation` is that of a run that just ended.
+    """
+    dataset = model.arrange(dataset)
+    scores = select_scores(model, dataset, evaluation)
     names = model.target.names[:_MOST_TARGETS_LISTED]
     pairs = find_correlated_pairs(model.schema, dataset.values)
     correlated = {name for pair in pairs for name in (pair.first, pair.second)}
@@ -192,6 +208,7 @@ def _describe(
         "correlated": pairs,
         "explanations": explanations,
         "formula": render_formula_html(model),
+        "n_plotted": _MOST_TARGETS,
     }
 
 
@@ -227,6 +244,7 @@ def _explain(
     return _Explanation(importance, responses, surface, rules)
 
 
+@cache
 def _make_environment() -> Environment:
     """Set up Jinja. A translated message is plain text, and is escaped together with its fields."""
     environment = Environment(
