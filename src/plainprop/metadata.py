@@ -56,7 +56,7 @@ class CandidateResult:
 class SearchSummary:
     """How a search went."""
 
-    measure: Literal["brier", "relative_rmse"]
+    measure: Literal["brier", "relative_rmse", "relative_loss"]
     seconds: float
     rounds: int
     stop_reason: str | None

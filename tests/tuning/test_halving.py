@@ -7,7 +7,7 @@ from plainprop.tuning.halving import Ranking, Rung, plan_rungs
 def test_a_smaller_network_that_is_clearly_worse_does_not_win():
     noise = np.random.default_rng(0).normal(size=(1, 500, 1))
     residuals = np.concatenate([noise, 1.002 * noise, 1.3 * noise]).astype(np.float32)
-    assert Ranking(residuals, [100, 50, 10], is_brier=False).choose_one() == 1
+    assert Ranking(residuals, [100, 50, 10], "relative_rmse").choose_one() == 1
 
 
 @pytest.mark.parametrize("count", [1, 2, 9, 30, 200, 5_000])

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.special import huber
 
 from plainprop.data.dataset import make_dataset
 from plainprop.data.screening import screen_dataset
@@ -145,6 +146,28 @@ def test_of_two_equal_networks_the_smaller_wins():
     line = make_dataset(X, X @ [1, 2, -1] + random.normal(0, 1, 400), "regression", Options())
     outcome = search_model(line, Options(bins=0), [{"hidden": (64, 64)}, {"hidden": (3,)}])
     assert outcome.model.options.hidden == (3,)
+
+
+@pytest.mark.parametrize(
+    ("options", "row_loss"),
+    [
+        ({"loss": "absolute"}, np.abs),
+        ({"loss": "huber"}, lambda errors: huber(0.25, errors)),
+        ({"quantile": 0.9}, lambda errors: np.maximum(0.9 * errors, -0.1 * errors)),
+    ],
+)
+def test_candidates_are_compared_by_the_loss_that_was_asked_for(options, row_loss):
+    random = np.random.default_rng(0)
+    X = random.uniform(-1, 1, (2_000, 1))
+    y = X[:, 0] + random.exponential(size=2_000)
+    dataset, options = make_dataset(X, y, "regression", QUICK), replace(QUICK, **options)
+    candidates = [{"hidden": (2,), "loss": "squared", "quantile": None}, {"hidden": (8,)}]
+    outcome = search_model(dataset, options, candidates)
+    assert outcome.model.metadata.search.measure == "relative_loss"
+    assert outcome.table["candidate"][0] == 2
+    errors = (y - outcome.model.predict_raw(X)[:, 0]) / y.std()
+    assert outcome.table["error"][0] == pytest.approx(row_loss(errors).mean(), rel=0.05)
+    assert (search_model(dataset, options, 4).table["share"] > 0).sum() == 1  # no blend of means
 
 
 @pytest.mark.parametrize("preset", ["textbook", "compact"])

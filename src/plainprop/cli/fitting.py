@@ -35,7 +35,11 @@ _MOST_TARGETS = 4
 _MOST_CANDIDATES = 10
 _CHECK_KEYS = ("basis", "rows", "metric", "before", "after")
 _INPUT_LABELS = {"number": "numbers", "category": "categories", "date": "dates"}
-_SEARCH_ERRORS = {"brier": "the Brier score", "relative_rmse": "RMSE over the target's deviation"}
+_SEARCH_ERRORS = {
+    "brier": "the Brier score",
+    "relative_rmse": "RMSE over the target's deviation",
+    "relative_loss": "the loss, in units of the target's deviation",
+}
 _PRUNING_BASES = {
     "stand-ins": (
         "The model was trained on this table. The scores are therefore those of stand-ins, "

@@ -17,6 +17,7 @@ from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.intervals import Intervals
 from plainprop.model import Model
 from plainprop.monitor import CUT_SHORT
+from plainprop.nn.backprop import ROBUST_LOSSES, residual_pull
 from plainprop.training.job import Job, Run, TrainConfig
 from plainprop.training.ridge import solve_ridge
 from plainprop.training.trainer import train_many
@@ -223,12 +224,25 @@ def _choose_weights(
     return weights if is_clear and gains.sum() > 0 else np.eye(len(weights))[plain]
 
 
-def scaled_errors(target: Target, y_pred: Floats, y_true: Floats, weights: Floats) -> Floats:
-    """Return (rows, outputs) errors, whose squares sum to a Brier score or a relative error."""
+def scaled_errors(
+    target: Target,
+    y_pred: Floats,
+    y_true: Floats,
+    weights: Floats,
+    loss: str | None = None,
+    quantile: float | None = None,
+) -> Floats:
+    """Return (rows, outputs) errors, whose squares sum to a Brier score or a relative error.
+
+    Under a robust `loss`, they sum to that loss instead.
+    """
     wanted = perfect_predictions(target, y_true)
     errors = np.where(np.isnan(wanted), 0.0, y_pred - wanted)
     if not target.classes:
         errors /= np.maximum(np.ma.masked_invalid(y_true).std(axis=0).filled(0.0), 1e-150)
+    if loss in ROBUST_LOSSES:
+        pulls = residual_pull(loss, -errors, quantile)
+        errors = np.sqrt(-errors * pulls - (pulls**2 / 2 if loss == "huber" else 0.0))
     return errors * np.sqrt(weights)[:, None]
 
 

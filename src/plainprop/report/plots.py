@@ -210,6 +210,7 @@ def plot_search(search: SearchSummary) -> Chart:
     if margin := 0.06 * (ceiling - error.min()):
         axes.set_ylim(error.min() - margin, ceiling + margin)
     metric = gettext("Brier score") if search.measure == "brier" else gettext("Relative RMSE")
+    metric = gettext("Relative loss") if search.measure == "relative_loss" else metric
     axes.set(xlabel=pgettext("search", "Weights"), ylabel=metric)
     use_log_scale(axes, "x")
     axes.figure.legend(loc="outside upper center", ncols=2)

@@ -8,17 +8,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeGuard
+from typing import Literal, TypeGuard
 
 import numpy as np
 
 from plainprop.arrays import Floats, Indices, Singles
 from plainprop.data.dataset import training_weights
 from plainprop.data.splits import Split
+from plainprop.data.targets import Target
 from plainprop.ensemble.members import blend_weights, scaled_errors
 from plainprop.errors import PlainpropError, notify
 from plainprop.monitor import CUT_SHORT, Monitor
-from plainprop.nn.backprop import residual_pull
+from plainprop.nn.backprop import ROBUST_LOSSES
 from plainprop.options import Options, estimated_quantile
 from plainprop.training.job import Job, Run, TrainResult
 from plainprop.training.trainer import Outcome, capacity, try_many
@@ -37,6 +38,20 @@ _MOST_BLENDED = 64
 _NEGLIGIBLE_FRACTION = 0.01
 """Of a squared error: so small a difference is no reason for a larger network."""
 _NEGLIGIBLE_BRIER = 1e-4
+
+Measure = Literal["brier", "relative_rmse", "relative_loss"]
+
+
+def chosen_loss(options: Options) -> str | None:
+    """Return the loss that the user asked for, if any."""
+    return "quantile" if options.quantile else options.loss
+
+
+def choose_measure(target: Target, options: Options) -> Measure:
+    """Return what candidates are compared by."""
+    if target.classes:
+        return "brier"
+    return "relative_loss" if chosen_loss(options) in ROBUST_LOSSES else "relative_rmse"
 
 
 @dataclass(frozen=True)
@@ -89,7 +104,7 @@ class Ranking:
     residuals: Singles
     """(candidates, rows, outputs), scaled so that the squares of a row add up to its loss."""
     n_weights: Sequence[int]
-    is_brier: bool
+    measure: Measure
 
     @cached_property
     def _losses(self) -> Floats:
@@ -101,10 +116,10 @@ class Ranking:
         return np.lexsort((self.n_weights, self._losses.mean(axis=1))).tolist()
 
     def compute_errors(self) -> tuple[Floats, Floats]:
-        """Return each candidate's Brier score or relative RMSE, and the standard error of that."""
+        """Return each candidate's error by the measure, and the standard error of that."""
         mean = self._losses.mean(axis=1)
         standard_error = _standard_error(self._losses)
-        if self.is_brier:
+        if self.measure != "relative_rmse":
             return mean, standard_error
         rmse = np.sqrt(mean)
         return rmse, standard_error / np.maximum(2 * rmse, 1e-30)  # the delta method
@@ -134,7 +149,7 @@ class Ranking:
         """Return the candidates that are not clearly worse than these losses, one for each row."""
         excess = self._losses - losses
         negligible = _NEGLIGIBLE_FRACTION * losses.mean()
-        if self.is_brier:
+        if self.measure == "brier":
             negligible = max(negligible, _NEGLIGIBLE_BRIER)
         allowed = np.maximum(_standard_error(excess), negligible)
         return [k for k in self.order if excess[k].mean() <= allowed[k]]
@@ -237,19 +252,14 @@ class SuccessiveHalving:
         n_terms = 2 if len(target.classes) == 1 else len(target.names)
         weights = weights / (n_terms * max(weights.mean(), 1e-300))
         y_true = encoded.dataset.y_true[rows]
-        ones = np.ones(len(rows))
-        errors = np.array(
-            [scaled_errors(target, np.concatenate(t.y_pred), y_true, ones) for t in trials]
-        )
-        quantile = estimated_quantile(self._options)
-        if quantile or self._options.loss == "huber":  # so that their squares grow as that loss
-            pulls = residual_pull("quantile" if quantile else "huber", -errors, quantile)
-            errors = np.sqrt(-errors * pulls)
-        residuals = errors * np.sqrt(weights)[:, None]
+        loss = chosen_loss(self._options), estimated_quantile(self._options)
+        residuals = [
+            scaled_errors(target, np.concatenate(t.y_pred), y_true, weights, *loss) for t in trials
+        ]
         return Ranking(
             np.clip(residuals, -1e6, 1e6).astype(np.float32),  # their squares must stay finite
             [trial.candidate.n_weights for trial in trials],
-            is_brier=bool(target.classes),
+            choose_measure(target, self._options),
         )
 
     def _shorten(self, rung: Rung, n_entrants: int, monitor: Monitor) -> Rung:

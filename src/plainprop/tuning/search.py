@@ -41,7 +41,13 @@ from plainprop.tuning.candidates import (
     held_out_splits,
     scale_epochs,
 )
-from plainprop.tuning.halving import FINALISTS, SearchTrial, SuccessiveHalving, is_finished
+from plainprop.tuning.halving import (
+    FINALISTS,
+    SearchTrial,
+    SuccessiveHalving,
+    choose_measure,
+    is_finished,
+)
 
 _USUAL_CANDIDATES = 30
 _MOST_CANDIDATES = 5_000
@@ -126,7 +132,7 @@ def search_model(
     weights = {} if surface else winners.weights
     results = _tabulate(halving, weights, keeps_untrained=requested is not None)
     summary = SearchSummary(
-        measure="brier" if dataset.target.classes else "relative_rmse",
+        measure=choose_measure(dataset.target, options),
         seconds=round(time.monotonic() - started, 2),
         rounds=max(result.round for result in results),
         stop_reason=monitor.stop_reason,
