@@ -1,5 +1,6 @@
 """Back-propagation networks for tables that people can read."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from plainprop.errors import PlainpropError, PlainpropNotice
@@ -24,27 +25,20 @@ __all__ = [
     "read_table",
     "search",
 ]
+_MODULES = {
+    **dict.fromkeys(__all__, "estimators"),
+    "Network": "nn.network",
+    "Rules": "explain.rules.extract",
+    "Trace": "nn.network",
+    "read_table": "tables.read",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import a public name on first use, so that the command line pays only for what it runs."""
-    if name in ("BPClassifier", "BPForecaster", "BPRegressor", "compare", "load", "search"):
-        from plainprop import estimators
-
-        return getattr(estimators, name)
-    if name in ("Network", "Trace"):
-        from plainprop.nn import network
-
-        return getattr(network, name)
-    if name == "Rules":
-        from plainprop.explain.rules.extract import Rules
-
-        return Rules
-    if name == "read_table":
-        from plainprop.tables.read import read_table
-
-        return read_table
-    raise AttributeError(f"module 'plainprop' has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'plainprop' has no attribute {name!r}")
+    return getattr(import_module(f"plainprop.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

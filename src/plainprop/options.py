@@ -7,13 +7,14 @@ import math
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Literal
 
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message, OptionRef, PlainpropError
 from plainprop.formatting import quoted
 from plainprop.nn.activations import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS
-from plainprop.translation import LANGUAGES
+from plainprop.translation import LANGUAGES, N_
 
 COLUMN_OPTIONS = ("categorical", "keep", "increasing", "decreasing")
 HIDDEN_FORMULAS = (*(f"sqrt+{extra}" for extra in range(1, 11)), "log2")
@@ -25,24 +26,24 @@ class Constraint:
     """What an option accepts, as a test and in words."""
 
     accepts: Callable[[Any], bool]
-    words: str
+    words: Message
     choices: tuple[str, ...] = ()
     """All the values that it accepts, where those are a few words."""
 
     def __or__(self, other: "Constraint") -> "Constraint":
         return Constraint(
             lambda value: self.accepts(value) or other.accepts(value),
-            f"{self.words}, or {other.words}",
+            Message("{one}, or {other}", one=self.words, other=other.words),
         )
 
 
 def _one_of(*choices: str) -> Constraint:
-    words = ", ".join(f'"{choice}"' for choice in choices)
-    words = f"one of {words}" if len(choices) > 1 else words
+    words = quoted(choices, most=len(choices))
+    words = Message("one of {choices}", choices=words) if len(choices) > 1 else words
     return Constraint(lambda value: isinstance(value, str) and value in choices, words, choices)
 
 
-def _number(test: Callable[[Any], bool], words: str, kind: type = Real) -> Constraint:
+def _number(test: Callable[[Any], bool], words: Message, kind: type = Real) -> Constraint:
     def accepts(value: Any) -> bool:
         is_number = isinstance(value, kind) and not isinstance(value, bool)
         return is_number and abs(value) < math.inf and test(value)
@@ -51,11 +52,13 @@ def _number(test: Callable[[Any], bool], words: str, kind: type = Real) -> Const
 
 
 def _whole(least: int, most: float = math.inf) -> Constraint:
-    words = f"a whole number from {least}" + (f" to {most:,}" if most < math.inf else "")
+    words = Message("a whole number from {least}", least=least)
+    if most < math.inf:
+        words = Message("a whole number from {least} to {most:,}", least=least, most=most)
     return _number(lambda value: least <= value <= most, words, Integral)
 
 
-def _list_of(rule: Constraint, words: str) -> Constraint:
+def _list_of(rule: Constraint, words: Message) -> Constraint:
     def accepts(value: Any) -> bool:
         is_list = isinstance(value, tuple | list) or getattr(value, "ndim", 0) == 1
         return is_list and all(map(rule.accepts, value))
@@ -63,28 +66,40 @@ def _list_of(rule: Constraint, words: str) -> Constraint:
     return Constraint(accepts, words)
 
 
-_POSITIVE = _number(lambda value: value > 0, "a number above 0")
-_NOT_NEGATIVE = _number(lambda value: value >= 0, "a number from 0")
-_FRACTION = _number(lambda value: 0 <= value < 1, "a number from 0 to below 1")
-_PROBABILITY = _number(lambda value: 0 < value < 1, "a number between 0 and 1")
-_FLAG = Constraint(lambda value: value in (True, False), "True or False")
-_COLUMN = Constraint(lambda value: isinstance(value, str | Integral), "a column")
-_COLUMNS = _list_of(_COLUMN, "a list of columns") | _COLUMN
-_NETWORK = Constraint(lambda value: hasattr(value, "with_layers"), "a Network")
+_POSITIVE = _number(lambda value: value > 0, Message("a number above 0"))
+_NOT_NEGATIVE = _number(lambda value: value >= 0, Message("a number from 0"))
+_FRACTION = _number(lambda value: 0 <= value < 1, Message("a number from 0 to below 1"))
+_PROBABILITY = _number(lambda value: 0 < value < 1, Message("a number between 0 and 1"))
+_FLAG = Constraint(lambda value: value in (True, False), Message("True or False"))
+_COLUMN = Constraint(lambda value: isinstance(value, str | Integral), Message("a column"))
+_COLUMNS = _list_of(_COLUMN, Message("a list of columns")) | _COLUMN
+_CLASS = Constraint(lambda _: True, Message("a class"))
+_NETWORK = Constraint(lambda value: hasattr(value, "with_layers"), Message("a Network"))
+_GENERATOR = Constraint(lambda value: hasattr(value, "bytes"), Message("a NumPy generator"))
 _WEIGHT_BY_CLASS = Constraint(
     lambda value: isinstance(value, Mapping) and all(map(_NOT_NEGATIVE.accepts, value.values())),
-    "a weight from 0 for each of some classes",
+    Message("a weight from 0 for each of some classes"),
 )
 _HIDDEN = (
-    _list_of(_whole(1), "a tuple of widths")
+    _list_of(_whole(1), Message("a tuple of widths"))
     | _whole(1)
-    | Constraint(_one_of(*HIDDEN_FORMULAS).accepts, '"sqrt+1" to "sqrt+10" or "log2"')
+    | Constraint(_one_of(*HIDDEN_FORMULAS).accepts, Message('"sqrt+1" to "sqrt+10" or "log2"'))
 )
 
 
 def _option(group: str, rule: Constraint, text: str, default: Any = None) -> Any:
-    """Declare an option, with what `check_options` and `--help` need to know of it."""
+    """Declare an option. Whoever shows its `group` and `help` translates them."""
     return field(default=default, metadata={"group": group, "rule": rule, "help": text})
+
+
+_shape = partial(_option, N_("Shape"))
+_inputs = partial(_option, N_("Preprocessing"))
+_start = partial(_option, N_("Initialization"))
+_learning = partial(_option, N_("Learning"))
+_stopping = partial(_option, N_("Stopping"))
+_deciding = partial(_option, N_("Deciding"))
+_running = partial(_option, N_("Running"))
+_series = partial(_option, N_("Time series"))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -92,138 +107,110 @@ class Options:
     """How to train. An option left at None is chosen by the preset."""
 
     preset: str = _option(
-        "Preset",
+        N_("Preset"),
         _one_of("auto", "compact", "textbook"),
-        "auto: the most accurate. compact: one small network. textbook: the books' algorithm.",
+        N_("auto: the most accurate. compact: one small network. textbook: the books' algorithm."),
         "auto",
     )
 
-    hidden: Any = _option("Shape", _HIDDEN, "Widths of the hidden layers, or a size formula.")
-    activation: str | None = _option(
-        "Shape", _one_of(*HIDDEN_ACTIVATIONS), "Activation of the hidden layers."
+    hidden: Any = _shape(_HIDDEN, N_("Widths of the hidden layers, or a size formula."))
+    activation: str | None = _shape(
+        _one_of(*HIDDEN_ACTIVATIONS), N_("Activation of the hidden layers.")
     )
-    output: str | None = _option(
-        "Shape", _one_of(*OUTPUT_ACTIVATIONS), "Activation of the last layer."
-    )
-    sigmoid_amplitude: float | None = _option("Shape", _POSITIVE, "A in A / (1 + exp(-x/B)).")
-    sigmoid_width: float | None = _option("Shape", _POSITIVE, "B in A / (1 + exp(-x/B)).")
-    increasing: Any = _option("Shape", _COLUMNS, "Columns with which the answer may only rise.")
-    decreasing: Any = _option("Shape", _COLUMNS, "Columns with which the answer may only fall.")
+    output: str | None = _shape(_one_of(*OUTPUT_ACTIVATIONS), N_("Activation of the last layer."))
+    sigmoid_amplitude: float | None = _shape(_POSITIVE, N_("A in A / (1 + exp(-x/B))."))
+    sigmoid_width: float | None = _shape(_POSITIVE, N_("B in A / (1 + exp(-x/B))."))
+    increasing: Any = _shape(_COLUMNS, N_("Columns with which the answer may only rise."))
+    decreasing: Any = _shape(_COLUMNS, N_("Columns with which the answer may only fall."))
 
-    scaling: str | None = _option(
-        "Inputs",
+    scaling: str | None = _inputs(
         _one_of("robust", "unit", "symmetric", "standard", "none"),
-        "How numbers are scaled. none also leaves the targets alone.",
+        N_("How numbers are scaled. none also leaves the targets alone."),
     )
-    bins: int | None = _option(
-        "Inputs",
-        _whole(0, 256),
-        "Piecewise-linear bins for each number; 0 for none.",
+    bins: int | None = _inputs(
+        _whole(0, 256), N_("Piecewise-linear bins for each number; 0 for none.")
     )
-    categorical: Any = _option(
-        "Inputs",
-        _COLUMNS,
-        "Columns whose numbers are codes.",
-    )
-    keep: Any = _option(
-        "Inputs",
-        _COLUMNS,
-        "Columns to use although they would be left out, as an ID is.",
+    categorical: Any = _inputs(_COLUMNS, N_("Columns whose numbers are codes."))
+    keep: Any = _inputs(
+        _COLUMNS, N_("Columns to use although they would be left out, as an ID is.")
     )
 
-    init: Any = _option(
-        "Start",
+    init: Any = _start(
         _NOT_NEGATIVE | _NETWORK | _one_of(*INIT_SEARCHES),
-        "Range of the starting weights, a genetic or swarm search for them, or a network.",
+        N_("Range of the starting weights, a genetic or swarm search for them, or a network."),
     )
-    restarts: int | None = _option("Start", _whole(1, 10_000), "Starts to try; the best is kept.")
-    members: int | None = _option("Start", _whole(1, 1_000), "Networks to train and average.")
+    restarts: int | None = _start(_whole(1, 10_000), N_("Starts to try; the best is kept."))
+    members: int | None = _start(_whole(1, 1_000), N_("Networks to train and average."))
 
-    solver: str | None = _option(
-        "Learning", _one_of("adam", "gd", "rprop", "lbfgs", "lm"), "The update rule."
+    solver: str | None = _learning(
+        _one_of("adam", "gd", "rprop", "lbfgs", "lm"), N_("The update rule.")
     )
-    loss: str | None = _option(
-        "Learning",
+    loss: str | None = _learning(
         _one_of("squared", "cross_entropy", "poisson", "absolute", "huber", "quantile"),
-        "What to minimize.",
+        N_("What to minimize."),
     )
-    quantile: float | None = _option(
-        "Learning", _PROBABILITY, "The quantile that the quantile loss estimates; 0.5 unless set."
+    quantile: float | None = _learning(
+        _PROBABILITY, N_("The quantile that the quantile loss estimates; 0.5 unless set.")
     )
-    batch_size: Any = _option(
-        "Learning",
-        _whole(1) | _one_of("all"),
-        "Rows to an update: 1 is case update, all is epoch update.",
+    batch_size: Any = _learning(
+        _whole(1) | _one_of("all"), N_("Rows to an update: 1 is case update, all is epoch update.")
     )
-    learning_rate: float | None = _option("Learning", _POSITIVE, "Rate for the weights.")
-    bias_learning_rate: float | None = _option(
-        "Learning", _NOT_NEGATIVE, "Rate for the biases, where it differs."
+    learning_rate: float | None = _learning(_POSITIVE, N_("Rate for the weights."))
+    bias_learning_rate: float | None = _learning(
+        _NOT_NEGATIVE, N_("Rate for the biases, where it differs.")
     )
-    momentum: float | None = _option(
-        "Learning", _FRACTION, "Fraction of the last increment to keep."
+    momentum: float | None = _learning(_FRACTION, N_("Fraction of the last increment to keep."))
+    schedule: str | None = _learning(
+        _one_of("constant", "1/t", "adaptive", "cosine"), N_("How the rates change.")
     )
-    schedule: str | None = _option(
-        "Learning", _one_of("constant", "1/t", "adaptive", "cosine"), "How the rates change."
+    steepness_factor: float | None = _learning(
+        _number(lambda value: value >= 1, Message("a number from 1")),
+        N_("Divides the net inputs while the loss is stuck on a plateau."),
     )
-    steepness_factor: float | None = _option(
-        "Learning",
-        _number(lambda value: value >= 1, "a number from 1"),
-        "Divides the net inputs while the loss is stuck on a plateau.",
+    weight_decay: float | None = _learning(
+        _NOT_NEGATIVE, N_("Each update shrinks a weight by rate * decay.")
     )
-    weight_decay: float | None = _option(
-        "Learning", _NOT_NEGATIVE, "Each update shrinks a weight by rate * decay."
+    dropout: float | None = _learning(_FRACTION, N_("Fraction of hidden outputs to drop."))
+    class_weight: Any = _learning(
+        _one_of("balanced") | _WEIGHT_BY_CLASS, N_("How much each class counts.")
     )
-    dropout: float | None = _option("Learning", _FRACTION, "Fraction of hidden outputs to drop.")
-    class_weight: Any = _option(
-        "Learning", _one_of("balanced") | _WEIGHT_BY_CLASS, "How much each class counts."
-    )
-    shuffle: bool | None = _option("Learning", _FLAG, "Visit rows in a new order each epoch.")
-    rehearsal: int | None = _option(
-        "Learning", _whole(0), "Rows to keep in the model and mix into later updates."
+    shuffle: bool | None = _learning(_FLAG, N_("Visit rows in a new order each epoch."))
+    rehearsal: int | None = _learning(
+        _whole(0), N_("Rows to keep in the model and mix into later updates.")
     )
 
-    max_epochs: int | None = _option("Stopping", _whole(0), "Passes over the rows.")
-    max_seconds: float | None = _option("Stopping", _POSITIVE, "Time limit.")
-    min_weight_change: float | None = _option(
-        "Stopping", _POSITIVE, "Stop when every increment of an epoch is below this."
+    max_epochs: int | None = _stopping(_whole(0), N_("Passes over the rows."))
+    max_seconds: float | None = _stopping(_POSITIVE, N_("Time limit."))
+    min_weight_change: float | None = _stopping(
+        _POSITIVE, N_("Stop when every increment of an epoch is below this.")
     )
-    target_error_rate: float | None = _option(
-        "Stopping", _FRACTION, "Stop when the fraction misclassified is below this, or is 0."
+    target_error_rate: float | None = _stopping(
+        _FRACTION, N_("Stop when the fraction misclassified is below this, or is 0.")
     )
-    target_loss: float | None = _option(
-        "Stopping", _NOT_NEGATIVE, "Stop at this mean loss per row, on scaled targets."
+    target_loss: float | None = _stopping(
+        _NOT_NEGATIVE, N_("Stop at this mean loss per row, on scaled targets.")
     )
-    validation: float | None = _option(
-        "Stopping", _FRACTION, "Fraction of rows held out to pick the best epoch; 0 for none."
+    validation: float | None = _stopping(
+        _FRACTION, N_("Fraction of rows held out to pick the best epoch; 0 for none.")
     )
-    patience: int | None = _option(
-        "Stopping", _whole(1), "Stop after this many epochs without a better loss."
-    )
-
-    positive: Any = _option(
-        "Deciding",
-        Constraint(lambda _: True, "a class"),
-        "Which of two classes is the positive one.",
-    )
-    threshold: float | None = _option(
-        "Deciding",
-        _PROBABILITY,
-        "Probability from which the positive class is predicted; 0.5 unless set.",
+    patience: int | None = _stopping(
+        _whole(1), N_("Stop after this many epochs without a better loss.")
     )
 
-    random_state: Any = _option(
-        "Running",
-        _whole(0) | Constraint(lambda value: hasattr(value, "bytes"), "a NumPy generator"),
-        "The seed. The same seed gives the same model.",
-        0,
+    positive: Any = _deciding(_CLASS, N_("Which of two classes is the positive one."))
+    threshold: float | None = _deciding(
+        _PROBABILITY, N_("Probability from which the positive class is predicted; 0.5 unless set.")
     )
-    n_jobs: int | None = _option(
-        "Running",
-        _number(lambda value: value != 0, "a whole number other than 0", Integral),
-        "Cores to use; all that this process may use unless set.",
+
+    random_state: Any = _running(
+        _whole(0) | _GENERATOR, N_("The seed. The same seed gives the same model."), 0
     )
-    device: str = _option("Running", _one_of("cpu", "gpu"), "Where to train.", "cpu")
-    verbose: bool = _option("Running", _FLAG | _whole(0), "Report progress.", False)
+    n_jobs: int | None = _running(
+        _number(lambda value: value != 0, Message("a whole number other than 0"), Integral),
+        N_("Cores to use; all that this process may use unless set."),
+    )
+    device: str = _running(_one_of("cpu", "gpu"), N_("Where to train."), "cpu")
+    verbose: bool = _running(_FLAG | _whole(0), N_("Report progress."), False)
 
 
 def option_values(options: Options) -> dict[str, Any]:
@@ -238,7 +225,10 @@ def _check_fields(options: Any, declaration: type) -> dict[str, Any]:
         may_be_unset = option.default is None or option.name == "random_state"
         if not ((value is None and may_be_unset) or rule.accepts(value)):
             raise PlainpropError(
-                OptionRef(option.name), f" must be {rule.words}, but it is {value!r}."
+                "{option} must be {allowed}, but it is {value}.",
+                option=OptionRef(option.name),
+                allowed=rule.words,
+                value=repr(value),
             )
     return values
 
@@ -274,12 +264,14 @@ def check_language(language: str) -> str:
     return language
 
 
-def refuse_options(options: Options, names: Iterable[str], *reason: str | OptionRef) -> None:
+def refuse_options(options: Options, names: Iterable[str], *reason: Any) -> None:
     """Raise an error if the user set one of these options, which cannot apply for this reason."""
     for name in names:
         if (value := getattr(options, name)) is not None:
             raise PlainpropError(
-                OptionRef(name, value), " cannot apply: ", *reason, ". Leave it unset."
+                "{option} cannot apply: {reason}. Leave it unset.",
+                option=OptionRef(name, value),
+                reason=Message(*reason),  # LEGACY
             )
 
 
@@ -300,18 +292,20 @@ def _role(default: Any, text: str) -> Any:
 class Roles:
     """The parts that a file's columns and rows play. Columns go by name, or position from 1."""
 
-    target: tuple[str, ...] = _role((), "The column to predict. Repeat it for several.")
+    target: tuple[str, ...] = _role((), N_("The column to predict. Repeat it for several."))
     task: Literal["classification", "regression"] | None = _role(
-        None, "Whether the target holds classes or numbers; guessed unless set."
+        None, N_("Whether the target holds classes or numbers; guessed unless set.")
     )
-    ignore: tuple[str, ...] = _role((), "A column to leave out. Repeat it for several.")
-    keep: tuple[str, ...] = _role((), "A column to use although it would be left out, as an ID is.")
-    weight: str | None = _role(None, "The column that says how much each row counts.")
-    group: str | None = _role(None, "The column that says which rows belong together.")
+    ignore: tuple[str, ...] = _role((), N_("A column to leave out. Repeat it for several."))
+    keep: tuple[str, ...] = _role(
+        (), N_("A column to use although it would be left out, as an ID is.")
+    )
+    weight: str | None = _role(None, N_("The column that says how much each row counts."))
+    group: str | None = _role(None, N_("The column that says which rows belong together."))
     ordered: bool | None = _role(
-        None, "Test on later rows; so unless set, if the dates are in order."
+        None, N_("Test on later rows; the default if the dates are in order.")
     )
-    test: str | None = _role(None, "A second file to take the score from.")
+    test: str | None = _role(None, N_("A second file to take the score from."))
 
 
 NOT_FOR_FORECASTS = (
@@ -324,13 +318,13 @@ NOT_FOR_FORECASTS = (
 class ForecastOptions:
     """What to forecast. An option left at None is worked out from the table."""
 
-    horizon: int = _option("Series", _whole(1, 10_000), "Steps to forecast.", 1)
-    time: str | None = _option("Series", _COLUMN, "The column of dates or whole numbers.")
-    series: str | None = _option("Series", _COLUMN, "The column that tells series apart.")
-    season: int | None = _option("Series", _whole(1, 10_000), "Steps in a season; 1 for none.")
-    lags: int | None = _option("Series", _whole(1, 1_000), "Latest values to use as inputs.")
-    known: tuple[str, ...] | None = _option("Series", _COLUMNS, "A column that is known ahead.")
-    ignore: tuple[str, ...] | None = _option("Series", _COLUMNS, "A column to leave out.")
+    horizon: int = _series(_whole(1, 10_000), N_("Steps to forecast."), 1)
+    time: str | None = _series(_COLUMN, N_("The column of dates or whole numbers."))
+    series: str | None = _series(_COLUMN, N_("The column that tells series apart."))
+    season: int | None = _series(_whole(1, 10_000), N_("Steps in a season; 1 for none."))
+    lags: int | None = _series(_whole(1, 1_000), N_("Latest values to use as inputs."))
+    known: tuple[str, ...] | None = _series(_COLUMNS, N_("A column that is known ahead."))
+    ignore: tuple[str, ...] | None = _series(_COLUMNS, N_("A column to leave out."))
 
     def named_columns(self, target: str) -> list[str]:
         """Return the columns that were asked for, which are never to be left out as IDs."""
