@@ -239,6 +239,7 @@ def _to_float32_if_exact(array: NDArray[Any]) -> NDArray[Any]:
 def _read_model(description: dict[str, Any], arrays: Arrays) -> Model:
     schema = _converter.structure(description["schema"], Schema)
     target = description["target"]
+    target["extents"] = list(map(tuple, target.get("extents", ())))
     target |= {key: tuple(value) for key, value in target.items() if isinstance(value, list)}
     target["classes"] = tuple(np.array(c["labels"], dtype=c["dtype"]) for c in target["classes"])
     options = description["options"]

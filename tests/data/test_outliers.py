@@ -1,11 +1,15 @@
 import numpy as np
+import polars as pl
 import pytest
 
-from plainprop import BPRegressor, PlainpropNotice
-from plainprop.data.dataset import make_dataset
+from plainprop import BPRegressor, PlainpropError, PlainpropNotice, load
+from plainprop.data.dataset import make_dataset, make_dataset_like
 from plainprop.data.outliers import find_core
-from plainprop.data.screening import find_target_limits
+from plainprop.data.screening import find_target_limits, without_typos
 from plainprop.options import Options
+from plainprop.tables.read import read_file
+from plainprop.tables.table import ReadOptions
+from plainprop.workflows.files import InputSpec, select_rows
 
 TAILS = {
     "cities": lambda random, n: 1e4 * (1 + random.pareto(1.0, n)),
@@ -77,3 +81,60 @@ def test_a_typo_does_not_come_back_in_an_update():
     with pytest.warns(PlainpropNotice, match='"y" in row 7'):
         model.partial_fit(X, np.where(np.arange(len(y)) == 6, 9999999, y))
     assert np.std(model.predict(X) - y) < 3.3
+
+
+@pytest.mark.parametrize("fraction", [0.002, 0.01])
+@pytest.mark.parametrize("typos", [[9999999], [9999999, 1234567, 88888888, 20510, -9999]])
+def test_many_typos_are_all_left_out(fraction, typos):
+    X, y = line(4_000)
+    rows = np.arange(0, len(y), round(1 / fraction))
+    y[rows] = np.resize(typos, len(rows))
+    dataset = without_typos(make_dataset(X, y, "regression", Options()), Options())
+    assert np.array_equal(dataset.y_true[:, 0], np.delete(y, rows))
+
+
+def test_rare_large_values_that_an_input_makes_likelier_are_true():
+    X, y = line(4_000)
+    y[(X[:, 1] > 1) & (np.arange(len(y)) % 16 == 0)] *= 100
+    assert len(without_typos(make_dataset(X, y, "regression", Options()), Options())) == len(y)
+
+
+def later_rows(training_y, y):
+    X = line(len(training_y) + len(y))[0]
+    first = without_typos(make_dataset(X[len(y) :], training_y, "regression", Options()), Options())
+    return without_typos(make_dataset_like(first.schema, first.target, X[: len(y)], y), Options())
+
+
+@pytest.mark.parametrize("y", [[205, 2051], [190, 9999999, 9999999, 9999999, 9999999]])
+def test_a_few_later_rows_are_judged_by_the_training_rows(y):
+    assert later_rows(line()[1], y).y_true.tolist() == [y[:1]]
+
+
+def test_later_rows_that_have_all_moved_are_no_typos():
+    assert len(later_rows(line()[1], 5_000 + line(20)[1])) == 20
+
+
+@pytest.mark.parametrize("tail", TAILS)
+def test_a_true_tail_is_not_cut_in_later_rows(tail):
+    for random in map(np.random.default_rng, range(20)):
+        assert len(later_rows(TAILS[tail](random, 200), TAILS[tail](random, 40))) == 40
+
+
+def test_a_saved_model_knows_a_typo_in_a_small_update(tmp_path):
+    X, y = line()
+    BPRegressor().fit(X, y).save(tmp_path / "model.bpn")
+    model = load(tmp_path / "model.bpn")
+    with pytest.warns(PlainpropNotice, match='"y" in row 2'):
+        model.partial_fit(X[:2], [y[0], 9999999])
+    with pytest.raises(PlainpropError, match="No row is left"):
+        model.partial_fit(X[:1], [9999999])
+    assert np.std(model.predict(X) - y) < 3.3
+
+
+def test_a_typo_in_a_file_costs_its_row_only_that_target(tmp_path):
+    X, y = line()
+    frame = pl.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, "z": -y})
+    spec = InputSpec.from_model(BPRegressor().fit(frame[:, :2], frame[:, 2:]).model_)
+    (tmp_path / "new.csv").write_text("a,b,y,z\n0,0,9999999,-201\n0,1,205,-204\n1,0,99999,9999\n")
+    rows = select_rows(spec, read_file(tmp_path / "new.csv", ReadOptions()), with_targets=True)
+    np.testing.assert_equal(rows.y_true, [[np.nan, -201], [205, -204]])

@@ -45,6 +45,9 @@ class Target:
     """If the classes came as a column each, of which one is on: the labels for off and on."""
     rare: int | None = None
     """The position of the one of two classes that few training rows had, if there was one."""
+    extents: tuple[tuple[float, float, float], ...] = ()
+    """For each numeric target, what tells a typo in later rows: the least and the most that it has
+    been, and how many times further out a typo lies, which is more for a long tail."""
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -100,7 +100,7 @@ def write_report(
         dataset = Dataset(schema, values, target, y_true)
     else:
         dataset = make_dataset_like(schema, target, X, y, sample_weight, groups=groups)
-        dataset = without_typos(dataset, model.options)
+    dataset = without_typos(dataset, model.options)
     if not len(dataset):
         raise PlainpropError("The table has no rows, and a report needs at least one.")
     values = np.asarray(dataset.values, dtype=np.float64)

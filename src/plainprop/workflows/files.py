@@ -16,14 +16,14 @@ from plainprop.arrays import Floats, Indices
 from plainprop.data.dataset import Dataset, make_dataset_like
 from plainprop.data.prepare import row_list, row_roles, sub_table
 from plainprop.data.schema import Schema
-from plainprop.data.screening import drop_typos, find_target_limits
+from plainprop.data.screening import blank_typos
 from plainprop.data.targets import Target
 from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.formatting import counted, quoted
 from plainprop.io import draft_path, make_folder
 from plainprop.model import Model
 from plainprop.model_file import load_model, save_model
-from plainprop.options import Options, Roles
+from plainprop.options import Roles
 from plainprop.out_of_core import split_labeled, target_columns
 from plainprop.report import WORKBOOK
 from plainprop.tables.read import read_file
@@ -161,10 +161,8 @@ def select_rows(spec: InputSpec, table: Table, with_targets: bool) -> FileRows:
     if spec.target.classes or not len(labeled):
         return rows
     dataset = Dataset(spec.schema, rows.values, spec.target, rows.y_true)
-    limits = find_target_limits(dataset, Options(keep=spec.roles.keep))
-    drop_typos(dataset, limits, np.asarray(table.row_numbers)[labeled])
-    is_typo = ((rows.y_true < limits[0]) | (rows.y_true > limits[1])).any(axis=1)
-    return replace(rows, used=labeled[~is_typo]) if is_typo.any() else rows
+    screened, labeled = blank_typos(table, labeled, dataset, spec.roles.keep)
+    return rows if screened is table else replace(rows, table=screened, used=labeled)
 
 
 def _require_columns(
