@@ -14,7 +14,7 @@ from plainprop.tables.table import ReadOptions
 
 
 def parsed(line):
-    return make_app().parse_args(["train", "data.csv", *shlex.split(line)])[1].kwargs
+    return make_app().parse_args(["train", "data.csv", *shlex.split(line)])[1].kwargs["shared"]
 
 
 @pytest.mark.parametrize(
@@ -44,11 +44,11 @@ def parsed(line):
     ],
 )
 def test_text_forms(line, name, value):
-    options = to_options(parsed(line)["typed"])
+    options = to_options(parsed(line).typed)
     assert getattr(options, name) == value
     if value is not None and (changed := changed_fields(options)):
         written_back = shlex.join(command_words(**changed)[1:])
-        assert vars(to_options(parsed(written_back)["typed"])) == vars(options)
+        assert vars(to_options(parsed(written_back).typed)) == vars(options)
 
 
 @pytest.mark.parametrize(
@@ -56,19 +56,19 @@ def test_text_forms(line, name, value):
 )
 def test_bad_text_is_refused(line):
     with pytest.raises(PlainpropError):
-        to_options(parsed(line)["typed"])
+        to_options(parsed(line).typed)
 
 
 def test_init_takes_a_network_file(cli):
     network = {"weights": [[[0.5], [1]]], "biases": [[0]], "output": "linear"}
     Path("net.json").write_text(json.dumps(network))
-    assert to_options(parsed("--init net.json")["typed"]).init.sizes == (2, 1)
+    assert to_options(parsed("--init net.json").typed).init.sizes == (2, 1)
 
 
 def test_names_that_look_like_something_else_stay_names():
     found = parsed("--target '[\"a\"]' --target none --group null --gap -999 --gap -")
-    assert (found["roles"].target, found["roles"].group) == (('["a"]', "none"), "null")
-    assert found["read_options"].gap == ("-999", "-")
+    assert (found.roles.target, found.roles.group) == (('["a"]', "none"), "null")
+    assert found.read_options.gap == ("-999", "-")
 
 
 def test_every_option_is_a_flag(cli):

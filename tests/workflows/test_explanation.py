@@ -24,7 +24,8 @@ def test_sensitivity_chooses_its_method_by_what_is_asked(model, tables):
     curve = sensitivity_on_file("m.bpn", "data.csv", ReadOptions(), columns=["b"])
     assert (curve.method, *curve.curves, len(curve.effects)) == ("sweep", "b", 1)
     row = sensitivity_on_file("m.bpn", "data.csv", ReadOptions(), row=2)
-    assert (row.method, row.prediction) == ("shapley", pytest.approx(model.predict(tables[0])[0]))
+    assert row.method == "shapley"
+    assert row.reasons.prediction == pytest.approx(model.predict(tables[0])[0])
 
 
 def test_a_method_that_cannot_apply_names_the_option():

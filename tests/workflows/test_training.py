@@ -1,4 +1,5 @@
 import shlex
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,12 +12,9 @@ from plainprop.model_file import load_model
 from plainprop.monitor import Monitor
 from plainprop.options import Options, Roles
 from plainprop.tables.table import ReadOptions
-from plainprop.workflows.training import (
-    prune_on_file,
-    search_on_file,
-    train_on_file,
-    update_on_file,
-)
+from plainprop.workflows.descriptions import column_uses
+from plainprop.workflows.training import search_on_file, train_on_file
+from plainprop.workflows.updating import prune_on_file, update_on_file
 
 
 def test_training_saves_the_model_with_its_notices_and_command(train_request, tables, notices):
@@ -24,7 +22,8 @@ def test_training_saves_the_model_with_its_notices_and_command(train_request, ta
     progress = []
     outcome = train_on_file(train_request, Monitor(on_progress=progress.append))
     assert outcome.evaluation.scores.r2 > 0.95
-    assert outcome.column_uses == {"id": "left out", "a": "input", "b": "input", "y": "target"}
+    uses = column_uses(outcome.prepared)
+    assert uses == {"id": "left out", "a": "input", "b": "input", "y": "target"}
     assert progress[-1] == pytest.approx(1)
     metadata = load_model(outcome.model_file).metadata
     assert [*map(str, metadata.notices)] == [*map(str, notices)]
@@ -48,8 +47,10 @@ def test_a_stop_keeps_a_model_and_skips_the_report(train_request):
 
 
 def test_the_model_is_named_when_a_later_file_fails(train_request, notices):
+    Path("gone").mkdir()
+    monitor = Monitor(on_progress=lambda _: shutil.rmtree("gone", ignore_errors=True))
     with pytest.raises(PlainpropError):
-        train_on_file(replace(train_request, report="r.html", language="xx"), Monitor())
+        train_on_file(replace(train_request, table="gone/history.csv"), monitor)
     assert [*map(str, notices)] == ['Saved the model as "m.bpn".']
 
 

@@ -10,56 +10,53 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from plainprop.cli.comparing import compare
 from plainprop.cli.console import INTERRUPTED, print_status, tolerate_encodings
 from plainprop.cli.explaining import rules, sensitivity, trace
-from plainprop.cli.fitting import prune, search, train, update
+from plainprop.cli.fitting import compare, prune, search, train, update
 from plainprop.cli.forecasting import forecast
+from plainprop.cli.parser_messages import HelpFormatter, describe_parse_error
 from plainprop.cli.using import evaluate, export, inspect, optimize, predict, report
-from plainprop.command_line import with_flags
-from plainprop.errors import PlainpropError, capture_notices
+from plainprop.errors import Message, PlainpropError, capture_notices
+from plainprop.options import check_language
+from plainprop.translation import N_, gettext, translate, use_language
 
 MISTAKE = 2
 PIPE_CLOSED = 141
 
 _COMMANDS: dict[str, list[Callable[..., int | None]]] = {
-    "Train and use": [
-        train,
-        forecast,
-        predict,
-        evaluate,
-        inspect,
-        update,
-        search,
-        compare,
-        optimize,
-    ],
-    "Understand": [rules, sensitivity, trace, prune],
-    "Share": [report, export],
+    N_("Train and use"): [train, forecast, predict, evaluate, inspect, update],
+    N_("Choose"): [search, compare, optimize],
+    N_("Understand"): [rules, sensitivity, trace, prune],
+    N_("Pass on"): [report, export],
 }
 
 
 def make_app() -> App:
-    """Return the parser. A command's docstring is its line in `--help`."""
+    """Return the parser, with its help in the current language."""
     app = App(
         name="plainprop",
-        help="Back-propagation networks for tables that people can read.\n\n"
-        "Start with: plainprop train DATA --target COLUMN",
+        help=gettext("Back-propagation networks for tables that people can read.")
+        + "\n\n"
+        + gettext("Start with: plainprop train DATA --target COLUMN"),
+        help_epilogue=gettext("Every command takes --language en or zh (中文)."),
         help_format="plaintext",
+        help_formatter=HelpFormatter(),
         default_parameter=Parameter(negative=(), json_list=False, show_default=False),
-        group_arguments=Group("Arguments", sort_key=0),
-        group_parameters=Group("Flags", sort_key=0.5),
+        group_arguments=Group(N_("Arguments"), sort_key=0),
+        group_parameters=Group(N_("Flags"), sort_key=0.5),
         print_error=False,
         exit_on_error=False,
     )
     for place, (title, commands) in enumerate(_COMMANDS.items()):
         group = Group(title, sort_key=place)
         for rank, command in enumerate(commands):
-            app.command(command, group=group, sort_key=rank)
-    app["--help"].group = app["--version"].group = Group("Help", sort_key=len(_COMMANDS))
+            app.command(command, help=translate(command.__doc__ or ""), group=group, sort_key=rank)
+    app["--help"].group = app["--version"].group = Group(N_("Help"), sort_key=len(_COMMANDS))
+    app["--help"].help, app["--version"].help = N_("Show this help."), N_("Show the version.")
     return app
 
 
@@ -73,24 +70,45 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # SciPy's own BLAS loads in mid-fit, too late for `serial_blas`, and its threads would spin.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     tolerate_encodings()
-    try:
-        with capture_notices(lambda notice: print_status(f"Note: {with_flags(notice)}")):
-            command, bound, _ = make_app().parse_args(list(arguments))
+    language, words = _split_language(list(arguments))
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(use_language(check_language(language)))
+            stack.enter_context(capture_notices(_print_notice))
+            command, bound, _ = make_app().parse_args(words)
             code = command(*bound.args, **bound.kwargs) or 0
-        sys.stdout.flush()
-    except (PlainpropError, CycloptsError) as error:
-        text = with_flags(error) if isinstance(error, PlainpropError) else str(error)
-        print_status(f"Error: {text}")
-        return MISTAKE
-    except KeyboardInterrupt:
-        print_status("Interrupted.")
-        return INTERRUPTED
-    except MemoryError:
-        print_status("Error: There is not enough memory. Use fewer rows or a smaller network.")
-        return MISTAKE
-    except OSError as error:
-        return _report_lost_output(error)
-    return code
+            sys.stdout.flush()
+            return code
+        except PlainpropError as error:
+            return _fail(error)
+        except CycloptsError as error:
+            return _fail(describe_parse_error(error))
+        except MemoryError:
+            return _fail(gettext("There is not enough memory. Use fewer rows or smaller networks."))
+        except OSError as error:
+            return _report_lost_output(error)
+        except KeyboardInterrupt:
+            print_status(gettext("Interrupted."))
+            return INTERRUPTED
+
+
+def _split_language(words: list[str]) -> tuple[str, list[str]]:
+    """Return the value of --language, and the other words. The parser's own output needs it."""
+    for k, word in enumerate(words):
+        if word == "--language":
+            return "".join(words[k + 1 : k + 2]), words[:k] + words[k + 2 :]
+        if word.startswith("--language="):
+            return word.partition("=")[2], words[:k] + words[k + 1 :]
+    return "en", words
+
+
+def _print_notice(notice: Message) -> None:
+    print_status(Message("Note: {notice}", notice=notice))
+
+
+def _fail(error: object) -> int:
+    print_status(Message("Error: {error}", error=error))
+    return MISTAKE
 
 
 def _report_lost_output(error: OSError) -> int:
@@ -100,5 +118,4 @@ def _report_lost_output(error: OSError) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if isinstance(error, BrokenPipeError) or (os.name == "nt" and error.errno == errno.EINVAL):
         return PIPE_CLOSED  # the reader, such as `head`, has all it wants
-    print_status(f"Error: {error}")
-    return MISTAKE
+    return _fail(error)

@@ -1,6 +1,7 @@
 """The terminal: results on standard output, and notices and progress on standard error.
 
 Nothing is read as markup, and control characters are spelt out, so users' text stays text.
+Widths are in terminal cells, of which a Chinese character takes two.
 """
 
 import io
@@ -17,8 +18,11 @@ from typing import Any, TextIO
 
 from rich.cells import cell_len
 
+from plainprop.command_line import with_flags
+from plainprop.errors import Message
 from plainprop.formatting import digits_to_tell_apart, escape_controls, format_number, shorten
 from plainprop.monitor import Monitor, in_tenths
+from plainprop.translation import gettext, pgettext
 
 INTERRUPTED = 130
 """The exit code after Ctrl-C."""
@@ -35,22 +39,26 @@ def tolerate_encodings() -> None:
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
-def print_text(text: str = "", stream: TextIO | None = None) -> None:
-    """Print prose, wrapped between words on a terminal."""
+def print_text(*lines: str | Message, stream: TextIO | None = None) -> None:
+    """Print lines of prose, wrapped between words on a terminal."""
     stream = stream or sys.stdout
-    text = escape_controls(text, keep="\n")
+    text = escape_controls("\n".join(map(_to_text, lines)), keep="\n")
     if stream.isatty():
         from rich.console import Console
         from rich.text import Text
 
-        lines = Text(text).wrap(Console(), min(shutil.get_terminal_size().columns, _PROSE_WIDTH))
-        text = "\n".join(line.plain.rstrip() for line in lines)
+        wrapped = Text(text).wrap(Console(), min(shutil.get_terminal_size().columns, _PROSE_WIDTH))
+        text = "\n".join(line.plain.rstrip() for line in wrapped)
     print(text, file=stream)
 
 
-def print_status(text: str) -> None:
+def _to_text(value: object) -> str:
+    return with_flags(value) if isinstance(value, Message) else str(value)
+
+
+def print_status(text: str | Message) -> None:
     """Print prose that is no result to standard error."""
-    print_text(text, sys.stderr)
+    print_text(text, stream=sys.stderr)
 
 
 def print_verbatim(text: str) -> None:
@@ -78,38 +86,38 @@ def print_table(
             used = indent + sum(cell_len(column[0]) + 2 for column in columns)
             cells = [shorten(cell, max(_TABLE_WIDTH - used, 20)) for cell in cells]
         width = max(map(cell_len, cells))
-        is_left = align[k : k + 1] == "<"
-        columns.append([_pad(cell, width, is_left) for cell in cells])
+        columns.append([pad(cell, width, is_left=align[k : k + 1] == "<") for cell in cells])
     for line in zip(*columns, strict=True):
         print((" " * indent + "  ".join(line)).rstrip())
 
 
-def _pad(cell: str, width: int, is_left: bool) -> str:
-    padding = " " * (width - cell_len(cell))
-    return cell + padding if is_left else padding + cell
+def pad(text: str, width: int, is_left: bool) -> str:
+    """Fill text up to a width with spaces."""
+    padding = " " * (width - cell_len(text))
+    return text + padding if is_left else padding + text
 
 
 def _format_cell(value: Any, digits: int = 4) -> str:
     if isinstance(value, float):
         return format_number(value, digits)
-    return "" if value is None else escape_controls(str(value).replace("\n", " "))
+    return "" if value is None else escape_controls(_to_text(value).replace("\n", " "))
 
 
-def print_list(label: str, items: Sequence[str], width: int = 12, max_lines: int = 5) -> None:
+def print_list(label: str, items: Sequence[Any], width: int = 12, max_lines: int = 5) -> None:
     """Print a label and then items, parted by commas. What the lines cannot hold is counted."""
-    lines = [f"  {label:<{width}}"]
+    lines = [f"  {pad(label, width, is_left=True)} "]
     for k, item in enumerate(items):
         is_last = k == len(items) - 1
-        text = f" {_format_cell(item)}" if is_last else f" {_format_cell(item)},"
-        more = f" and {len(items) - k:,} more"
-        reserved = len(more) if len(lines) == max_lines and not is_last else 0
+        text = _format_cell(item) + ("" if is_last else pgettext("between items", ", "))
+        more = gettext("and {n:,} more", n=len(items) - k)
+        reserved = cell_len(more) if len(lines) == max_lines and not is_last else 0
         if k and cell_len(lines[-1] + text) + reserved > _TABLE_WIDTH:
             if len(lines) == max_lines:
                 lines[-1] += more
                 break
-            lines.append(" " * (2 + width))
+            lines.append(" " * (3 + width))
         lines[-1] += text
-    print("\n".join(lines))
+    print("\n".join(line.rstrip() for line in lines))
 
 
 def print_json(result: dict[str, Any]) -> None:
@@ -126,7 +134,7 @@ def _to_json(value: Any) -> Any:
         return [_to_json(item) for item in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    return value if isinstance(value, int | str | None) else str(value)
+    return value if isinstance(value, int | None) else _to_text(value)
 
 
 @contextmanager
@@ -135,10 +143,11 @@ def announce_compiling() -> Iterator[threading.Event]:
     from plainprop.kernels.jit import announce_compilation
 
     has_compiled = threading.Event()
+    text = gettext("One moment: compiling for this processor. Later runs skip it.")
 
     def announce() -> None:
         has_compiled.set()
-        print_status("One moment: compiling for this processor. Later runs skip it.")
+        print_status(text)
 
     with announce_compilation(announce):
         yield has_compiled
@@ -172,7 +181,7 @@ def _exit_at_once() -> None:
 
     console = Console(file=sys.__stderr__)
     console.show_cursor()  # the bar hid it
-    console.out("\nInterrupted.")
+    console.out("\n" + gettext("Interrupted."))
     os._exit(INTERRUPTED)
 
 

@@ -1,68 +1,57 @@
 """The command `forecast`, and what `inspect` shows of a forecaster."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
-from plainprop.cli import flags
+from plainprop.cli import flags, views
 from plainprop.cli.console import print_json, print_table, print_text, show_progress
-from plainprop.cli.flags import flag, out_flag, result_flag
-from plainprop.formatting import counted, quoted
+from plainprop.cli.flags import flag, result_flag, with_help
 from plainprop.options import check_forecast_options
 from plainprop.report import phrases
+from plainprop.translation import N_, gettext, ngettext
 
 if TYPE_CHECKING:
     from plainprop.forecast.forecaster import Forecaster
-    from plainprop.model import Model
 
 _MOST_ROWS = 48
 
 
+@with_help(N_("Forecast a series, or many, with intervals and a backtest."))
 def forecast(
     data: flags.Data,
     /,
     *,
-    target: Annotated[str, flag("The column to forecast.", "COLUMN")],
+    target: Annotated[str, flag(N_("The column to forecast."), "COLUMN")],
     settings: flags.ForecastFlags,
-    coverage: Annotated[float, result_flag("The share of values that intervals hold.", "X")] = 0.9,
-    out: Annotated[str | None, out_flag("A .csv, .tsv, .xlsx or .parquet file to write.")] = None,
-    save: Annotated[str | None, result_flag("Also save the forecaster.", "MODEL")] = None,
-    report: Annotated[str | None, result_flag("Also write an HTML page about it.")] = None,
+    coverage: Annotated[float, result_flag(N_("The share that intervals hold."), "X")] = 0.9,
+    out: flags.TableOutput = None,
+    save: Annotated[str | None, result_flag(N_("Also save the forecaster."), "MODEL")] = None,
+    report: flags.Report = None,
     figures: flags.Figures = None,
-    language: Annotated[Literal["en", "zh"], result_flag("The report's language.", "CODE")] = "en",
     read_options: flags.ReadFlags = flags.READ_DEFAULTS,
     typed: flags.NetworkFlags = None,
     json: flags.Json = False,
 ) -> None:
-    """Forecast a series, or many, with intervals and a backtest."""
     options = flags.to_options(typed)
     given = (data, target, check_forecast_options(settings), options, read_options, coverage)
-    with show_progress("Forecasting", options.max_seconds, options.verbose) as monitor:
+    with show_progress(gettext("Forecasting"), options.max_seconds, options.verbose) as monitor:
         from plainprop.workflows.forecasting import ForecastRequest, forecast_file
 
-        fit = forecast_file(ForecastRequest(*given, out, save, report, language, figures), monitor)
-    rows, files = fit.forecast, {"file": out, "model": save, "report": report, "figures": figures}
+        fit = forecast_file(ForecastRequest(*given, out, save, report, figures), monitor)
+    rows, files = fit.forecast, {"model": save, "report": report, "figures": figures}
     if json:
-        print_json(_forecaster_json(fit.forecaster) | {"forecast": rows.to_dicts()} | files)
+        facts = forecaster_json(fit.forecaster) | {"forecast": rows.to_dicts(), "file": out}
+        print_json(facts | files)
         return
-    _print_forecaster(fit.forecaster)
-    print_text(f"\nForecast, with {100 * coverage:g}% intervals:")
+    print_forecaster(fit.forecaster)
+    print_text("", gettext("Forecast, with {percent:g}% intervals:", percent=100 * coverage))
     print_table(rows.columns, rows.head(_MOST_ROWS).rows())
-    if len(rows) > _MOST_ROWS:
-        print_text(f"  and {len(rows) - _MOST_ROWS:,} more rows, which -o FILE writes")
-    if any(files.values()):
-        print_text(f"\nWrote {quoted(filter(None, files.values()))}.")
+    if (n_more := len(rows) - _MOST_ROWS) > 0:
+        print_text("  " + gettext("and {n:,} more rows, which -o FILE writes", n=n_more))
+    views.print_saved(table=out, **files)
 
 
-def inspect_forecaster(model: "Model", json: bool) -> None:
-    """Show the forecaster that a model carries."""
-    from plainprop.forecast.forecaster import Forecaster
-
-    if json:
-        print_json(_forecaster_json(Forecaster.from_model(model)))
-    else:
-        _print_forecaster(Forecaster.from_model(model))
-
-
-def _forecaster_json(own: "Forecaster") -> dict[str, Any]:
+def forecaster_json(own: "Forecaster") -> dict[str, Any]:
+    """Return what `--json` gives of a forecaster."""
     scores = {name: vars(part) for name, part in own.scores.items()}
     return {
         "task": "forecast",
@@ -80,8 +69,9 @@ def _forecaster_json(own: "Forecaster") -> dict[str, Any]:
     }
 
 
-def _print_forecaster(own: "Forecaster") -> None:
-    print_text("\n".join(phrases.describe_forecaster(own)))
-    print_text(f"\nBacktest from {counted(own.n_origins, 'origin')}:")
+def print_forecaster(own: "Forecaster") -> None:
+    """Print a forecaster's settings and backtest."""
+    heading = ngettext("Backtest from {n} origin", "Backtest from {n} origins", own.n_origins)
+    print_text(*phrases.describe_forecaster(own), "", f"{heading}:")
     print_table(["", "MASE", "MAE", "RMSE", "MAPE"], phrases.tabulate_backtest(own))
     print_text(phrases.judge_backtest(own)[0])

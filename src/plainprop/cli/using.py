@@ -1,9 +1,8 @@
 """The commands that use a saved model: predict, evaluate, inspect, optimize, report and export."""
 
-import math
 import shlex
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from plainprop.cli import flags, views
 from plainprop.cli.console import (
@@ -15,40 +14,51 @@ from plainprop.cli.console import (
     print_text,
     print_verbatim,
 )
-from plainprop.cli.flags import flag, out_flag, result_flag
-from plainprop.cli.forecasting import inspect_forecaster
-from plainprop.command_line import changed_fields, with_flags
-from plainprop.formatting import counted, format_date, format_number, quoted, shorten
+from plainprop.cli.flags import flag, out_flag, result_flag, with_help
+from plainprop.cli.forecasting import forecaster_json, print_forecaster
+from plainprop.command_line import changed_fields
+from plainprop.formatting import counted, quoted, shorten
 from plainprop.report import phrases
+from plainprop.translation import N_, gettext, pgettext
+from plainprop.workflows.descriptions import (
+    describe_input,
+    describe_kind,
+    describe_threshold,
+    describe_values,
+)
 
 if TYPE_CHECKING:
-    from plainprop.data.schema import Column
     from plainprop.explain.optimize.optimum import Optimum
     from plainprop.metrics import PlotData
     from plainprop.model import Model
     from plainprop.workflows.evaluation import FileEvaluation
-    from plainprop.workflows.inspection import ColumnSummary, TableSummary
+    from plainprop.workflows.inspection import TableSummary
 
 _MOST_CONFUSED_CLASSES = 7
-_MOST_LEVELS = 12
+
+_COVERAGE = N_("Add bounds that hold this share of true numbers, such as 0.9.")
+_TARGET = N_("The column of answers, if training called it otherwise.")
+_GOAL = N_("max (the default), min or a number; or for up to three goals, NAME=max.")
+_WHERE = N_('A condition, such as "a / b <= 0.5".')
+_BOUND = N_(
+    "Keep an input within a range; either end may be left out. For a category, repeat it with "
+    "each level that is allowed."
+)
 
 
+@with_help(N_("Add a model's predictions to a table."))
 @announce_compiling()
 def predict(
     model: flags.ModelFile,
     data: flags.Data,
     /,
     *,
-    out: Annotated[str | None, out_flag("A .csv, .tsv, .xlsx or .parquet file to write.")] = None,
-    coverage: Annotated[
-        float | None,
-        result_flag("Add bounds that hold this share of true numbers, such as 0.9.", "X"),
-    ] = None,
+    out: flags.TableOutput = None,
+    coverage: Annotated[float | None, result_flag(_COVERAGE, "X")] = None,
     typed: flags.ThresholdFlags = None,
     read_options: flags.ReadFlags = flags.READ_DEFAULTS,
     json: flags.Json = False,
 ) -> None:
-    """Add a model's predictions to a table."""
     from plainprop.tables.write import writing_chunks
     from plainprop.workflows.prediction import predict_file
 
@@ -64,23 +74,22 @@ def predict(
         rows = {} if result.value is None else {key: result.value.to_dicts()}
         print_json({"task": task, "rows": result.n_rows, "file": out} | rows)
     else:
-        print_status(f'Wrote {counted(result.n_rows, "row")} to "{out}".')
+        written = counted(result.n_rows, "row")
+        print_status(gettext('Wrote {rows} to "{path}".', rows=written, path=out))
 
 
+@with_help(N_("Score a model on rows whose answers are known."))
 @announce_compiling()
 def evaluate(
     model: flags.ModelFile,
     data: flags.Data,
     /,
     *,
-    target: Annotated[
-        tuple[str, ...], flag("The column of answers, if training called it otherwise.", "COLUMN")
-    ] = (),
+    target: Annotated[tuple[str, ...], flag(_TARGET, "COLUMN")] = (),
     typed: flags.ThresholdFlags = None,
     read_options: flags.ReadFlags = flags.READ_DEFAULTS,
     json: flags.Json = False,
 ) -> None:
-    """Score a model on rows whose answers are known."""
     from plainprop.workflows.evaluation import evaluate_file
 
     result = evaluate_file(model, data, read_options, target, changes=flags.parse_options(typed))
@@ -108,13 +117,13 @@ def _evaluation_json(result: "FileEvaluation", counts: "PlotData | None") -> dic
 
 def _print_file_evaluation(result: "FileEvaluation", counts: "PlotData | None") -> None:
     evaluation, overlap = result.evaluation, result.overlap
-    seen = f"about {overlap.fraction:.0%} of them training rows"
     headings = {
-        "new": f"Score on {counted(evaluation.rows, 'unseen row')}:",
-        "mixed": f"Fit to {counted(evaluation.rows, 'row')}, {seen}:",
-        "training": f"Fit to {counted(evaluation.rows, 'training row')}:",
+        "new": N_("Score on {unseen}:"),
+        "mixed": N_("Fit to {rows}, about {share:.0%} of them training rows:"),
+        "training": N_("Fit to {rows} that it was trained on:"),
     }
-    print_text(headings[overlap.kind])
+    rows, unseen = counted(evaluation.rows, "row"), counted(evaluation.rows, "unseen row")
+    print_text(gettext(headings[overlap.kind], rows=rows, unseen=unseen, share=overlap.fraction))
     views.print_scores(evaluation.shown, evaluation.scores, baselines=evaluation.baselines)
     if overlap.kind == "new":
         views.print_verdict(evaluation)
@@ -124,57 +133,52 @@ def _print_file_evaluation(result: "FileEvaluation", counts: "PlotData | None") 
     if overlap.kind == "new":
         return
     if stored := result.model.metadata.evaluation:
-        print_text("\nThe honest score is the one from training.")
+        print_text("", gettext("The honest score is the one from training."))
         views.print_evaluation(stored)
     else:
         changes = phrases.describe_later_changes(result.model)
-        print_text("\n".join(["", *changes, "For an honest score, evaluate on other rows."]))
+        print_text("", *changes, gettext("For an honest score, evaluate on other rows."))
 
 
 def _print_confusion(counts: "PlotData") -> None:
-    corner = "actual \\ predicted"
     width = 58 // len(counts.classes) - 2  # 58 of a line's 80 cells are left beside the corner
     lines = [
-        [shorten(name, len(corner)), *(f"{count:,}" for count in row)]
+        [shorten(name, 18), *(f"{count:,}" for count in row)]
         for name, row in zip(counts.classes, counts.confusion, strict=True)
     ]
+    corner = gettext("actual \\ predicted")
     print_table([corner, *(shorten(name, width) for name in counts.classes)], lines)
 
 
+@with_help(N_("Show how a table is read, or what a model holds."))
 def inspect(
-    file: Annotated[str, flag("A table, or a model file.")],
+    file: Annotated[str, flag(N_("A table, or a model file."))],
     /,
     *,
     read_options: flags.ReadFlags = flags.READ_DEFAULTS,
     typed: flags.CategoricalFlag = None,
     json: flags.Json = False,
 ) -> None:
-    """Show how a table is read, or what a model holds."""
     from plainprop.workflows.inspection import TableSummary, inspect_file
 
-    content = inspect_file(file, read_options, typed.categorical if typed else ())
-    if not isinstance(content, TableSummary) and content.metadata.forecaster:
-        inspect_forecaster(content, json)
-    elif json:
-        print_json(
-            _table_json(content) if isinstance(content, TableSummary) else _model_json(content)
-        )
-    elif isinstance(content, TableSummary):
-        _print_table_summary(content, file)
+    content: Any = inspect_file(file, read_options, typed.categorical if typed else ())
+    if isinstance(content, TableSummary):
+        print_json(_table_json(content)) if json else _print_table_summary(content, file)
+    elif content.metadata.forecaster:
+        from plainprop.forecast.forecaster import Forecaster
+
+        forecaster = Forecaster.from_model(content)
+        print_json(forecaster_json(forecaster)) if json else print_forecaster(forecaster)
     else:
-        _print_model(content, file)
+        print_json(_model_json(content)) if json else _print_model(content, file)
 
 
 def _table_json(summary: "TableSummary") -> dict[str, Any]:
     table = summary.table
     columns = []
     for column in summary.columns:
-        kind = column.format.kind
-        facts: dict[str, Any] = {
-            "name": column.format.name,
-            "kind": kind,
-            "missing": column.n_missing,
-        }
+        name, kind = column.format.name, column.format.kind
+        facts: dict[str, Any] = {"name": name, "kind": kind, "missing": column.n_missing}
         if kind in ("number", "date"):
             facts |= {"low": column.low, "high": column.high}
         if kind == "category":
@@ -182,34 +186,19 @@ def _table_json(summary: "TableSummary") -> dict[str, Any]:
         details = {key: getattr(column.format, key) for key in ("unit", "decimal", "date_order")}
         columns.append(facts | {key: value for key, value in details.items() if value})
     ragged = [table.row_numbers[row] for row in table.ragged]
-    return asdict(table.layout) | {
-        "rows": table.frame.height,
-        "ragged_rows": ragged,
-        "columns": columns,
-    }
+    rows = {"rows": table.frame.height, "ragged_rows": ragged}
+    return asdict(table.layout) | rows | {"columns": columns}
 
 
 def _print_table_summary(summary: "TableSummary", path: str) -> None:
     views.print_layout(summary.table, path)
     print_text()
-    lines = [
-        [k, shorten(c.format.name, 26), c.format.kind, f"{c.n_missing:,}", _describe_values(c)]
-        for k, c in enumerate(summary.columns, start=1)
-    ]
-    print_table(["", "column", "kind", "blank", "values"], lines, "><<><", indent=0, cut_last=True)
-
-
-def _describe_values(column: "ColumnSummary") -> str:
-    if column.format.kind == "category":
-        more = ", ..." if column.n_levels > len(column.commonest) else ""
-        return f"{counted(column.n_levels, 'level')}: {', '.join(column.commonest)}{more}"
-    if column.low is None:
-        return "left out of training"
-    if column.format.kind == "number":
-        ends = [format_number(float(end), 6) for end in (column.low, column.high)]
-    else:
-        ends = [str(end).removesuffix(" 00:00:00") for end in (column.low, column.high)]
-    return ", ".join([*views.describe_format(column.format), " to ".join(ends)])
+    lines = []
+    for k, column in enumerate(summary.columns, start=1):
+        name, kind = shorten(column.format.name, 26), describe_kind(column.format.kind)
+        lines.append([k, name, kind, f"{column.n_missing:,}", describe_values(column)])
+    header = ["", gettext("column"), gettext("kind"), pgettext("heading", "blank")]
+    print_table([*header, pgettext("heading", "values")], lines, "><<><", indent=0, cut_last=True)
 
 
 def _model_json(model: "Model") -> dict[str, Any]:
@@ -239,71 +228,56 @@ def _model_json(model: "Model") -> dict[str, Any]:
         "scores": evaluation and evaluation.scores.to_json(evaluation.task),
         "method": evaluation and evaluation.method,
         "command": model.metadata.command,
-        "notices": [*map(with_flags, model.metadata.notices)],
+        "notices": model.metadata.notices,
     }
 
 
 def _print_model(model: "Model", path: str) -> None:
     target = model.target
     rows = counted(phrases.count_training_rows(model), "training row")
-    print_text(f"{path}: predicts {quoted(target.columns)}, from {rows}")
+    text = N_("{path}: predicts {targets}, from {rows}")
+    print_text(gettext(text, path=path, targets=quoted(target.columns), rows=rows))
     if len(target.classes) == 1:
-        print_list("classes", [shorten(label) for label in target.output_names])
+        print_list(gettext("classes"), [shorten(label) for label in target.output_names])
     if len(target.positives) == 1:
-        print_list("positive", [views.describe_threshold(target)])
-    print_list("preset", [model.options.preset])
-    print_list("made of", [phrases.describe_networks(model), str(counted(model.n_links, "link"))])
+        print_list(gettext("positive"), [describe_threshold(target)])
+    print_list(gettext("preset"), [model.options.preset])
+    parts = [phrases.describe_networks(model), counted(model.n_links, "link")]
+    print_list(gettext("made of"), parts)
     if model.rehearsal is not None:
-        print_list("holds", [f"{counted(len(model.rehearsal), 'training row')} for rehearsal"])
+        print_list(gettext("rehearsal"), [counted(len(model.rehearsal), "training row")])
     changes = phrases.describe_later_changes(model)
-    sentences = [*phrases.describe_choices(model), phrases.describe_stop(model), *changes]
-    print_text("\n".join([*sentences, ""]))
-    lines = [[shorten(c.name, 26), c.kind, _describe_range(c)] for c in model.schema.columns]
-    print_table(["input", "kind", "in training"], lines, align="<<<", cut_last=True)
+    print_text(*phrases.describe_choices(model), phrases.describe_stop(model), *changes, "")
+    inputs = model.schema.columns
+    lines = [[shorten(c.name, 26), describe_kind(c.kind), describe_input(c)] for c in inputs]
+    header = [pgettext("heading", "input"), gettext("kind"), gettext("in training")]
+    print_table(header, lines, align="<<<", cut_last=True)
     if evaluation := model.metadata.evaluation:
         print_text()
         views.print_evaluation(evaluation)
     if command := model.metadata.command:
-        print_verbatim(f"\n{'First trained' if changes else 'Trained'} by: {shlex.join(command)}")
+        text = N_("First trained by: {command}") if changes else N_("Trained by: {command}")
+        print_verbatim("\n" + gettext(text, command=shlex.join(command)))
 
 
-def _describe_range(column: "Column") -> str:
-    if column.kind == "category":
-        return f"{counted(len(column.levels), 'level')}: {', '.join(column.levels[:_MOST_LEVELS])}"
-    if column.kind == "date":
-        return f"{format_date(math.floor(column.low))} to {format_date(math.floor(column.high))}"
-    return f"{format_number(column.low, 6)} to {format_number(column.high, 6)}"
-
-
+@with_help(N_("Find the inputs that give the highest, lowest or a wanted output."))
 @announce_compiling()
 def optimize(
     model: flags.ModelFile,
     /,
     *,
-    goal: Annotated[
-        tuple[str, ...],
-        flag("max (the default), min or a number; or for up to three goals, NAME=max.", "GOAL"),
-    ] = (),
-    where: Annotated[tuple[str, ...], flag('A condition, such as "a / b <= 0.5".', "TEXT")] = (),
-    fix: Annotated[tuple[str, ...], flag("Hold an input at a value.", "COLUMN=VALUE")] = (),
-    bound: Annotated[
-        tuple[str, ...],
-        flag(
-            "Keep an input within a range; either end may be left out. For a category, "
-            "repeat it with each level that is allowed.",
-            "COLUMN=LOW..HIGH",
-        ),
-    ] = (),
-    output: Annotated[str, flag("The target or class, where there are several.", "NAME")] = "",
-    out: Annotated[str | None, out_flag("A table to write the settings or the front to.")] = None,
-    plot: Annotated[str | None, result_flag("A .png or .svg file to draw the front in.")] = None,
-    language: Annotated[Literal["en", "zh"], result_flag("The plot's language.", "CODE")] = "en",
+    goal: Annotated[tuple[str, ...], flag(_GOAL, "GOAL")] = (),
+    where: Annotated[tuple[str, ...], flag(_WHERE, "TEXT")] = (),
+    fix: Annotated[tuple[str, ...], flag(N_("Hold an input at a value."), "COLUMN=VALUE")] = (),
+    bound: Annotated[tuple[str, ...], flag(_BOUND, "COLUMN=LOW..HIGH")] = (),
+    output: Annotated[str, flag(N_("The target or class, where there are several."), "NAME")] = "",
+    out: Annotated[str | None, out_flag(N_("A table for the settings or the front."))] = None,
+    plot: Annotated[str | None, result_flag(N_("A .png or .svg to draw the front in."))] = None,
     json: flags.Json = False,
 ) -> None:
-    """Find the inputs that give the highest, lowest or a wanted output."""
     from plainprop.workflows.optimization import optimize_file
 
-    result = optimize_file(model, goal, fix, bound, where, output or None, out, plot, language)
+    result = optimize_file(model, goal, fix, bound, where, output or None, out, plot)
     best = result.value
     if json:
         print_json({"task": result.model.target.task} | _optimum_json(best))
@@ -322,46 +296,42 @@ def _optimum_json(best: "Optimum") -> dict[str, Any]:
     return vars(best) | {"disagreement": best.disagreement, "remote": remote, "front": front}
 
 
+@with_help(N_("Write one HTML page about a model, or its figures."))
 @announce_compiling()
 def report(
     model: flags.ModelFile,
     data: flags.Data,
     /,
     *,
-    out: Annotated[str | None, out_flag("The .html file to write.")] = None,
+    out: Annotated[str | None, out_flag(N_("The .html file to write."))] = None,
     figures: flags.Figures = None,
-    language: Annotated[Literal["en", "zh"], result_flag("English or Chinese.", "CODE")] = "en",
     typed: flags.ThresholdFlags = None,
     read_options: flags.ReadFlags = flags.READ_DEFAULTS,
     json: flags.Json = False,
 ) -> None:
-    """Write one HTML page about a model, or its figures."""
     from plainprop.workflows.explanation import report_on_file
 
-    changes = flags.parse_options(typed)
-    result = report_on_file(model, data, read_options, out, language, changes, figures)
+    result = report_on_file(model, data, read_options, out, flags.parse_options(typed), figures)
     if json:
         facts = {"task": result.model.target.task, "rows": result.n_rows}
         print_json(facts | {"file": out, "figures": figures})
-        return
-    for kind, path in {"report": out, "figures": figures}.items():
-        if path is not None:
-            print_status(f'Wrote the {kind} to "{path}".')
+    else:
+        print_status("\n".join(views.describe_saved(report=out, figures=figures)))
 
 
+@with_help(N_("Write a model as Python, C, MATLAB, a workbook, ONNX or LaTeX."))
 @announce_compiling()
 def export(
     model: flags.ModelFile,
     /,
     *,
-    out: Annotated[str, out_flag("A .py, .c, .m, .xlsx, .onnx or .tex file to write.")],
+    out: Annotated[str, out_flag(N_("A .py, .c, .m, .xlsx, .onnx or .tex file to write."))],
     json: flags.Json = False,
 ) -> None:
-    """Write a model as Python, C, a workbook, ONNX or LaTeX."""
     from plainprop.workflows.explanation import export_file
 
     loaded = export_file(model, out)
     if json:
         print_json({"task": loaded.target.task, "file": out, "columns": loaded.schema.names})
     else:
-        print_status(f'Wrote "{out}".')
+        print_status(*views.describe_saved(model=out))

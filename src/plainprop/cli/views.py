@@ -1,4 +1,4 @@
-"""Text that several commands print: scores, how a table was read, and what a model is."""
+"""Text that several commands print: scores, how a table was read, and the files written."""
 
 from __future__ import annotations
 
@@ -6,45 +6,71 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from plainprop.cli.console import print_list, print_table, print_text
-from plainprop.command_line import spell_as_flag
-from plainprop.errors import OptionRef
+from plainprop.cli.console import pad, print_list, print_table, print_text
+from plainprop.errors import Message, OptionRef
 from plainprop.formatting import counted, format_percent, shorten
-from plainprop.report.phrases import describe_layout, describe_ranking
+from plainprop.report.phrases import describe_layout
+from plainprop.translation import N_, gettext, pgettext, translate
+from plainprop.workflows.descriptions import describe_verdict
 
 if TYPE_CHECKING:
-    from plainprop.data.targets import Target
     from plainprop.metrics import Evaluation, Scores
-    from plainprop.tables.table import ColumnFormat, Table
+    from plainprop.tables.table import Table
 
 _MOST_LISTED = 12
-_DATE_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_SAVED = {
+    "model": N_('Saved the model as "{path}".'),
+    "history": N_('Saved the history as "{path}".'),
+    "table": N_('Saved the table as "{path}".'),
+    "predictions": N_('Saved the predictions as "{path}".'),
+    "report": N_('Saved the report as "{path}".'),
+    "figures": N_('Saved the figures in "{path}".'),
+}
+
+
+def describe_saved(**files: str | None) -> list[str]:
+    """Return a sentence for each file that was written, by the keys of `_SAVED`."""
+    return [gettext(_SAVED[kind], path=path) for kind, path in files.items() if path]
+
+
+def print_saved(**files: str | None) -> None:
+    """Name the files that were written, after a result."""
+    if lines := describe_saved(**files):
+        print_text("", *lines)
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
     """Print the held-out score beside the baselines, and the verdict."""
     if evaluation.scheme == "none":
-        print_text(f"There is no honest score: {evaluation.method}.")
+        print_text(Message("There is no honest score: {reason}.", reason=evaluation.method))
         return
-    if parts := evaluation.parts:
-        print_text("The model on each part. Only the test rows had no say in it:")
-        lines = {f"{name} ({counted(p.rows, 'row')})": p.scores for name, p in parts.items()}
+    if evaluation.parts:
+        print_text(gettext("The model on each part. Only the test rows had no say in it:"))
+        titles = {
+            "training": N_("training ({rows})"),
+            "validation": N_("validation ({rows})"),
+            "test": N_("test ({rows})"),
+        }
+        lines = {
+            gettext(titles[name], rows=counted(part.rows, "row")): part.scores
+            for name, part in evaluation.parts.items()
+        }
         _print_score_tables(evaluation.shown, lines)
         print_text()
-    print_text(f"Score on {counted(evaluation.rows, 'unseen row')} ({evaluation.method}):")
+    rows = counted(evaluation.rows, "unseen row")
+    print_text(Message("Score on {rows} ({method}):", rows=rows, method=evaluation.method))
     print_scores(evaluation.shown, evaluation.scores, evaluation.spread, evaluation.baselines)
     print_verdict(evaluation)
 
 
 def print_verdict(evaluation: Evaluation) -> None:
     """Print the verdict and, for a rare class, what some thresholds would find of it."""
-    print_text("\n".join([*describe_ranking(evaluation), evaluation.verdict.words]))
+    print_text(*describe_verdict(evaluation))
     if thresholds := evaluation.thresholds:
-        keys = ("threshold", "found", "false_alarms")
-        lines = [[row[key] for key in keys] for row in thresholds]
-        print_table([key.replace("_", " ") for key in keys], lines, align=">")
-        choice = OptionRef("positive", thresholds[0]["positive"])
-        print_text(f"To use one, give `predict` {spell_as_flag(choice)} --threshold X.")
+        lines = [[row["threshold"], row["found"], row["false_alarms"]] for row in thresholds]
+        print_table([gettext("threshold"), gettext("found"), gettext("false alarms")], lines, ">")
+        flag = OptionRef("positive", thresholds[0]["positive"])
+        print_text(Message("To use one, give `predict` {flag} --threshold X.", flag=flag))
 
 
 def print_scores(
@@ -56,21 +82,21 @@ def print_scores(
     """Print a line for the network, each of several labels and each baseline, then the recalls."""
     from plainprop.metrics import BASELINE_WORDS, Scores  # loads NumPy
 
-    lines = {"network": scores}
+    lines = {pgettext("scores", "network"): scores}
     if spread:
-        lines["  spread of folds"] = Scores(**spread)
+        lines["  " + gettext("spread of folds")] = Scores(**spread)
     if scores.recall:
         lines |= {f"  {name}": part for name, part in list(scores.targets.items())[:_MOST_LISTED]}
-    lines |= {BASELINE_WORDS.get(name, name): part for name, part in (baselines or {}).items()}
+    lines |= {translate(BASELINE_WORDS[name]): part for name, part in (baselines or {}).items()}
     _print_score_tables(names, lines)
     recalls = [(name, recall) for name, recall in scores.recall.items() if recall is not None]
-    label = "recall:"
+    label = gettext("recall:")
     if len(recalls) > _MOST_LISTED:
         recalls.sort(key=lambda pair: pair[1])
-        label = "lowest recall:"
+        label = gettext("lowest recall:")
     if recalls:
         items = [f"{shorten(name)} {format_percent(recall)}" for name, recall in recalls]
-        print_list(label, items, width=7, max_lines=2)
+        print_list(label, items, width=8, max_lines=2)
 
 
 def _print_score_tables(names: list[str], lines: Mapping[str, Scores], title: str = "") -> None:
@@ -83,36 +109,18 @@ def _print_score_tables(names: list[str], lines: Mapping[str, Scores], title: st
             own = {label: line.targets[name] for label, line in lines.items() if line.targets}
             _print_score_tables(names, own, f"{shorten(name, 21)}:")
         if len(first.targets) > _MOST_LISTED:
-            print_text(f"  --json gives all {len(first.targets):,} targets.")
+            print_text("  " + gettext("--json gives all {n:,} targets.", n=len(first.targets)))
         return
     cells = [
         [shorten(label, 30), *(METRICS[n].format(getattr(line, n), first.rmse) for n in names)]
         for label, line in lines.items()
     ]
-    print_table([title, *(f"{METRICS[name].title:>9}" for name in names)], cells)
+    print_table([title, *(pad(translate(METRICS[n].title), 9, False) for n in names)], cells)
 
 
 def print_layout(table: Table, path: str) -> None:
     """Print a file's name and size, and where in it the table was found."""
-    name = "Standard input" if path == "-" else Path(path).name
-    size = f"{counted(table.frame.height, 'row')}, {counted(table.frame.width, 'column')}"
-    print_text(f"{name}: {size}")
-    print_list("read as", describe_layout(table.layout) or [table.layout.format])
-
-
-def describe_format(column: ColumnFormat) -> list[str]:
-    """Return what was decided about a column's cells, beyond its kind."""
-    facts = []
-    if column.unit:
-        facts.append("5% as 0.05" if column.unit == "%" else f"in {shorten(column.unit, 12)}")
-    if column.decimal == ",":
-        facts.append("decimal comma")
-    if column.date_order:
-        facts.append(_DATE_ORDERS[column.date_order])
-    return facts
-
-
-def describe_threshold(target: Target) -> str:
-    """Return which of two classes the threshold applies to."""
-    positive = target.output_names[target.positives[0]]
-    return f"{positive}, from a probability of {target.threshold:g}"
+    name = gettext("Standard input") if path == "-" else Path(path).name
+    rows, columns = counted(table.frame.height, "row"), counted(table.frame.width, "column")
+    print_text(gettext("{file}: {rows}, {columns}", file=name, rows=rows, columns=columns))
+    print_list(gettext("read as"), describe_layout(table.layout) or [table.layout.format])

@@ -76,11 +76,10 @@ def evaluate_file(
     overlap = result.overlap
     if result.on_new_rows:
         repeats = counted(result.evaluation.rows - result.on_new_rows.rows, "row")
-        notify(f"Left out of the score: {repeats} that the model was trained on.")
+        notify("Left out of the score: {rows} that the model was trained on.", rows=repeats)
         return FileEvaluation(model, result.on_new_rows, replace(overlap, fraction=0.0))
     if overlap.kind != "new":
-        which = "These" if overlap.kind == "training" else f"About {overlap.fraction:.0%} of these"
-        notify(f"{which} are rows that the model was trained on, so their score flatters it.")
+        notify("The model was trained on rows of this table, so their score flatters it.")
     return FileEvaluation(model, result.evaluation, overlap)
 
 
@@ -97,7 +96,7 @@ def _scoring_datasets(model: Model, spec: InputSpec, chunks: Iterable[Table]) ->
             yield rows.scoring_dataset()
     files.check_labeled(spec, n_labeled, n_blank)
     if text := counts.notice():
-        notify(text)
+        notify("{notice}", notice=text)
 
 
 def _evaluate_chunks(model: Model, datasets: Iterable[Dataset], n_rows: int) -> TableEvaluation:

@@ -27,10 +27,11 @@ from plainprop.report.weights import describe_input, describe_target
 from plainprop.tables.read import read_file
 from plainprop.tables.table import ReadOptions, find_column
 from plainprop.tables.write import own_cells, write_table
-from plainprop.translation import use_language
+from plainprop.translation import gettext
 from plainprop.workflows import files
 from plainprop.workflows.files import FileResult, FileRows, InputSpec
 from plainprop.workflows.inspection import TraceInput, UnitEncoding
+from plainprop.workflows.outputs import check_outputs, check_writable
 from plainprop.workflows.prediction import align_with_file, append_columns
 
 _MOST_EFFECTS = 8
@@ -58,10 +59,8 @@ class FileSensitivity:
     """By column, with its values as text that is rounded to suit its range."""
     surface: pl.DataFrame | None
     """Likewise, for two columns."""
-    prediction: float | None
-    """That of the one row whose Shapley values were asked for."""
-    base_value: float | None
-    """The mean prediction, to which that row's Shapley values add."""
+    reasons: Reasons | None
+    """Those of the one row whose Shapley values were asked for."""
 
 
 def rules_on_file(
@@ -76,7 +75,7 @@ def rules_on_file(
     changes: Mapping[str, Any] | None = None,
 ) -> FileResult[Rules]:
     """Extract rules for one `output`. `table_file` gets each row with the rule that decides it."""
-    files.check_table_output(table_file, model_file, data)
+    check_outputs([model_file, data], table_file)
     model = files.load_with_threshold(model_file, changes)
     spec = InputSpec.from_model(model)
     table = read_file(
@@ -141,24 +140,21 @@ def sensitivity_on_file(
     table_file: str | None = None,
     every_row: bool = False,
     log_odds: bool = False,
-    language: str = "en",
 ) -> FileSensitivity:
     """Rank the columns, follow one or two `columns`, or split one `row`'s prediction among them.
 
     Shapley values are those of a sample, unless `every_row` or a `table_file` asks for all.
     A `table_file` that ends in .png or .svg gets the plot of the `columns` instead.
     """
-    method = _choose_method(method, bool(columns), row)
-    if log_odds and method != "shapley":
-        raise PlainpropError(OptionRef("log_odds"), f" takes the method shapley, not {method}.")
+    method = _choose_method(method, bool(columns), row, log_odds)
     plot_file = None
     if table_file and Path(table_file).suffix.lower() in (".png", ".svg"):
         plot_file, table_file = table_file, None
         if not columns or method == "derivative":
-            advice = " draws the sweep or ale of one column, or the surface of two. Give "
-            raise PlainpropError(OptionRef("out", plot_file), advice, OptionRef("column"), ".")
-    files.check_output(plot_file, model_file, data)
-    files.check_table_output(table_file, model_file, data)
+            raise PlainpropError(
+                "A plot shows the sweep or ale of a {--column}, or a surface of two."
+            )
+    check_outputs([model_file, data], table_file, plot=plot_file)
     model = load_model(model_file)
     rows = files.read_rows(
         model, data, read_options, "optional" if method == "permutation" else "unused"
@@ -198,8 +194,7 @@ def sensitivity_on_file(
     if table_file is not None:
         write_table(table, table_file)
     if plot_file:
-        with use_language(language):
-            _draw(model, rows.values, columns, method, position, table, Path(plot_file))
+        _draw(model, rows.values, columns, method, position, table, Path(plot_file))
 
     # These methods pool all outputs, so each sentence is about the one that its column moves most.
     is_pooled = output is None and method in ("permutation", "sobol")
@@ -208,7 +203,7 @@ def sensitivity_on_file(
         k = model.schema.position(name)
         response = compute_response(model, rows.values, k, None if is_pooled else position)
         effects.append(effect_sentence(model, response.effect, response.outputs[0]))
-    odds_name = f'the log-odds of "{model.target.output_names[position]}"'
+    odds_name = gettext('the log-odds of "{name}"', name=model.target.output_names[position])
     return FileSensitivity(
         model=model,
         n_rows=len(rows.used),
@@ -219,8 +214,7 @@ def sensitivity_on_file(
         effects=tuple(effects),
         curves=curves,
         surface=surface,
-        prediction=reasons.prediction if reasons else None,
-        base_value=reasons.base_value if reasons else None,
+        reasons=reasons,
     )
 
 
@@ -250,17 +244,20 @@ def _draw(
     figures.save_charts({path: chart})
 
 
-def _choose_method(method: str | None, has_column: bool, row: int | None) -> str:
+def _choose_method(method: str | None, has_column: bool, row: int | None, log_odds: bool) -> str:
     if method is None:
         method = "shapley" if row is not None else "sweep" if has_column else "permutation"
     if has_column and method not in CURVE_METHODS:
         raise PlainpropError(
-            OptionRef("column"),
-            f" draws a curve by sweep, ale or derivative, but {method} covers all the columns at "
-            "once. Leave one of the two out.",
+            "{--column} draws a curve by sweep, ale or derivative, but {method} covers all the "
+            "columns at once. Leave one of the two out.",
+            method=method,
         )
-    if row is not None and method != "shapley":
-        raise PlainpropError(OptionRef("row"), f" takes the method shapley, not {method}.")
+    if (row is not None or log_odds) and method != "shapley":
+        flag = OptionRef("log_odds" if log_odds else "row")
+        raise PlainpropError(
+            "{flag} takes the method shapley, not {method}.", flag=flag, method=method
+        )
     return method
 
 
@@ -292,7 +289,10 @@ def _row_reasons(
     numbers = np.array(rows.table.row_numbers)[rows.used]
     if row not in numbers:
         raise PlainpropError(
-            f"Row {row} holds no data. The data is in rows {numbers[0]} to {numbers[-1]}."
+            "Row {row} holds no data. The data is in rows {first} to {last}.",
+            row=row,
+            first=numbers[0],
+            last=numbers[-1],
         )
     values = rows.values[numbers == row]
     cells = []
@@ -309,25 +309,22 @@ def report_on_file(
     data: str,
     read_options: ReadOptions,
     output: str | None,
-    language: str = "en",
     changes: Mapping[str, Any] | None = None,
     figures: str | None = None,
 ) -> FileResult[None]:
     """Write an HTML page about a model and a file's rows, a folder of its figures, or both."""
-    from plainprop.report.page import SUFFIXES, write_dataset_report  # it loads matplotlib
+    from plainprop.report.page import write_dataset_report  # it loads matplotlib
 
-    files.check_figures_output(figures, model_file, data)
-    files.check_output(output, model_file, data, suffixes=SUFFIXES)
+    check_outputs([model_file, data], report=output, figures=figures)
     model = files.load_with_threshold(model_file, changes)
     dataset = files.read_rows(model, data, read_options).scoring_dataset()
-    with use_language(language):
-        write_dataset_report(model, output, dataset, figures=figures)
+    write_dataset_report(model, output, dataset, figures=figures)
     return FileResult(model, len(dataset), None, output)
 
 
 def export_file(model_file: str, output: str) -> Model:
     """Write a saved model in the format that the suffix of `output` names, and return it."""
-    files.check_output(output, model_file, suffixes=export.SUFFIXES)
+    check_writable(output, [model_file])
     model = load_model(model_file)
     export.export_model(model, output)
     return model
@@ -350,9 +347,12 @@ def encode_file_rows(model_file: str, data: str, read_options: ReadOptions) -> T
 
     rates = {"learning_rate": config.learning_rate, "bias_learning_rate": config.bias_learning_rate}
     if len(model.members) > 1:
-        notify(f"The model averages {len(model.members)} networks, and the first is traced.")
+        notify("The model averages {n} networks, and the first is traced.", n=len(model.members))
     if config.solver != "gd" or config.per_fan_in:
-        notify(f'It was trained by "{config.solver}"; the trace shows a plain gradient step.')
+        notify(
+            'It was trained by "{solver}"; the trace is a plain gradient step.',
+            solver=config.solver,
+        )
         rates = {"learning_rate": _PLAIN_STEP_RATE}
 
     encodings = []
@@ -376,9 +376,10 @@ def _parse_span(span: str, n_rows: int) -> slice:
         last = first if match[2] is None else min(int(match[2] or n_rows), n_rows)
     if not 1 <= first <= last <= n_rows:
         raise PlainpropError(
-            OptionRef("rows"), f' takes rows from 1 to {n_rows:,}, such as 1:3, not "{span}".'
+            '{--rows} takes rows from 1 to {n:,}, such as 1:3, not "{text}".', n=n_rows, text=span
         )
     if last - first >= _MOST_TRACED_ROWS:
-        limit = f"A trace takes up to {_MOST_TRACED_ROWS:,} rows."
-        raise PlainpropError(f"{limit} Choose fewer with ", OptionRef("rows"), ".")
+        raise PlainpropError(
+            "A trace takes up to {n:,} rows. Narrow {--rows}.", n=_MOST_TRACED_ROWS
+        )
     return slice(first - 1, last)

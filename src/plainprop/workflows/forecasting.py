@@ -12,8 +12,7 @@ from plainprop.options import ForecastOptions, Options
 from plainprop.tables.read import read_file
 from plainprop.tables.table import ReadOptions
 from plainprop.tables.write import write_table
-from plainprop.translation import use_language
-from plainprop.workflows import files
+from plainprop.workflows.outputs import check_outputs
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,6 @@ class ForecastRequest:
     output: str | None = None
     model_file: str | None = None
     report: str | None = None
-    language: str = "en"
     figures: str | None = None
 
 
@@ -37,11 +35,8 @@ def forecast_file(request: ForecastRequest, monitor: Monitor | None = None) -> F
     """Train a forecaster, and write whichever of forecast, model and report are asked for."""
     data, target = request.data, request.target
     settings, options = request.settings, request.options
-    files.check_table_output(request.output, data)
-    if request.model_file:
-        files.check_model_output(request.model_file, data, request.output)
-    files.check_output(request.report, data, request.model_file, suffixes=(".html", ".htm"))
-    files.check_figures_output(request.figures, data, request.output)
+    written = {"model": request.model_file, "report": request.report, "figures": request.figures}
+    check_outputs([data], request.output, **written)
     columns = {"keep": settings.named_columns(target), "unused": settings.ignore or ()}
     table = read_file(data, request.read_options, categorical=options.categorical or (), **columns)
     monitor = monitor or Monitor(options.max_seconds)
@@ -53,8 +48,7 @@ def forecast_file(request: ForecastRequest, monitor: Monitor | None = None) -> F
     if request.report or request.figures:
         from plainprop.report.page import write_forecast_report  # it loads matplotlib
 
-        with use_language(request.language):
-            write_forecast_report(fit, request.report, request.figures)
+        write_forecast_report(fit, request.report, request.figures)
     return fit
 
 

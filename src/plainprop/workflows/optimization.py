@@ -13,9 +13,8 @@ from plainprop.explain.optimize.search import optimize
 from plainprop.model_file import load_model
 from plainprop.tables.table import find_column
 from plainprop.tables.write import write_table
-from plainprop.translation import use_language
-from plainprop.workflows import files
 from plainprop.workflows.files import FileResult
+from plainprop.workflows.outputs import check_outputs
 
 
 def optimize_file(
@@ -27,16 +26,14 @@ def optimize_file(
     output: str | None = None,
     table_file: str | None = None,
     plot_file: str | None = None,
-    language: str = "en",
 ) -> FileResult[Optimum]:
     """Find the best settings. `table_file` gets the front, or the one row of a single goal.
 
     A goal is such as "max" or "cost=min", a fixed value "days=28", and a bound "cement=..400".
     """
-    files.check_table_output(table_file, model_file)
-    files.check_output(plot_file, model_file, suffixes=(".png", ".svg"))
+    check_outputs([model_file], table_file, plot=plot_file)
     if plot_file and len(goals) < 2:
-        raise PlainpropError(OptionRef("plot"), " draws the front of two or three goals, not one.")
+        raise PlainpropError("{--plot} draws the front of two or three goals, not one.")
     model = load_model(model_file)
     limits = _parse_fixed(model.schema, fixed), _parse_bounds(model.schema, bounds)
     best = optimize(model, _parse_goals(goals or ["max"]), *limits, where, output=output)
@@ -47,8 +44,7 @@ def optimize_file(
     if plot_file:
         from plainprop.report import figures, front_plot  # they load matplotlib
 
-        with use_language(language):
-            figures.save_charts({Path(plot_file): front_plot.plot_front(best)})
+        figures.save_charts({Path(plot_file): front_plot.plot_front(best)})
     return FileResult(model, len(table), best, table_file)
 
 
@@ -57,7 +53,7 @@ def _parse_goals(texts: Sequence[str]) -> Aim | dict[str, Aim]:
     for text in texts:
         name, _, aim = (part.strip() for part in text.replace("＝", "=").rpartition("="))
         if name in goals or (not name and len(texts) > 1):
-            raise PlainpropError("Name each goal once, as in ", OptionRef("goal", "cost=min"), ".")
+            raise PlainpropError("Name each goal once, as in {--goal cost=min}.")
         try:
             goals[name] = float(aim)
         except ValueError:
@@ -69,7 +65,7 @@ def _parse_setting(schema: Schema, text: str, option: str) -> tuple[str, str]:
     """Split COLUMN=VALUE. A column's name may itself hold =, so the longest that fits is taken."""
     if "=" not in text:
         raise PlainpropError(
-            OptionRef(option), f' takes a column, =, and what to set, not "{text}".'
+            '{flag} takes COLUMN=VALUE, not "{text}".', flag=OptionRef(option), text=text
         )
     exact = [name for name in schema.names if text.startswith(f"{name}=")]
     typed = max(exact, key=len) if exact else text.partition("=")[0]
@@ -81,7 +77,7 @@ def _parse_fixed(schema: Schema, texts: Sequence[str]) -> dict[str, str]:
     for text in texts:
         name, value = _parse_setting(schema, text, "fix")
         if fixed.setdefault(name, value) != value:
-            raise PlainpropError(OptionRef("fix"), f' gives "{name}" two values. Keep one.')
+            raise PlainpropError('{--fix} gives "{name}" two values. Keep one.', name=name)
     return fixed
 
 
@@ -96,7 +92,7 @@ def _parse_bounds(schema: Schema, texts: Sequence[str]) -> dict[str, Any]:
         ends = value.split(".." if ".." in value else ":")
         if len(ends) != 2 or name in bounds:
             raise PlainpropError(
-                OptionRef("bound"), f' takes one range for "{name}", such as 10..20 or ..20.'
+                '{--bound} takes one range for "{name}", such as 10..20 or ..20.', name=name
             )
         bounds[name] = [end.strip() or None for end in ends]
     return bounds

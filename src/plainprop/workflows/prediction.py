@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ import polars as pl
 
 from plainprop.arrays import Floats
 from plainprop.data.encoder import InputWarnings, check_inputs
-from plainprop.data.prepare import PreparedTable
-from plainprop.errors import notify
+from plainprop.data.prepare import PreparedTable, sub_table
+from plainprop.errors import Message, notify
+from plainprop.explain.importance import rank_columns
 from plainprop.formatting import quoted
 from plainprop.metrics import Evaluation
 from plainprop.model import Model
@@ -23,15 +25,18 @@ from plainprop.out_of_core import is_large
 from plainprop.tables.read import Chunks, read_chunks, read_file
 from plainprop.tables.table import ColumnFormat, ReadOptions, Table
 from plainprop.tables.write import own_cells, write_table, writing_chunks
+from plainprop.translation import N_, gettext, pgettext
 from plainprop.workflows import files
 from plainprop.workflows.files import FileResult, FileRows, InputSpec
 from plainprop.workflows.forecasting import forecast_again
+from plainprop.workflows.outputs import check_outputs
 
 WARNING_COLUMN = "warning"
 
 _DIGITS = 7
 """Networks work in float32, so further digits would be noise."""
-
+_MOST_IMPORTANCE_LACKING = 0.1
+"""The permutation importance of a row's blank inputs, beyond which a prediction is a guess."""
 
 FrameWriter = Callable[[pl.DataFrame], None]
 
@@ -51,7 +56,7 @@ def predict_file(
     is read whole, and the result's value is the added columns. A forecaster gives its forecast.
     """
     path = output if isinstance(output, str) else None
-    files.check_table_output(path, model_file, data)
+    check_outputs([model_file, data], path)
     model = files.load_with_threshold(model_file, changes, may_forecast=True)
     if model.metadata.forecaster:
         forecast = forecast_again(model, data, read_options, coverage)
@@ -80,9 +85,9 @@ def predict_file(
             counts.add(input_warnings)
             added = prediction_columns(model, rows.values, input_warnings, coverage)
             added = align_with_file(added, rows)
-            ragged = list(chunk.ragged)
-            warnings = added[WARNING_COLUMN].scatter(ragged, "too few or too many cells")
-            warnings.scatter(list(chunk.not_data), "blank, a total or a note")
+            warnings = added[WARNING_COLUMN]
+            warnings.scatter(list(chunk.ragged), gettext("too few or too many cells"))
+            warnings.scatter(list(chunk.not_data), gettext("blank, a total or a note"))
             added = added.with_columns(warnings)
             n_rows += added.height
             n_warned += warnings.count()
@@ -91,7 +96,8 @@ def predict_file(
             if callable(write):
                 write(append_columns(own_cells(chunk, path), added))
     if text := counts.notice():
-        notify(f'{text} See the column "{WARNING_COLUMN}".' if n_warned else text)
+        advice = Message(' See the column "warning".') if n_warned else ""
+        notify("{text}{advice}", text=text, advice=advice)
     return FileResult(model, n_rows, added if output is None else None, path)
 
 
@@ -102,6 +108,7 @@ def open_chunks(
     is_chunked: bool,
     every_row: bool = False,
 ) -> Chunks | list[Table]:
+    """Open a file to be read in chunks, or else read it as the only chunk."""
     if is_chunked:
         return read_chunks(data, read_options, known=formats, every_row=every_row)
     return [read_file(data, read_options, known=formats, every_row=every_row)]
@@ -175,6 +182,37 @@ def scored_predictions(
     return append_columns(own_cells(table, path), align_with_file(added[np.argsort(rows)], in_file))
 
 
+def predict_blank_targets(model: Model, prepared: PreparedTable) -> pl.DataFrame | None:
+    """Predict a training table's rows that have no target, unless one lacks important inputs."""
+    if not len(prepared.unanswered):
+        return None
+    inputs = sub_table(prepared.table, model.schema.names, prepared.unanswered)
+    values = model.schema.values(inputs)
+    input_warnings = check_inputs(model.encoder, values)
+    columns = prediction_columns(model, values, input_warnings)
+    if columns[WARNING_COLUMN].count():
+        notify("Among the rows with a blank target, {notice}", notice=input_warnings.notice())
+    # A model has learned nothing about a blank that its training rows hardly had.
+    trained = prepared.dataset.values
+    is_lacking = input_warnings.missing & (np.isnan(trained).mean(axis=0) < 0.05)
+    if is_lacking.any():
+        ranking = dict(rank_columns(model, trained).select("column", "importance").iter_rows())
+        lost = is_lacking * [ranking[name] for name in model.schema.names]
+        text = N_("no prediction without {names}")
+        reasons = [
+            gettext(text, names=quoted(compress(model.schema.names, row > row.max() / 10)))
+            if row.sum() > _MOST_IMPORTANCE_LACKING
+            else None
+            for row in lost
+        ]
+        reason = pl.lit(pl.Series(reasons, dtype=pl.String))
+        columns = columns.select(
+            pl.when(reason.is_null()).then(pl.exclude(WARNING_COLUMN)),
+            reason.fill_null(pl.col(WARNING_COLUMN)).alias(WARNING_COLUMN),
+        )
+    return columns.insert_column(0, pl.Series("row", inputs.row_numbers))
+
+
 def _warning_column(input_warnings: InputWarnings) -> pl.Series:
     """Say for each row why its prediction deserves less trust, or null."""
 
@@ -186,15 +224,15 @@ def _warning_column(input_warnings: InputWarnings) -> pl.Series:
 
     reasons = []
     for reason, mask in (
-        ("blank", input_warnings.unexpected_missing),
-        ("unknown level", input_warnings.unknown_levels),
-        ("far outside the training range", input_warnings.out_of_range),
+        (gettext("blank"), input_warnings.unexpected_missing),
+        (gettext("unknown level"), input_warnings.unknown_levels),
+        (gettext("far outside the training range"), input_warnings.out_of_range),
     ):
         columns = zip(input_warnings.names, mask.T, strict=True)
         names = (
             pl.when(pl.Series(rows)).then(pl.lit(name)) for name, rows in columns if rows.any()
         )
-        reasons.append(f"{reason}: " + join(names, ", "))
+        reasons.append(f"{reason}: " + join(names, pgettext("between items", ", ")))
     return pl.select(join(reasons, "; ").alias(WARNING_COLUMN)).to_series()
 
 
@@ -216,7 +254,7 @@ def append_columns(own: pl.DataFrame, added: pl.DataFrame) -> pl.DataFrame:
             while renames[name] in own.columns + added.columns:
                 renames[name] += "_earlier"
     if renames:
-        notify(f"The table already has {quoted(renames)}, now with _earlier added to the name.")
+        notify("The table already has {names}, now with _earlier added.", names=quoted(renames))
     return pl.DataFrame(
         [*(cells.alias(renames.get(cells.name, cells.name)) for cells in own), *added]
     )

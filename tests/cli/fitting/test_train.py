@@ -266,7 +266,6 @@ def test_eight_rows_with_a_class_of_one(cli, make_csv):
         ({}, "--task classification", "--task regression"),
         ({}, "--ignore y", "both --target and --ignore"),
         ({}, "--ignore a --ignore b", "No column is left"),
-        ({}, "--language zh", "--report"),
         ({}, "--weight a", "numbers from 0"),
         ({}, "--learning-rate 1000", "Lower --learning-rate"),
     ],
