@@ -171,7 +171,7 @@ def sensitivity(
 
     how = (method, column, row, output)
     result = sensitivity_on_file(model, data, read_options, *how, out, json, log_odds)
-    facts = {"task": result.model.target.task, "rows": result.n_rows, "method": result.method}
+    facts: dict[str, Any] = {"task": result.model.target.task, "rows": result.n_rows}
     if reasons := result.reasons:
         key, show = "shapley", partial(_print_row_shapley, reasons, row)
         facts |= {"output_name": result.output_name, "base_value": reasons.base_value}
@@ -184,7 +184,8 @@ def sensitivity(
         key = "curve" if result.curves else "importance"
         show = partial(_print_curves if result.curves else _print_ranking)
     if json:
-        print_json(facts | {key: result.table.to_dicts(), "effects": result.effects})
+        rows = result.table.to_dicts()
+        print_json(facts | {"method": result.method, key: rows, "effects": result.effects})
         return
     show(result)
     if result.effects:

@@ -239,9 +239,9 @@ def prune(
     pruning = outcome.value
     if json:
         facts = {"task": pruning.model.target.task, "rows": outcome.n_rows, "tolerance": tolerance}
-        facts |= {"before": asdict(pruning.before), "after": asdict(pruning.after)}
+        sizes = {"before": asdict(pruning.before), "after": asdict(pruning.after)}
         check = pruning.check and {key: getattr(pruning.check, key) for key in _CHECK_KEYS}
-        print_json(facts | {"check": check, "model": outcome.file, "notices": notices})
+        print_json(facts | sizes | {"check": check, "model": outcome.file, "notices": notices})
     else:
         _print_pruning(pruning)
         views.print_saved(model=outcome.file)

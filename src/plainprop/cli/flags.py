@@ -33,7 +33,7 @@ _EXAMPLES = {
     "class_weight": N_("balanced, or such as bad=5."),
     "random_state": N_("0 unless set; none is fresh."),
 }
-_METAVARS = {
+_METAVARS: dict[Any, str] = {
     **dict.fromkeys(("target", "ignore", "weight", "group", "time", "series", "known"), "COLUMN"),
     **dict.fromkeys((*COLUMN_OPTIONS, "date"), "COLUMN"),
     **dict.fromkeys(("batch_size", "random_state", "header_row", "horizon"), "N"),
@@ -44,7 +44,11 @@ _METAVARS = {
     "hidden": "WIDTHS",
     "positive": "CLASS",
     "class_weight": "CLASS=X",
+    int | None: "N",
+    **dict.fromkeys((float | None, Any), "X"),
+    **dict.fromkeys((str | None, str), "CHOICE"),
 }
+"""The word that stands for a flag's value, by the option's name or else by its type."""
 
 
 def _flag_field(declared: Field[Any], hint: Any, default: Any, **settings: Any) -> tuple[Any, ...]:
@@ -54,8 +58,7 @@ def _flag_field(declared: Field[Any], hint: Any, default: Any, **settings: Any) 
         settings["converter"] = lambda _, tokens: tokens[0].value
     if declared.type == bool | None:
         settings["negative"] = f"--no-{name}"
-    metavars = {int | None: "N", float | None: "X", str | None: "CHOICE", str: "CHOICE", Any: "X"}
-    metavar = _METAVARS.get(name) or metavars.get(declared.type)
+    metavar = _METAVARS.get(name) or _METAVARS.get(declared.type)
     text = f"{declared.metadata['help']}\n{_EXAMPLES.get(name, '')}"
     parameter = Parameter(help=text, metavar=metavar, **settings)
     return name, Annotated[hint, parameter], field(default=default)

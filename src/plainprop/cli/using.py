@@ -116,14 +116,14 @@ def _evaluation_json(result: "FileEvaluation", counts: "PlotData | None") -> dic
 
 
 def _print_file_evaluation(result: "FileEvaluation", counts: "PlotData | None") -> None:
-    evaluation, overlap = result.evaluation, result.overlap
+    evaluation, overlap, n = result.evaluation, result.overlap, result.evaluation.rows
     headings = {
-        "new": N_("Score on {unseen}:"),
-        "mixed": N_("Fit to {rows}, about {share:.0%} of them training rows:"),
-        "training": N_("Fit to {rows} that it was trained on:"),
+        "new": (N_("Score on {rows}:"), counted(n, "unseen row")),
+        "mixed": (N_("Fit to {rows}, about {share:.0%} of them training rows:"), counted(n, "row")),
+        "training": (N_("Fit to {rows}:"), counted(n, "training row")),
     }
-    rows, unseen = counted(evaluation.rows, "row"), counted(evaluation.rows, "unseen row")
-    print_text(gettext(headings[overlap.kind], rows=rows, unseen=unseen, share=overlap.fraction))
+    heading, rows = headings[overlap.kind]
+    print_text(gettext(heading, rows=rows, share=overlap.fraction))
     views.print_scores(evaluation.shown, evaluation.scores, baselines=evaluation.baselines)
     if overlap.kind == "new":
         views.print_verdict(evaluation)

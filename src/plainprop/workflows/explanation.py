@@ -152,7 +152,7 @@ def sensitivity_on_file(
         plot_file, table_file = table_file, None
         if not columns or method == "derivative":
             raise PlainpropError(
-                "A plot shows the sweep or ale of a {--column}, or a surface of two."
+                "A plot is the sweep or ale of one column, or a surface of two. Give {--column}."
             )
     check_outputs([model_file, data], table_file, plot=plot_file)
     model = load_model(model_file)

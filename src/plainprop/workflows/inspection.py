@@ -124,7 +124,7 @@ def _summarize(column: ColumnFormat, cells: "pl.Series", table: "Table") -> Colu
 def parse_rows(network: Network, inputs: Sequence[str], targets: Sequence[str]) -> TraceInput:
     """Read each row's inputs and targets from text such as "1,0,1"."""
     if not inputs or len(inputs) != len(targets):
-        raise PlainpropError("Give each row's values, such as {--input 1,0,1} {--target 1}.")
+        raise PlainpropError("Give each row's {--input} and {--target}, such as 1,0,1 and 1.")
     return TraceInput(
         network,
         [_parse_numbers("input", text, network.sizes[0]) for text in inputs],
