@@ -1,6 +1,9 @@
 """How many links pruning removes, and what it loses on rows that it never saw.
 
 python benchmarks/pruning.py TABLES [--seeds N] [--only NAME ...]
+
+Times are of the processor, on one thread. Last comes a made-up table of 40 classes, beside
+200 epochs of scikit-learn's MLP.
 """
 
 import argparse
@@ -9,11 +12,11 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from sklearn.neural_network import MLPClassifier
 from tables import Table, read_tables
+from threadpoolctl import threadpool_limits
 
 from plainprop import BPClassifier, BPRegressor
-from plainprop.estimators import from_model
-from plainprop.explain.pruning import prune_model
 
 DEFAULT_TABLES = (
     "iris",
@@ -43,10 +46,11 @@ def measure(table: Table, seeds: int, options: dict) -> np.ndarray:
     results = []
     for seed in range(seeds):
         for train, test in table.folds():
-            whole = estimator(random_state=seed, **options).fit(table.X[train], table.y[train])
-            start = time.perf_counter()
-            pruned = from_model(prune_model(whole.model_, table.X[train], table.y[train]).model)
-            seconds = time.perf_counter() - start
+            X, y = table.X[train], table.y[train]
+            whole = estimator(random_state=seed, n_jobs=1, **options).fit(X, y)
+            start = time.process_time()
+            pruned = whole.prune(X, y)
+            seconds = time.process_time() - start
             scores = (model.score(table.X[test], table.y[test]) for model in (whole, pruned))
             results.append((whole.n_links_, pruned.n_links_, *scores, seconds))
     return np.array(results)
@@ -63,6 +67,26 @@ def print_row(name: str, results: np.ndarray) -> None:
         f"| {gone.mean():.2%} ({gone.min():.2%}) | {score.mean():.3f} | {lost.mean():.2f}{error} "
         f"| {np.median(seconds):.1f} |",
         flush=True,
+    )
+
+
+def compare_on_many_classes(seed: int) -> None:
+    """Print the time of pruning on 2,000 rows of 40 classes, as a multiple of the MLP's."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(7_000, 20))
+    y = (X[:, :8] @ random.normal(size=(8, 40))).argmax(axis=1)
+    train, test = (X[:2_000], y[:2_000]), (X[2_000:], y[2_000:])
+    whole = BPClassifier(n_jobs=1).fit(*train)
+    start = time.process_time()
+    pruned = whole.prune(*train)
+    middle = time.process_time()
+    with threadpool_limits(1):
+        MLPClassifier(n_iter_no_change=200, random_state=0).fit(*train)
+    ours, peer = middle - start, time.process_time() - middle
+    lost = 100 * (whole.score(*test) - pruned.score(*test))
+    print(
+        f"40 classes: {whole.n_links_:,} links to {pruned.n_links_:,}, {lost:.2f} points lost, "
+        f"in {ours:.1f} s, or {ours / peer:.1f} times the MLP's {peer:.1f} s"
     )
 
 
@@ -84,6 +108,9 @@ def main() -> None:
     print(HEADER.format("The default model"))
     for table in read_tables(arguments.tables, list(arguments.only)):
         print_row(table.name, measure(table, 1, {}))
+    print()
+    for seed in range(3):
+        compare_on_many_classes(seed)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ def fit_model(**options):
 def test_every_architecture_learns_every_teacher(is_shallow, hidden, members):
     """A fold model may be built otherwise than the model that the architecture was chosen for."""
     teacher = fit_model(hidden=hidden, members=members)
-    student = Distiller(teacher, X, is_shallow, 1e-5, 0, Monitor()).to_model()
+    distiller = Distiller(teacher, X, 1e-5, 0, Monitor())
+    student = distiller.to_model(distiller.start(is_shallow))
     assert np.var(student.predict_raw(X) - teacher.predict_raw(X)) < 0.02 * np.var(
         teacher.predict_raw(X)
     )

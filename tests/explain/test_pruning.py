@@ -187,6 +187,20 @@ def test_several_labels_from_categories_and_missing_values():
     assert accuracy_score(y, result.model.predict(X)) >= accuracy_score(y, model.predict(X)) - 0.01
 
 
+def test_a_student_keeps_its_own_features_when_earlier_ones_go():
+    def table(rows, seed):
+        X, y = numbers(rows, seed, noise=0.1)
+        shops = np.random.default_rng(seed).integers(80, size=rows)  # so many are looked up
+        frame = pl.DataFrame(X[:, ::-1]).with_columns(shop=np.char.add("s", shops.astype(str)))
+        return frame, y + shops % 4
+
+    model = BPRegressor(**SMALL).fit(*table(1500, 0)).model_
+    result = prune_model(model, *table(1500, 0), tolerance=0.02)
+    X, y = table(3000, 1)
+    assert result.after.columns == ("column_6", "column_7", "shop")
+    assert r2_score(y, result.model.predict(X)) >= r2_score(y, model.predict(X)) - 0.02
+
+
 def test_several_targets_in_huge_units():
     def table(rows, seed):
         X, y = numbers(rows, seed, noise=0.1)
@@ -209,7 +223,7 @@ def test_no_group_is_on_both_sides_of_a_fold(classifier, monkeypatch):
 
     monkeypatch.setattr(pruning, "fit_ensemble", spy)
     prune_model(classifier, X, y, groups=groups, sample_weight=1 + groups % 2)
-    assert len(met) == 5
+    assert len(met) == 3
     assert all(set(np.bincount(dataset.groups)) == {0, 5} for dataset in met)
     assert all(set(dataset.weights) == {1, 2} for dataset in met)
 
@@ -219,7 +233,7 @@ def test_time_order_and_groups_are_remembered_from_training():
     model = BPClassifier(**SMALL).fit(X, y, groups=np.arange(400) // 5, ordered=True).model_
     with pytest.warns(PlainpropNotice, match="Pass the groups too"):
         result = prune_model(model, X, y, tolerance=0.05)
-    assert result.check.rows == 200  # only the later half is tested on
+    assert result.check.rows == 3 * 67  # only the later half is tested on
 
 
 def test_it_stays_small_and_good_when_it_learns_more():

@@ -5,14 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices, Mask, sample_rows
-from plainprop.data.encoder import Encoder
+from plainprop.arrays import Floats, Indices, sample_rows
 from plainprop.data.schema import Schema
 from plainprop.explain.links import PROBE_ROWS, SparseNetwork, cut_links, drop_idle_units
 from plainprop.model import Member, Model
 from plainprop.monitor import Monitor
-from plainprop.nn import backprop
-from plainprop.nn.backprop import row_losses
+from plainprop.nn.backprop import Layer
 from plainprop.nn.monotone import assign_signs
 from plainprop.nn.network import Network
 from plainprop.training.job import Job, TrainConfig, make_samples
@@ -27,6 +25,7 @@ _FEW_VALUES = 64
 
 _MOST_REAL_ROWS = 40_000
 _SYNTHETIC_ROWS = 10_000
+_MOST_SYNTHETIC_CELLS = 8_000_000
 _BATCH_SIZE = 64
 _STEPS = 600
 """Of Adam, after each cut. A table of several thousand rows gets up to three times as many."""
@@ -83,80 +82,60 @@ def find_leader(model: Model) -> Member:
 
 
 class Distiller:
-    """Trains one student network on a teacher's predictions, and retrains it as it loses links.
+    """Trains student networks on a teacher's predictions, and retrains them as they lose links.
 
-    The student sees no true label, so class weights and thresholds carry over. Its inputs and
-    linear outputs are standardized, so that one learning rate suits every model. It starts as the
-    teacher's leading member or, with `is_shallow`, as a fresh network with one hidden layer.
+    A student sees no true label, so class weights and thresholds carry over. Its inputs and
+    linear outputs are standardized, so that one learning rate suits every model.
     """
 
     def __init__(
-        self,
-        teacher: Model,
-        values: Floats,
-        is_shallow: bool,
-        weight_decay: float,
-        seed: int,
-        monitor: Monitor,
+        self, teacher: Model, values: Floats, weight_decay: float, seed: int, monitor: Monitor
     ) -> None:
-        self._teacher = teacher
-        self._seed = seed
-        self._monitor = monitor
+        self._teacher, self._seed, self._monitor = teacher, seed, monitor
         self._leader = find_leader(teacher)
-        self._is_classifier = bool(teacher.target.classes)
-        is_linear = self._leader.network.output == "linear"
-        self._loss_name = "cross_entropy" if self._is_classifier and not is_linear else "squared"
-        if self._leader.network.output == "exp":
-            self._loss_name = "poisson"
         self._steps = int(_STEPS * np.clip(len(values) / 1000, 1, 5) ** 0.7)
 
-        rng = np.random.default_rng(seed)
         real = values[sample_rows(len(values), _MOST_REAL_ROWS, seed)]
-        synthetic = synthesize_rows(real, teacher.schema, _SYNTHETIC_ROWS, rng)
-        values = rng.permutation(np.concatenate([real, synthetic]))  # the first are a fair probe
-        targets = _make_soft_targets(teacher, values)
+        count = min(_SYNTHETIC_ROWS, _MOST_SYNTHETIC_CELLS // values.shape[1])
+        synthetic = synthesize_rows(real, teacher.schema, count, np.random.default_rng(seed))
+        self._values = np.ascontiguousarray(np.concatenate([real, synthetic]))
+        targets = _make_soft_targets(teacher, self._values)
         deviation = float(targets.std(axis=0).max()) or 1.0
-        self._output_scale = deviation if is_linear else 1.0
-        targets /= self._output_scale
-        self._samples = make_samples(values, teacher.encoder, targets, None)
+        self._output_scale = deviation if self._leader.network.output == "linear" else 1.0
+        self._targets = targets / self._output_scale
         # Outputs that hardly vary, as for a rare class, would be flattened by the full decay.
         self._weight_decay = weight_decay * min(2 * deviation / self._output_scale, 1.0) ** 2
 
-        inputs = self._samples.inputs(teacher.encoder.input_units, np.arange(PROBE_ROWS))
-        self._means = inputs.mean(axis=0)
-        self._scales = _measure_scales(teacher.encoder, inputs)
+        inputs = teacher.encoder.inputs(self._values[sample_rows(len(targets), PROBE_ROWS)])
+        self._means, self._scales = inputs.mean(axis=0), _measure_scales(teacher, inputs)
+        self._probe = (inputs - self._means) / self._scales
         self._units = teacher.encoder.input_units.copy()
         self._units["slope"] /= self._scales
         for name in ("shift", "low", "high"):
             self._units[name] = (self._units[name] - self._means) / self._scales
-        self._probe_inputs = (inputs - self._means) / self._scales
-        self._probe_targets = targets[:PROBE_ROWS]
 
+    def start(self, is_shallow: bool) -> SparseNetwork:
+        """Return a student: the teacher's leading member, or a new network of one hidden layer."""
         network = _rescale(self._leader.network, self._scales, self._means, 1 / self._output_scale)
         if is_shallow:
-            network = _make_shallow(network, self._units["sign"], rng)
+            network = _make_shallow(network, self._units["sign"], self._seed)
         student = SparseNetwork(network, np.arange(len(self._units)))
-        if is_shallow or len(teacher.members) > 1:
-            student = self._train(student, 4 * self._steps, links=None)  # it starts far off
-        self.student = drop_idle_units(student) or student
+        if is_shallow or len(self._teacher.members) > 1:
+            student = self._train(student, (4 if is_shallow else 1) * self._steps, is_cut=False)
+        return drop_idle_units(student) or student
 
-    def shrink(self, most_links: int) -> bool:
-        """Cut links and retrain. Return False, and change nothing, if no network would be left."""
-        if self.student.n_links <= most_links:
-            return True
-        smaller = cut_links(self.student, self._probe_inputs, most_links, self._is_classifier)
-        if smaller is not None:
-            self.student = self._train(smaller, self._steps, smaller.links)
-        return smaller is not None
+    def shrink(self, student: SparseNetwork, most_links: int) -> SparseNetwork | None:
+        """Cut links and retrain. Return None if no network would be left."""
+        if student.n_links <= most_links:
+            return student
+        smaller = cut_links(student, self._probe, most_links, bool(self._teacher.target.classes))
+        return smaller and self._train(smaller, self._steps, is_cut=True)
 
-    def to_model(self) -> Model:
+    def to_model(self, student: SparseNetwork) -> Model:
         """Return the teacher with the student as its one member, on the input units still used."""
-        encoder = self._teacher.encoder
-        inputs = self.student.inputs
-        scales = self._scales[inputs]
-        network = _rescale(
-            self.student.network, 1.0 / scales, -self._means[inputs] / scales, self._output_scale
-        )
+        encoder, inputs = self._teacher.encoder, student.inputs
+        means, scales = self._means[inputs], self._scales[inputs]
+        network = _rescale(student.network, 1 / scales, -means / scales, self._output_scale)
         member = replace(
             self._leader,
             network=network,
@@ -168,18 +147,22 @@ class Distiller:
         encoder = replace(encoder, input_units=encoder.input_units[inputs])
         return replace(self._teacher, encoder=encoder, members=(member,))
 
-    def _train(
-        self, student: SparseNetwork, steps: int, links: tuple[Mask, ...] | None
-    ) -> SparseNetwork:
-        """Return the student after these steps of Adam, or as it was if they made it worse."""
-        network = student.network
-        rows = np.arange(len(self._samples.table))
+    def _train(self, student: SparseNetwork, steps: int, is_cut: bool) -> SparseNetwork:
+        """Return the student after these steps of Adam."""
+        network, encoder = student.network, self._teacher.encoder
+        # The kernels read whole rows, so the rows hold only the features that are still used.
+        units = self._units[student.inputs]
+        used, units["feature"] = np.unique(units["feature"], return_inverse=True)
+        encoder = replace(encoder, features=encoder.features[used])
+        samples = make_samples(self._values, encoder, self._targets, None)
+        rows = np.arange(len(self._values))
+        loss = "cross_entropy" if self._teacher.target.classes else "squared"
         rate = 0.02 * (200 / max(student.n_links, 200)) ** 0.3  # large networks need small steps
         config = TrainConfig(
             hidden=network.sizes[1:-1],
             activation=network.activation,
             output=network.output,
-            loss=self._loss_name,
+            loss={"linear": "squared", "exp": "poisson"}.get(network.output, loss),
             solver="adam",
             batch_size=_BATCH_SIZE,
             learning_rate=rate,
@@ -189,26 +172,9 @@ class Distiller:
             penalty=self._weight_decay * len(rows),
             max_epochs=steps / math.ceil(len(rows) / _BATCH_SIZE),
         )
-        job = Job(
-            config,
-            self._samples,
-            self._units[student.inputs],
-            rows,
-            held_out=rows[:0],
-            seed=self._seed + student.n_links,
-            start=network,
-            links=links,
-        )
-        trained = replace(student, network=train_network(job, self._monitor).network)
-        return min(trained, replace(student, network=job.starting_network()), key=self._loss)
-
-    def _loss(self, student: SparseNetwork) -> float:
-        """Return the mean loss against the teacher on the probe rows."""
-        network = student.network
-        inputs = self._probe_inputs[:, student.inputs]
-        net_input = backprop.forward(network.layers, network.activations, inputs).net_inputs[-1]
-        last = network.activations[-1]
-        return float(row_losses(self._loss_name, last, net_input, self._probe_targets).mean())
+        seed, links = self._seed + student.n_links, student.links if is_cut else None
+        job = Job(config, samples, units, rows, rows[:0], seed, start=network, links=links)
+        return replace(student, network=train_network(job, self._monitor).network)
 
 
 def _make_soft_targets(teacher: Model, values: Floats) -> Floats:
@@ -220,16 +186,17 @@ def _make_soft_targets(teacher: Model, values: Floats) -> Floats:
     return targets
 
 
-def _measure_scales(encoder: Encoder, inputs: Floats) -> Floats:
+def _measure_scales(teacher: Model, inputs: Floats) -> Floats:
     """Return the input units' deviations, with a floor so that a rare unit cannot swamp a row."""
-    ends = np.array([(column.low, column.high) for column in encoder.schema.columns]).T
-    floors = np.maximum(np.ptp(inputs, axis=0) / 8, np.ptp(encoder.inputs(ends), axis=0) / 50)
-    scales = np.maximum(inputs.std(axis=0), floors)
+    ends = np.array([(column.low, column.high) for column in teacher.schema.columns]).T
+    ranges = np.ptp(teacher.encoder.inputs(ends), axis=0)
+    scales = np.max([inputs.std(axis=0), np.ptp(inputs, axis=0) / 8, ranges / 50], axis=0)
     return np.where(scales > 1e-9, scales, 1.0)
 
 
-def _make_shallow(like: Network, signs: Floats, rng: np.random.Generator) -> Network:
+def _make_shallow(like: Network, signs: Floats, seed: int) -> Network:
     """Return a random network with one hidden layer, and the activations and ends of `like`."""
+    rng = np.random.default_rng(seed)
     n_inputs, *_, n_outputs = like.sizes
     hidden = rng.normal(0, n_inputs**-0.5, (n_inputs, _SHALLOW_WIDTH))
     last = rng.normal(0, 0.01, (_SHALLOW_WIDTH, n_outputs))
@@ -241,7 +208,7 @@ def _rescale(network: Network, factors: Floats, shifts: Floats, output_factor: f
     """Return x -> output_factor * network(factors * x + shifts). Only linear outputs can scale."""
     layers = network.layers
     weights, biases = layers[0]
-    layers[0] = backprop.Layer(weights * factors[:, None], biases + shifts @ weights)
+    layers[0] = Layer(weights * factors[:, None], biases + shifts @ weights)
     weights, biases = layers[-1]
-    layers[-1] = backprop.Layer(weights * output_factor, biases * output_factor)
+    layers[-1] = Layer(weights * output_factor, biases * output_factor)
     return network.with_layers(layers)

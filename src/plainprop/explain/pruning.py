@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_UP, Context
+from functools import partial
 from itertools import compress
 from numbers import Real
-from operator import methodcaller
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from plainprop.data.screening import without_typos
 from plainprop.data.splits import Split, make_splits
 from plainprop.data.targets import fill_blanks
 from plainprop.ensemble.fit import fit_ensemble
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import PlainpropError, notify
 from plainprop.explain.distillation import Distiller, find_leader
 from plainprop.explain.links import schedule_cuts
 from plainprop.explain.selection import find_linked_units, find_used_columns
@@ -38,9 +38,9 @@ from plainprop.options import resolve_seed
 from plainprop.parallel import map_threads, serial_blas, thread_count
 
 Basis = Literal["stand-ins", "new rows", "seen rows"]
-Result = TypeVar("Result")
 
-_FOLDS = 5
+_FOLDS = 3
+"""Few will do, since each student is compared with a teacher that had the same rows."""
 _FEWEST_ROWS_TO_SPLIT = 25
 _ENOUGH_HELD_OUT = 3_000
 _MOST_HELD_OUT = 20_000
@@ -52,7 +52,7 @@ _FEW_LINKS = 300
 _R2_MARGIN = 1.5
 """The expected loss of R2 errs low: the true value tends to lie beyond the teacher's."""
 _RECALL_TOLERANCES = 10
-"""A class's recall may fall by this many tolerances."""
+"""A class's recall may fall by this many tolerances. Accuracy alone would give up a rare class."""
 
 
 @dataclass(frozen=True)
@@ -99,18 +99,16 @@ def prune_on(model: Model, dataset: Dataset, tolerance: float, monitor: Monitor)
     """Do what `prune_model` does, on a dataset. Ctrl-C keeps the smallest size that has passed."""
     _check_arguments(model, dataset, tolerance)
     tolerance = float(tolerance)
-    dataset = model.arrange(dataset)
     best, best_y_pred = model, None
     least_tolerance = math.inf  # under which some smaller network would have passed
     # One hidden layer is the easiest to read, so it is tried first in place of a deep ensemble.
     is_deep_ensemble = len(model.members) > 1 and len(find_leader(model).network.weights) > 2
     with serial_blas:
-        pruner = _Pruner(model, dataset, tolerance, monitor)
+        pruner = _Pruner(model, model.arrange(dataset), tolerance, monitor)
         try:
             for is_shallow in [True, False] if is_deep_ensemble else [False]:
-                for student, y_pred in pruner.shrink(is_shallow):
+                for student, y_pred, needed in pruner.shrink(is_shallow):
                     if student.n_links < best.n_links:
-                        needed = pruner.find_least_tolerance(student, y_pred)
                         least_tolerance = min(least_tolerance, needed)
                         if needed <= tolerance:
                             best, best_y_pred = student, y_pred
@@ -135,62 +133,54 @@ class _Pruner:
     """Prunes a model and its folds in step. A `y_pred` is the folds' for their held-out rows."""
 
     def __init__(self, model: Model, dataset: Dataset, tolerance: float, monitor: Monitor) -> None:
-        self._model = model
-        self._dataset = dataset
-        self._tolerance = tolerance
-        self._monitor = monitor
-        self._seed = resolve_seed(model.options.random_state)
-        self._basis, self._splits = _plan_folds(model, dataset, self._seed)
-        self._teachers = [model] * len(self._splits)
+        self._model, self._dataset = model, dataset
+        self._tolerance, self._monitor = tolerance, monitor
+        seed = resolve_seed(model.options.random_state)
+        self._basis, self._splits = _plan_folds(model, dataset, seed)
+        teachers = [model] * len(self._splits)
         if self._basis == "stand-ins":
             monitor.plan(len(self._splits) / _FOLD_MODELS_PROGRESS)
-            self._teachers = [self._fit_fold_model(split.train) for split in self._splits]
+            teachers = [self._fit_fold_model(split.train) for split in self._splits]
         held_out = np.concatenate([split.test for split in self._splits])
-        y_teacher = self._predict_held_out(self._teachers)
-        self._held_out = _TeacherComparison(dataset, held_out, y_teacher)
+        self._held_out = _TeacherComparison(dataset, held_out, self._predict_held_out(teachers))
         rows = sample_rows(len(dataset), _ROWS_COMPARED)
-        self._sampled_values = dataset.values[rows]
-        self._sampled = _TeacherComparison(dataset, rows, model.predict_raw(self._sampled_values))
+        self._sampled = _TeacherComparison(dataset, rows, model.predict_raw(dataset.values[rows]))
 
-    def shrink(self, is_shallow: bool) -> Iterator[tuple[Model, Floats]]:
-        """Yield ever smaller models with their `y_pred`, until the loss is well past tolerance."""
         # Weight decay gathers the work into fewer links. A tight tolerance can afford less of it.
-        decay = min(self._tolerance, 0.02) / 100
-        monitor = self._monitor.child()  # so that training's own steps are not counted
+        decay = min(tolerance, 0.02) / 100
+        quiet = monitor.child()  # so that training's own steps are not counted
+        self._distillers = self._map(
+            lambda teacher, rows: Distiller(teacher, dataset.values[rows], decay, seed, quiet),
+            [*teachers, model],
+            [*(split.train for split in self._splits), slice(None)],
+        )
 
-        def distill(teacher_and_rows: tuple[Model, Indices | slice]) -> Distiller:
-            teacher, rows = teacher_and_rows
-            values = self._dataset.values[rows]
-            return Distiller(teacher, values, is_shallow, decay, self._seed, monitor)
+    def shrink(self, is_shallow: bool) -> Iterator[tuple[Model, Floats, float]]:
+        """Yield ever smaller models, each with its `y_pred` and the least tolerance that it passes.
 
-        folds = zip(self._teachers, (split.train for split in self._splits), strict=True)
-        distillers = self._map(distill, [*folds, (self._model, slice(None))])
-        largest = max(distiller.student.n_links for distiller in distillers)
+        It stops when the expected loss is well past the tolerance.
+        """
+        distillers, held_out, sampled = self._distillers, self._held_out, self._sampled
+        students = self._map(partial(Distiller.start, is_shallow=is_shallow), distillers)
+        largest = max(student.n_links for student in students)
         sizes = [largest, *schedule_cuts(largest)]
         progress = np.linspace(self._monitor.fraction_done, 1.0, len(sizes) + 1)[1:]
-        for size, fraction_done in zip(sizes, progress.tolist(), strict=True):
-            if not all(self._map(methodcaller("shrink", size), distillers)):
+        steps = zip(sizes, progress.tolist(), strict=True)
+        for size, fraction_done in steps:
+            students = self._map(partial(Distiller.shrink, most_links=size), distillers, students)
+            if not all(students):
                 return
             self._monitor.advance_to(fraction_done)
-            *fold_students, student = (distiller.to_model() for distiller in distillers)
-            y_pred = self._predict_held_out(fold_students)
-            yield student, y_pred
-            if self._held_out.expected_loss(y_pred) > 2 * self._tolerance:
+            *fold_models, model = map(Distiller.to_model, distillers, students)
+            y_pred = self._predict_held_out(fold_models)
+            # The model that is kept must pass by itself too, since its cuts can be unluckier.
+            own_loss = sampled.expected_loss(model.predict_raw(sampled.values))
+            expected_loss = max(held_out.expected_loss(y_pred), own_loss)
+            yield model, y_pred, max(expected_loss, held_out.measured_loss(y_pred))
+            if expected_loss > 2 * self._tolerance:
                 return
-
-    def find_least_tolerance(self, student: Model, y_pred: Floats) -> float:
-        """Return the tolerance that a size needs to pass every test."""
-        # The model that is kept must pass by itself too, since its cuts can be unluckier.
-        expected_loss = max(
-            self._held_out.expected_loss(y_pred),
-            self._sampled.expected_loss(student.predict_raw(self._sampled_values)),
-        )
-        measured_loss = self._held_out.measured_loss(y_pred)
-        if not student.target.classes:
-            return max(measured_loss, _R2_MARGIN * expected_loss)
-        # Accuracy alone would give up a rare class.
-        recall_loss = self._held_out.recall_loss(y_pred) / _RECALL_TOLERANCES
-        return max(measured_loss, expected_loss, recall_loss)
+            if expected_loss < self._tolerance / 4:  # there is room for a larger cut
+                next(steps, None)
 
     def finalize(self, student: Model, y_pred: Floats) -> Model:
         """Return the chosen model, with its own intervals and its record of pruning."""
@@ -206,8 +196,7 @@ class _Pruner:
         )
         intervals = None
         if self._basis != "seen rows":
-            values = dataset.values[np.concatenate([split.test for split in self._splits])]
-            intervals = fit_intervals(dataset, values, held_out.y_true, y_pred)
+            intervals = fit_intervals(dataset, held_out.values, held_out.y_true, y_pred)
         fingerprints = model.fingerprints
         if model.overlap(dataset.values, dataset.y_true).fraction < 1.0:
             fingerprints += (make_fingerprint(dataset.hashes),)  # these rows are now seen ones too
@@ -228,10 +217,11 @@ class _Pruner:
         folds = zip(fold_models, self._splits, strict=True)
         return np.concatenate([model.predict_raw(values[split.test]) for model, split in folds])
 
-    def _map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-        """Run in threads. After Ctrl-C, the half-trained networks are of no use."""
+    def _map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+        """Do as `map`, in threads. After Ctrl-C, the half-trained networks are of no use."""
+        calls = list(zip(*arguments, strict=True))
         n_threads = thread_count(self._model.options.n_jobs)
-        results = map_threads(function, items, n_threads, self._monitor)
+        results = map_threads(lambda call: function(*call), calls, n_threads, self._monitor)
         if self._monitor.interrupted:
             raise KeyboardInterrupt
         return results
@@ -241,7 +231,7 @@ class _TeacherComparison:
     """Measures the accuracy or R2 that a student's `y_pred` loses to its teacher's on some rows."""
 
     def __init__(self, dataset: Dataset, rows: Indices, y_teacher: Floats) -> None:
-        self.y_true = dataset.y_true[rows]
+        self.values, self.y_true = dataset.values[rows], dataset.y_true[rows]
         self.y_teacher = y_teacher
         self._target = dataset.target
         self._groups = dataset.find_related().numbers[rows]
@@ -257,19 +247,20 @@ class _TeacherComparison:
         return float(scores.rmse == 0) if value is None else value
 
     def measured_loss(self, y_pred: Floats) -> float:
-        """Return the loss against the true values, plus its standard error."""
+        """Return the loss against the true values plus its standard error, or that of a recall."""
         losses = self._row_errors(y_pred, self.y_true)
         losses -= self._row_errors(self.y_teacher, self.y_true)
         mean = self._weights @ losses
         # Rows of one group err together, so each group counts as one draw.
         deviations = np.bincount(self._groups, self._weights * (losses - mean))
-        return float(mean + np.linalg.norm(deviations))
+        loss = float(mean + np.linalg.norm(deviations))
+        return max(loss, self._recall_loss(y_pred) / _RECALL_TOLERANCES)
 
     def expected_loss(self, y_pred: Floats) -> float:
         """Return the loss if the teacher were right. With no labels in it, it is much steadier."""
         target, y_teacher = self._target, self.y_teacher
         if not target.classes:
-            return float(self._weights @ self._row_errors(y_pred, y_teacher))
+            return _R2_MARGIN * float(self._weights @ self._row_errors(y_pred, y_teacher))
         # A row loses the margin by which the teacher prefers its own class to the student's.
         chosen = target.decide(y_pred)
         if target.positives:
@@ -281,8 +272,10 @@ class _TeacherComparison:
             losses = y_teacher.max(axis=1) - np.take_along_axis(y_teacher, chosen, axis=1)[:, 0]
         return float(self._weights @ losses)
 
-    def recall_loss(self, y_pred: Floats) -> float:
+    def _recall_loss(self, y_pred: Floats) -> float:
         """Return the largest fall in any class's recall, beyond one row."""
+        if not self._target.classes:
+            return -math.inf
         was_right = self._target.decide(self.y_teacher) == self.y_true
         is_right = self._target.decide(y_pred) == self.y_true
         worst = 0.0
@@ -328,14 +321,15 @@ def _measure_size(model: Model) -> ModelSize:
 def _check_arguments(model: Model, dataset: Dataset, tolerance: Any) -> None:
     if not (isinstance(tolerance, Real) and 0 <= float(tolerance) < 1):
         raise PlainpropError(
-            OptionRef("tolerance"),
-            " is the accuracy or R2 that may be lost, from 0 to below 1, such as 0.01 for one "
-            f"point. It is {tolerance!r}.",
+            "{--tolerance} is the accuracy or R2 that may be lost, from 0 to below 1, such as 0.01 "
+            "for one point. It is {value}.",
+            value=repr(tolerance),
         )
     if len(dataset) < 2:
         raise PlainpropError(
-            f"Pruning retrains on the table, which has {counted(len(dataset), 'row')}. Pass the "
-            "training table, or one like it."
+            "Pruning retrains on the table, which has {rows}. Pass the training table, or one "
+            "like it.",
+            rows=counted(len(dataset), "row"),
         )
     if np.isinf(dataset.values).any():
         refuse_infinities(dataset.raw_schema, dataset.values)
@@ -347,8 +341,12 @@ def _check_arguments(model: Model, dataset: Dataset, tolerance: Any) -> None:
 
 
 def _notify_of_failure(least_tolerance: float) -> None:
-    message = "No smaller network is within the tolerance, so the model is unchanged."
-    if least_tolerance < 1:
-        rounded_up = Context(prec=2, rounding=ROUND_UP).create_decimal(least_tolerance)
-        message += f" The nearest needs a tolerance of {format_number(float(rounded_up))}."
-    notify(message)
+    if least_tolerance >= 1:
+        notify("No smaller network is within the tolerance, so the model is unchanged.")
+        return
+    rounded_up = Context(prec=2, rounding=ROUND_UP).create_decimal(least_tolerance)
+    notify(
+        "No smaller network is within the tolerance, so the model is unchanged. The nearest needs "
+        "a tolerance of {least}.",
+        least=format_number(float(rounded_up)),
+    )
