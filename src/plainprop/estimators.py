@@ -17,11 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from plainprop.arrays import Floats
 from plainprop.data.dataset import Dataset, make_dataset, notify_of_missing
-from plainprop.data.screening import (
-    notify_of_splits,
-    screen_dataset,
-    without_typos,
-)
+from plainprop.data.screening import notify_of_splits, screen_dataset, without_typos
 from plainprop.data.targets import Task
 from plainprop.ensemble.fit import fit_ensemble
 from plainprop.errors import PlainpropError, notify
@@ -31,7 +27,8 @@ from plainprop.explain.optimize.search import optimize
 from plainprop.explain.partial_dependence import sensitivity
 from plainprop.explain.pruning import prune_model
 from plainprop.explain.rules.extract import Rules, extract_rules
-from plainprop.explain.shapley import Reasons, explain, explain_row
+from plainprop.explain.selection import announce_output
+from plainprop.explain.shapley import Reasons, explain_row, shapley_values
 from plainprop.export import export_model
 from plainprop.forecast.forecaster import Forecaster, fit_forecaster
 from plainprop.io import FilePath
@@ -50,7 +47,7 @@ from plainprop.options import (
     option_values,
 )
 from plainprop.tables.frames import read_frame
-from plainprop.translation import use_language
+from plainprop.translation import gettext, use_language
 from plainprop.tuning.comparison import compare_models
 from plainprop.tuning.search import search_model
 
@@ -80,11 +77,7 @@ class _Estimator(Options, BaseEstimator):
         `groups` (rows that belong together) and `ordered` (rows are in time order; unless set, if
         their dates are) govern every inner split. Ctrl-C keeps the best model so far.
         """
-        options = check_options(self)
-        dataset = make_dataset(
-            X, y, self._task, options, sample_weight, groups=groups, validation_data=validation_data
-        )
-        dataset = _screen(dataset, options, ordered)
+        dataset, options = _prepare(self, X, y, sample_weight, groups, ordered, validation_data)
         self.model_ = fit_ensemble(dataset, options, _make_monitor(options, options.max_seconds))
         self._was_given_pandas = _is_pandas(X)
         notify_of_splits(dataset)
@@ -97,10 +90,8 @@ class _Estimator(Options, BaseEstimator):
 
         `classes` declares classes that the first rows may lack.
         """
-        earlier = getattr(self, "model_", None)
-        self.model_ = update_model(
-            earlier, X, y, self._task, check_options(self), classes, sample_weight
-        )
+        earlier, options = getattr(self, "model_", None), check_options(self)
+        self.model_ = update_model(earlier, X, y, self._task, options, classes, sample_weight)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -132,15 +123,8 @@ class _Estimator(Options, BaseEstimator):
         max_rules: int | None = None,
     ) -> Rules:
         """Extract IF-THEN rules that follow the model on rows like X, by any `method`."""
-        return extract_rules(
-            self._model,
-            X,
-            y,
-            method=method,
-            output=output,
-            max_conditions=max_conditions,
-            max_rules=max_rules,
-        )
+        limits: dict[str, Any] = {"max_conditions": max_conditions, "max_rules": max_rules}
+        return extract_rules(self._model, X, y, method=method, output=output, **limits)
 
     def importance(
         self, X: Any, y: Any = None, method: str = "permutation", *, output: Any = None
@@ -164,9 +148,13 @@ class _Estimator(Options, BaseEstimator):
         self, X: Any, background: Any, *, output: Any = None, log_odds: bool = False
     ) -> Frame:
         """Return Shapley values, which sum to a row's distance from the background's mean."""
-        values = explain(self._model, X, background, output=output, log_odds=log_odds)
-        values = _to_library(values, _is_pandas(X))
-        return values.set_axis(X.index) if _is_pandas(X) else values
+        model, schema = self._model, self._model.schema
+        position = announce_output(model.target, output)
+        values = shapley_values(
+            model, schema.values(X), schema.values(background), position, log_odds
+        )
+        frame = _to_library(pl.DataFrame(values, schema.names, orient="row"), _is_pandas(X))
+        return frame.set_axis(X.index) if _is_pandas(X) else frame
 
     def reasons(
         self, X: Any, background: Any, *, output: Any = None, log_odds: bool = False
@@ -218,13 +206,9 @@ class _Estimator(Options, BaseEstimator):
 
     @property
     def _model(self) -> Model:
-        try:
-            model = self.model_
-        except AttributeError:
-            raise NotFittedError(
-                f"This {type(self).__name__} is not fitted yet. Call fit first."
-            ) from None
-        return model.with_threshold(self.positive, self.threshold)
+        if not hasattr(self, "model_"):  # `check_is_fitted` takes longer than predicting a row
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self.model_.with_threshold(self.positive, self.threshold)
 
     @property
     def networks_(self) -> list[Network]:
@@ -338,9 +322,8 @@ class BPRegressor(RegressorMixin, _Estimator):
         check_consistent_length(y_pred, y_true, sample_weight)
         weights = np.ones(len(y_true)) if sample_weight is None else np.asarray(sample_weight)
         parts = each_target(self._model.target, y_true, y_pred, weights)
-        return float(
-            np.mean([r2_score(y, own, sample_weight=w) for _, y, own, w in parts if len(y)])
-        )
+        scores = [r2_score(y, own, sample_weight=w) for _, y, own, w in parts if len(y)]
+        return float(np.mean(scores))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Floats, Floats]:
         """Return (low, high), between which this fraction of new rows' targets should fall."""
@@ -397,10 +380,25 @@ class BPForecaster(ForecastOptions, Options, BaseEstimator):
         save_model(self.model_, path)
 
 
-def _screen(dataset: Dataset, options: Options, ordered: bool | None) -> Dataset:
+def _prepare(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    weights: Any,
+    groups: Any,
+    ordered: bool | None,
+    validation: Any = None,
+) -> tuple[Dataset, Options]:
+    """Return the screened rows and the checked options."""
+    if not isinstance(estimator, _Estimator):
+        raise PlainpropError(
+            "Pass a BPClassifier or a BPRegressor, not {value}.", value=repr(estimator)
+        )
+    options, task = check_options(estimator), estimator._task
+    dataset = make_dataset(X, y, task, options, weights, groups=groups, validation_data=validation)
     dataset = screen_dataset(without_typos(dataset, options), options, ordered)
     notify_of_missing(dataset)
-    return dataset
+    return dataset, options
 
 
 def _is_pandas(X: Any) -> bool:
@@ -425,8 +423,11 @@ def _to_library(frame: pl.DataFrame, is_pandas: bool) -> Frame:
 
 def _make_monitor(options: Options, max_seconds: float | None) -> Monitor:
     """Return a monitor that, with `verbose`, reports each tenth of the work on standard error."""
-    report = in_tenths(lambda percent: sys.stderr.write(f"plainprop: {percent}% trained\n"))
-    return Monitor(max_seconds, report if options.verbose else None)
+
+    def report(percent: int) -> None:
+        sys.stderr.write(gettext("plainprop: {percent}% trained", percent=percent) + "\n")
+
+    return Monitor(max_seconds, in_tenths(report) if options.verbose else None)
 
 
 def from_model(model: Model) -> BPClassifier | BPRegressor:
@@ -479,9 +480,8 @@ def search(
     notify_of_splits(dataset)
     if monitor.interrupted:
         notify("The search was interrupted, and the best model so far was kept.")
-    return SearchResult(
-        from_model(result.model), _to_library(result.table, _is_pandas(X)), result.score
-    )
+    table = _to_library(result.table, _is_pandas(X))
+    return SearchResult(from_model(result.model), table, result.score)
 
 
 @dataclass(frozen=True, eq=False)
@@ -514,13 +514,3 @@ def compare(
     result = compare_models(dataset, options, vary, models, repeats, _make_monitor(options, None))
     notify_of_splits(dataset)
     return CompareResult(*(_to_library(f, _is_pandas(X)) for f in (result.table, result.history)))
-
-
-def _prepare(
-    estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any, ordered: bool | None
-) -> tuple[Dataset, Options]:
-    if not isinstance(estimator, _Estimator):
-        raise PlainpropError(f"Pass a BPClassifier or a BPRegressor, not {estimator!r}.")
-    options = check_options(estimator)
-    dataset = make_dataset(X, y, estimator._task, options, sample_weight, groups=groups)
-    return _screen(dataset, options, ordered), options

@@ -253,14 +253,20 @@ def check_options(options: Options) -> Options:
     return copy
 
 
+def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
+    """Refuse a value of the argument `name` that is none of the choices."""
+    if not (rule := _one_of(*choices)).accepts(value):
+        raise PlainpropError(
+            "{option} is {allowed}, not {value}.",
+            option=OptionRef(name),
+            allowed=rule.words,
+            value=repr(value),
+        )
+
+
 def check_language(language: str) -> str:
     """Return a language's code, if there is a translation into it."""
-    if language not in LANGUAGES:
-        raise PlainpropError(
-            "{--language} is one of {codes}, not {code}.",
-            codes=quoted(LANGUAGES),
-            code=repr(language),
-        )
+    check_choice("language", language, LANGUAGES)
     return language
 
 

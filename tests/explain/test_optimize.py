@@ -1,4 +1,5 @@
 import itertools
+import re
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -10,6 +11,7 @@ from plainprop import BPClassifier, BPRegressor, Network, PlainpropError, Plainp
 from plainprop.explain.optimize.optimum import Optimum
 from plainprop.explain.optimize.search import optimize
 from plainprop.metadata import Metadata
+from plainprop.translation import use_language
 
 QUICK = {"hidden": (16,), "members": 3, "bins": 0}
 
@@ -172,7 +174,7 @@ def test_bounds_past_the_training_range_are_narrowed_with_a_notice(model):
         ({"fixed": {"passes": 2}, "bounds": {"passes": (1, 3)}}, "both fixed and bounded"),
         ({"bounds": {"passes": 3}}, "a pair"),
         ({"bounds": {"passes": (2.2, 2.8)}}, "no whole value"),
-        ({"bounds": {"温度": (200, 300)}}, "no value within its training range"),
+        ({"bounds": {"温度": (200, 300)}}, "no possible value within its training range"),
         ({"bounds": {"catalyst": []}}, "one or more of"),
         ({"goal": {}}, "one to three different names"),
         ({"goal": {"yeild": "max"}}, 'Did you mean "yield"'),
@@ -212,6 +214,15 @@ def test_the_text_aligns_wide_characters_and_tells_a_probability_from_1():
         "  p                    0.99999",
         "  its 2 networks say   0.99998 to 1",
     ]
+
+
+def test_the_text_and_the_errors_follow_the_language(model):
+    best = optimize(model, fixed={"passes": None})
+    with pytest.raises(PlainpropError) as caught:
+        optimize(model, where=["passes < 2", "passes > 3"])
+    with use_language("zh"):
+        words = set(re.findall("[A-Za-z]+", f"{best} {caught.value}"))
+    assert words == {"yield", "passes", "catalyst", "B", "time", "batch"}
 
 
 def test_a_code_for_missing_values_does_not_widen_the_search():

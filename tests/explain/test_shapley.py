@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from plainprop import BPClassifier, BPRegressor, Network, PlainpropError
+from plainprop.estimators import from_model
 from plainprop.explain.selection import pick_output
-from plainprop.explain.shapley import explain
 
 
 def average_over_all_orders(model, row, background, output):
@@ -26,7 +26,7 @@ def average_over_all_orders(model, row, background, output):
 def test_values_match_the_definition_and_sum_up(any_model, background_rows, tolerance):
     model, X, _ = any_model
     values, output = model.schema.values(X), pick_output(model.target)
-    frame = explain(model, X[:3], X[:background_rows])
+    frame = from_model(model).explain(X[:3], X[:background_rows])
     assert frame.columns == X.columns
     y_pred = model.predict_raw(values)[:, output]
     expected = average_over_all_orders(model, values[0], values[:background_rows], output)
@@ -41,9 +41,9 @@ def test_a_wide_linear_model_is_split_exactly(background_rows):
     random = np.random.default_rng(0)
     X, weights = random.normal(size=(1000, 30)), random.normal(size=(30, 1))
     network = Network([weights], [[1.0]], output="linear")
-    model = BPRegressor(init=network, max_epochs=0).fit(X, X[:, 0]).model_
+    model = BPRegressor(init=network, max_epochs=0).fit(X, X[:, 0])
     expected = (X[-70:] - X[:background_rows].mean(axis=0)) * weights.T
-    np.testing.assert_allclose(explain(model, X[-70:], X[:background_rows]), expected, atol=1e-4)
+    np.testing.assert_allclose(model.explain(X[-70:], X[:background_rows]), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("background_rows", [20, 300])
@@ -75,7 +75,13 @@ def test_reasons_are_for_the_predicted_class():
         estimator.reasons(X, X)
 
 
+def test_no_rows_give_no_values():
+    X = np.random.default_rng(0).normal(size=(40, 12))
+    model = BPRegressor(hidden=(), members=1).fit(X, X[:, 0])
+    assert model.explain(X[:0], X).shape == (0, 12)
+
+
 def test_numbers_have_no_log_odds(model_of):
     model, X, _ = model_of("number")
     with pytest.raises(PlainpropError, match="for classes"):
-        explain(model, X[:1], X, log_odds=True)
+        from_model(model).explain(X[:1], X, log_odds=True)

@@ -12,19 +12,21 @@ from plainprop.arrays import Floats, Mask
 from plainprop.data.dataset import Dataset, training_weights
 from plainprop.data.schema import Column, Schema
 from plainprop.data.targets import perfect_predictions
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import Message, PlainpropError, notify
 from plainprop.explain.perturbation import PerturbedPredictor, check_differentiable, input_gradient
 from plainprop.explain.selection import (
     announce_output,
     encode_table,
+    find_commonest_levels,
     pick_output,
     pick_rows,
+    sample_values,
     split_ensemble,
 )
-from plainprop.formatting import counted, quoted
 from plainprop.kernels.layout import LEVEL, MISSING
 from plainprop.model import Model
 from plainprop.nn.network import Network
+from plainprop.options import check_choice
 from plainprop.tables.forks import fork_safe
 
 SHUFFLES = 5
@@ -61,9 +63,7 @@ def importance(
 
     The methods are described in docs/sensitivity.md. Only "permutation" looks at `y`.
     """
-    if method not in IMPORTANCE_METHODS:
-        choices = quoted(IMPORTANCE_METHODS, most=len(IMPORTANCE_METHODS))
-        raise PlainpropError(OptionRef("method"), f" is one of {choices}, not {method!r}.")
+    check_choice("method", method, IMPORTANCE_METHODS)
     values, y_true = encode_table(model, X, y)
     if method in ("permutation", "sobol", "sobol_first"):  # these can cover all outputs at once
         position = None if output is None else pick_output(model.target, output)
@@ -168,8 +168,9 @@ def _sobol_indices(model: Model, query: _Query, is_total: bool) -> Floats:
     n_rows, n_columns = quantiles.shape
     if 2 * n_columns > qmc.Sobol.MAXDIM:
         raise PlainpropError(
-            f"Sobol sequences reach {qmc.Sobol.MAXDIM // 2:,} columns, and the model has "
-            f'{n_columns:,}. Use "permutation".'
+            'Sobol sequences reach {most:,} columns, and the model has {n:,}. Use "permutation".',
+            most=qmc.Sobol.MAXDIM // 2,
+            n=n_columns,
         )
     predictor = PerturbedPredictor(model)
     draws = []
@@ -249,8 +250,7 @@ def _mean_impact_value(model: Model, query: _Query) -> Floats:
             raised, lowered = predictor.predict_perturbed(values, k, [cells + tenth, cells - tenth])
             impacts[:, k] = (raised - lowered)[:, output]
         elif column.levels:
-            counts = np.bincount(cells[cells >= 0].astype(np.int64), minlength=len(column.levels))
-            commonest = np.argsort(-counts, kind="stable")[:_MIV_LEVELS]
+            commonest = find_commonest_levels(column, cells, _MIV_LEVELS)
             y_pred = predictor.predict_perturbed(values, k, commonest[:, None])[:, :, output]
             means = y_pred.mean(axis=1)
             impacts[:, k] = 0.2 * (y_pred[means.argmax()] - y_pred[means.argmin()])
@@ -320,7 +320,7 @@ IMPORTANCE_METHODS: dict[str, tuple[Callable[[Model, _Query], Floats], int]] = {
 
 def find_correlated_pairs(schema: Schema, values: Floats) -> list[CorrelatedPair]:
     """Return the strongly correlated pairs of columns, the strongest first."""
-    values = values[pick_rows(len(values), 1_000)]
+    values = sample_values(values, 1_000)
     if len(values) < 10:  # so few rows correlate by chance
         return []
     by_column = [_rank_cells(column, values[:, k]) for k, column in enumerate(schema.columns)]
@@ -341,24 +341,30 @@ def find_correlated_pairs(schema: Schema, values: Floats) -> list[CorrelatedPair
 
 def _rank_cells(column: Column, cells: Floats) -> Floats:
     """Return (series, rows): a number's ranks, or indicators of the three commonest levels."""
+    if column.levels:
+        return (cells == find_commonest_levels(column, cells, 3)[:, None]).astype(np.float64)
     is_known = ~np.isnan(cells)
-    distinct, inverse, counts = np.unique(cells[is_known], return_inverse=True, return_counts=True)
-    if column.kind == "category" and len(distinct):
-        commonest = distinct[np.argsort(-counts, kind="stable")[:3]]
-        return (cells == commonest[:, None]).astype(np.float64)
+    _, inverse, counts = np.unique(cells[is_known], return_inverse=True, return_counts=True)
     ranks = np.full(len(cells), is_known.sum() / 2)  # a missing value ranks in the middle
     ranks[is_known] = (np.cumsum(counts) - counts / 2)[inverse]
     return ranks[None]
 
 
 def _notify_of_correlation(pairs: list[CorrelatedPair], method: str) -> None:
-    if not pairs:
-        return
-    listed = ", ".join(f'"{a}" with "{b}" ({size:.2f})' for a, b, size in pairs[:3])
+    listed = [
+        Message('"{first}" with "{second}" ({correlation:.2f})', **p._asdict()) for p in pairs[:3]
+    ]
     if len(pairs) > 3:
-        listed += f" and {counted(len(pairs) - 3, 'more pair')}"
-    if method == "permutation":
-        caution = "Such columns share their importance, or one hides the other's"
-    else:
-        caution = "Sobol indices assume independent columns"
-    notify(f'Strongly correlated: {listed}. {caution}; the "ale" curves allow for it.')
+        listed = [Message("{names} and {n:,} more", names=listed, n=len(pairs) - 3)]
+    if pairs and method == "permutation":
+        notify(
+            "Strongly correlated: {pairs}. Such columns share their importance, or one hides the "
+            'other\'s; the "ale" curves allow for it.',
+            pairs=listed,
+        )
+    elif pairs:
+        notify(
+            'Strongly correlated: {pairs}. Sobol indices assume independent columns; the "ale" '
+            "curves allow for it.",
+            pairs=listed,
+        )

@@ -9,14 +9,20 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from plainprop.arrays import Floats, Indices
+from plainprop.arrays import Floats, Indices, Mask
 from plainprop.data.region import without_codes
 from plainprop.data.schema import Column, values_to_frame
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import PlainpropError, notify
 from plainprop.explain.perturbation import PerturbedPredictor, check_differentiable, input_gradient
-from plainprop.explain.selection import announce_output, has_one_output, pick_output, pick_rows
-from plainprop.formatting import quoted
+from plainprop.explain.selection import (
+    announce_output,
+    find_commonest_levels,
+    has_one_output,
+    pick_output,
+    sample_values,
+)
 from plainprop.model import Model
+from plainprop.options import check_choice
 from plainprop.tables.table import make_names_unique
 
 CURVE_METHODS = ("sweep", "ale", "derivative")
@@ -100,25 +106,28 @@ def sensitivity(
 
     For two columns it is a surface: their values, and `output`. See docs/sensitivity.md.
     """
-    if method not in CURVE_METHODS:
-        choices = quoted(CURVE_METHODS)
-        raise PlainpropError(OptionRef("method"), f" is one of {choices}, not {method!r}.")
+    check_choice("method", method, CURVE_METHODS)
     columns: Any = column if isinstance(column, list | tuple) else [column]
     positions = [model.schema.position(name) for name in columns]
     if len(positions) not in (1, 2) or len(set(positions)) < len(positions):
         raise PlainpropError(
-            "Give one ", OptionRef("column"), " for a curve, or two different ones for a surface."
+            "Give one {--column} for a curve, or two different ones for a surface."
         )
     if len(positions) == 2 and method != "sweep":
         raise PlainpropError(
-            OptionRef("method", method), ' follows one column. For two, use "sweep".'
+            'The method "{method}" follows one column. For two, use "sweep".', method=method
         )
     values = model.schema.values(X)
     position = announce_output(model.target, output)
     most = _MOST_LEVELS if len(positions) == 1 else _FEW_LEVELS
     for varied in (model.schema.columns[k] for k in positions):
         if (n := len(varied.levels)) > most:
-            notify(f'Of the {n:,} levels of "{varied.name}", only the {most} commonest are tried.')
+            notify(
+                'Of the {n:,} levels of "{name}", only the {most} commonest are tried.',
+                n=n,
+                name=varied.name,
+                most=most,
+            )
     if len(positions) == 2:
         return compute_surface(model, values, positions, position)
     (k,) = positions
@@ -153,7 +162,7 @@ def compute_response(
 
 def partial_dependence(model: Model, values: Floats, k: int, most_levels: int) -> Curve:
     """Average the predictions with column k set to each value in turn, in every row."""
-    rows = values[pick_rows(len(values), _DEPENDENCE_ROWS)]
+    rows = sample_values(values, _DEPENDENCE_ROWS)
     grid = _make_grid(model.schema.columns[k], values[:, k], most_levels=most_levels)
     predictor = PerturbedPredictor(model)
     batches = [
@@ -167,7 +176,7 @@ def compute_surface(
     model: Model, values: Floats, positions: list[int], output: int
 ) -> pl.DataFrame:
     """Average an output with two columns set to each pair of values: their cells, and `output`."""
-    rows = values[pick_rows(len(values), _DEPENDENCE_ROWS)].astype(np.float64)
+    rows = sample_values(values, _DEPENDENCE_ROWS)
     columns = [model.schema.columns[k] for k in positions]
     grids = [_make_grid(model.schema.columns[k], values[:, k], _SURFACE_POINTS) for k in positions]
     predictor = PerturbedPredictor(model)
@@ -186,12 +195,10 @@ def _derivative_curve(model: Model, values: Floats, k: int, output: int) -> Curv
     column = model.schema.columns[k]
     if column.kind == "category":
         raise PlainpropError(
-            OptionRef("method", "derivative"),
-            f' cannot apply: "{column.name}" is a category, and has no slope. '
-            'Use "sweep" or "ale".',
+            '"{name}" is a category, and has no slope. Use "sweep" or "ale".', name=column.name
         )
     check_differentiable(model)
-    rows = values[pick_rows(len(values), _DERIVATIVE_ROWS)].astype(np.float64)
+    rows = sample_values(values, _DERIVATIVE_ROWS)
     grid = _make_grid(column, values[:, k])
     slopes = []
     for value in grid:
@@ -212,13 +219,9 @@ def _make_grid(
 ) -> Floats:
     """Return the commonest levels, or even steps through the cells without their outliers."""
     if column.kind == "category":
-        counts = np.bincount(cells[cells >= 0].astype(np.int64), minlength=len(column.levels))
-        levels = np.sort(np.argsort(-counts, kind="stable")[:most_levels])
+        levels = np.sort(find_commonest_levels(column, cells, most_levels))
         return levels.astype(np.float64) if column.levels else np.array([np.nan])
-    known = cells[np.isfinite(cells)].astype(np.float64)
-    if column.core:
-        column = without_codes(column)
-        known = known[(known >= column.low) & (known <= column.high)]
+    known, column = cells[_is_amount(column, cells)].astype(np.float64), without_codes(column)
     distinct = np.unique(known)
     if len(distinct) < 2:
         low, high = column.low, column.high  # a single case is varied over the training range
@@ -236,6 +239,12 @@ def _make_grid(
     return np.unique(np.rint(grid) if column.is_whole else grid)
 
 
+def _is_amount(column: Column, cells: Floats) -> Mask:
+    """Return which cells are neither missing nor codes such as 999999."""
+    low, high = column.core or (-np.inf, np.inf)
+    return np.isfinite(cells) & (cells >= low) & (cells <= high)
+
+
 def accumulated_local_effects(model: Model, values: Floats, k: int) -> Curve:
     """Return column k's ALE curve (Apley and Zhu), centered on the mean prediction.
 
@@ -247,10 +256,10 @@ def accumulated_local_effects(model: Model, values: Floats, k: int) -> Curve:
     values = values[np.isin(values[:, k], levels) if is_category else np.isfinite(values[:, k])]
     if not len(values):
         raise PlainpropError(
-            OptionRef("method", "ale"),
-            f' needs rows with a known value of "{column.name}", and there are none. Use "sweep".',
+            'No row has a known value of "{name}", which "ale" needs. Use "sweep".',
+            name=column.name,
         )
-    values = np.asarray(values[pick_rows(len(values), _ALE_ROWS)], dtype=np.float64)
+    values = sample_values(values, _ALE_ROWS)
     cells = values[:, k]
     y_pred = model.predict_raw(values)
     edges, rows, bins = _bin_levels(cells, y_pred) if is_category else _bin_numbers(cells)
@@ -308,21 +317,17 @@ def _find_effect(model: Model, values: Floats, k: int, curve: Curve, output: int
     means = curve.outputs[:, output]
     height = float(np.ptp(means))
     highest, lowest = curve.values[[means.argmax(), means.argmin()]].tolist()
-    sample = values[pick_rows(len(values), _EFFECT_ROWS)]
-    slight = _SLIGHT * model.predict_raw(sample)[:, output].std()
+    slight = _SLIGHT * model.predict_raw(sample_values(values, _EFFECT_ROWS))[:, output].std()
     if column.kind != "number":
         if height <= slight:
             return Effect(column, "slight" if height else "none")
         is_category = column.kind == "category"
         return Effect(column, "levels" if is_category else "period", height, (highest, lowest))
 
-    known = values[~np.isnan(values[:, k])]
-    if column.core:
-        column = without_codes(column)
-        known = known[(known[:, k] >= column.low) & (known[:, k] <= column.high)]
+    known, column = values[_is_amount(column, values[:, k])], without_codes(column)
     if not len(known) or column.low == column.high:
         return Effect(column, "none")
-    rows = np.asarray(known[pick_rows(len(known), _EFFECT_ROWS)], dtype=np.float64)
+    rows = sample_values(known, _EFFECT_ROWS)
     cells = rows[:, k]
     step = _choose_step(column, cells)
     # Rows at the top of the range are lowered instead, so that nothing is read past the data.

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from plainprop.arrays import Floats
 from plainprop.data.encoder import Encoder
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import PlainpropError
 from plainprop.kernels.columns import as_block
 from plainprop.kernels.layout import BLOCK, LEAST_PROBABILITY, aligned_zeros, pad_to_lanes
 from plainprop.kernels.predict import VARIATION, VariationOffsets, vary_rows
@@ -113,9 +113,8 @@ def check_differentiable(model: Model) -> None:
         activations = network.activations[:-1] if model.target.classes else network.activations
         if any(activation.name == "step" for activation in activations):
             raise PlainpropError(
-                OptionRef("method", "derivative"),
-                " cannot apply: this network has hard-limit (step) units, whose slope is 0 "
-                'wherever it exists. Use "permutation" or "sweep".',
+                "{--method derivative} cannot apply: this network has hard-limit (step) units, "
+                'whose slope is 0 wherever it exists. Use "permutation" or "sweep".'
             )
 
 

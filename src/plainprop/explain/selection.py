@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from plainprop.arrays import Floats, Indices, Mask, sample_rows
+from plainprop.data.schema import Column
 from plainprop.data.targets import Target
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import PlainpropError, notify
 from plainprop.formatting import counted, quoted
 from plainprop.model import Model
 
@@ -29,7 +30,11 @@ def pick_output(target: Target, output: Any = None) -> int:
         return names.index(output)
     if is_position and 0 <= output < len(names):
         return int(output)
-    raise PlainpropError(f"The model has no output {output!r}; it has {quoted(names, 12)}.")
+    raise PlainpropError(
+        "The model has no output {output}; it has {names}.",
+        output=repr(output),
+        names=quoted(names, 12),
+    )
 
 
 def has_one_output(target: Target) -> bool:
@@ -42,8 +47,11 @@ def announce_output(target: Target, output: Any) -> int:
     position = pick_output(target, output)
     if output is None and not has_one_output(target):
         names = target.output_names
-        choices = f" to pick among {quoted(names)}."
-        notify(f'This explains "{names[position]}". Set ', OptionRef("output"), choices)
+        notify(
+            'This explains "{name}". Set {--output} to pick among {names}.',
+            name=names[position],
+            names=quoted(names),
+        )
     return position
 
 
@@ -52,7 +60,9 @@ def encode_table(model: Model, X: Any, y: Any) -> tuple[Floats, Floats | None]:
     values = model.schema.values(X)
     y_true = None if y is None else model.target.encode(y)
     if y_true is not None and len(y_true) != len(values):
-        raise PlainpropError(f"X has {counted(len(values), 'row')}, but y has {len(y_true):,}.")
+        raise PlainpropError(
+            "X has {rows}, but y has {n:,}.", rows=counted(len(values), "row"), n=len(y_true)
+        )
     return values, y_true
 
 
@@ -61,6 +71,17 @@ def pick_rows(n_rows: int, most: int) -> Indices:
     if not n_rows:
         raise PlainpropError("The table has no rows, and an explanation needs at least one.")
     return sample_rows(n_rows, most)
+
+
+def sample_values(values: Floats, most: int) -> Floats:
+    """Return a copy, in float64, of the rows that `pick_rows` picks."""
+    return np.asarray(values[pick_rows(len(values), most)], dtype=np.float64)
+
+
+def find_commonest_levels(column: Column, cells: Floats, most: int) -> Indices:
+    """Return the positions of a category's `most` commonest levels, the commonest first."""
+    counts = np.bincount(cells[cells >= 0].astype(np.int64), minlength=len(column.levels))
+    return np.argsort(-counts, kind="stable")[:most]
 
 
 def find_linked_units(model: Model) -> Mask:

@@ -74,16 +74,18 @@ def parse_condition(model: Model, text: str) -> Iterator[Condition]:
                 meant = next(filter(None, map(names.get, re.findall(r"[\d.]+", text))), names["1"])
                 raise PlainpropError(
                     "It has no column, since a number stands for itself. Give a column's name, "
-                    f'such as "{meant}".'
+                    'such as "{name}".',
+                    name=meant,
                 )
             yield Condition(text, excess, _RELATIONS[type(op)], tuple(variables))
     except PlainpropError as error:
-        raise PlainpropError(f'In the condition "{text}": ', error) from None
+        raise PlainpropError('In the condition "{text}": {error}', text=text, error=error) from None
     except (SyntaxError, ValueError, LookupError, AttributeError, RecursionError, MemoryError):
         raise PlainpropError(
-            f'Cannot read the condition "{text}". Write one comparison, such as a + 2 * b <= 100, '
+            'Cannot read the condition "{text}". Write one comparison, such as a + 2 * b <= 100, '
             "with <, <=, =, >= or >. Its sides may hold + - * / ^, brackets, abs, sqrt, exp, "
-            "ln (or log) and log10."
+            "ln (or log) and log10.",
+            text=text,
         ) from None
 
 
@@ -95,10 +97,15 @@ def find_variable(model: Model, name: Any) -> int:
     try:
         k = names.index(find_column(names, name))
     except PlainpropError as error:
-        cause = str(error).partition(" A position")[0]
-        raise PlainpropError(f"{cause} In a condition, an odd name goes in `backticks`.") from None
+        raise PlainpropError(
+            'There is no column "{name}". {hint} In a condition, an odd name goes in `backticks`.',
+            name=name,
+            hint=error.fields.get("hint", error),
+        ) from None
     if k < len(columns) and columns[k].kind != "number":
-        raise PlainpropError(f'"{names[k]}" is a {columns[k].kind}. Fix or bound it instead.')
+        raise PlainpropError(
+            '"{name}" does not hold numbers. Fix or bound it instead.', name=names[k]
+        )
     return k
 
 

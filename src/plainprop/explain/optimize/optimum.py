@@ -1,6 +1,6 @@
 """The best settings that a search found, as data and as text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from plainprop.formatting import (
     format_number,
     quoted,
 )
+from plainprop.translation import gettext, pgettext
 
 Aim = str | float
 """One of "max" and "min", or a wanted number."""
@@ -68,7 +69,7 @@ class Optimum:
         width = max(cell_len(label) for label, _ in rows)
         table = [f"  {set_cell_size(label, width)}   {cell}".rstrip() for label, cell in rows]
         lines = [*filter(None, [self.verdict]), self._format_headline(), "", *table, ""]
-        return "\n".join(map(escape_controls, lines + self._list_remarks()))
+        return "\n".join(map(escape_controls, [*lines, *self._list_remarks()]))
 
     def _format_output(self, number: float) -> str:
         """Use enough digits to tell the networks apart, and a probability of 0.99999 from 1."""
@@ -76,20 +77,25 @@ class Optimum:
         return format_number(number, max(4, *(digits_to_tell_apart(g, least=3) for g in groups)))
 
     def _format_headline(self) -> str:
-        output = self._format_output(self.output)
-        if self.front is not None and len(self.front) > 1:
-            return f"A compromise among the {len(self.front)} settings on the Pareto front:"
+        name, output = self.name, self._format_output(self.output)
+        if self.front is not None and (n := len(self.front)) > 1:
+            return gettext("A compromise among the {n} settings on the Pareto front:", n=n)
+        if self.goal == "max":
+            return gettext("The highest {name}: {output}", name=name, output=output)
         if isinstance(self.goal, str):
-            return f"The {'highest' if self.goal == 'max' else 'lowest'} {self.name}: {output}"
-        wanted = f"{self.name} = {format_exact(self.goal)}"
+            return gettext("The lowest {name}: {output}", name=name, output=output)
+        goal = f"{name} = {format_exact(self.goal)}"
         if self.is_reached:
-            return f"Settings for {wanted}"
-        return f"No setting was found for {wanted}. The closest: {output}"
+            return gettext("Settings for {goal}", goal=goal)
+        return gettext(
+            "No setting was found for {goal}. The closest: {output}", goal=goal, output=output
+        )
 
     def _list_rows(self) -> list[tuple[str, str]]:
         """Return the label and the cell of each line of the table."""
-        notes = {name: f" ({end} end)" for name, end in self.on_bounds.items()}
-        notes |= dict.fromkeys(self.fixed, " (fixed)")
+        ends = {"low": gettext(" (low end)"), "high": gettext(" (high end)")}
+        notes = {name: ends[end] for name, end in self.on_bounds.items()}
+        notes |= dict.fromkeys(self.fixed, gettext(" (fixed)"))
         rows = [
             (name, format_cell(cell) + notes.get(name, ""))
             for name, cell in self.settings.items()
@@ -100,27 +106,32 @@ class Optimum:
             rows.append((self.name, self._format_output(self.output)))
         if len(set(outputs := self.network_outputs)) > 1:
             low, high = map(self._format_output, (min(outputs), max(outputs)))
-            rows.append((f"its {len(outputs)} networks say", f"{low} to {high}"))
+            span = pgettext("legend", "{low} to {high}", low=low, high=high)
+            rows.append((gettext("its {n} networks say", n=len(outputs)), span))
         others = {name: y for name, y in self.predictions.items() if name != self.name}
         return rows + [(name, format_number(y)) for name, y in others.items()][:12]
 
-    def _list_remarks(self) -> list[str]:
+    def _list_remarks(self) -> Iterator[str]:
         if self.is_remote:
-            remarks = ["These settings are far from any training row, so the output is a guess."]
+            yield gettext("These settings are far from any training row, so the output is a guess.")
         elif self.is_remote is None:
-            remarks = ["The model cannot tell whether these settings are near its training rows."]
+            yield gettext(
+                "The model cannot tell whether these settings are near its training rows."
+            )
         else:
-            remarks = ["These settings are like those of the training rows."]
+            yield gettext("These settings are like those of the training rows.")
         if self.remote and self.front is None:
             far = self._format_output(self.remote.output)
-            remarks.append(f"Far from them the model gives {far}, but that is a guess.")
-        remarks += [f"As in every training row, {equality}." for equality in self.equalities]
+            yield gettext(
+                "Far from them the model gives {output}, but that is a guess.", output=far
+            )
+        for equality in self.equalities:
+            yield gettext("As in every training row, {equality}.", equality=equality)
         if self.on_bounds and (isinstance(self.goal, str) or not self.is_reached):
-            remarks.append(
+            yield gettext(
                 "Where a setting is at an end of its range, a better one may lie beyond it."
             )
         if self.ignored:
-            remarks.append(f"The model does not use {quoted(self.ignored)}.")
+            yield gettext("The model does not use {names}.", names=quoted(self.ignored))
         if self.disagreement is None:
-            remarks.append("The model has one network, so there is no disagreement to show.")
-        return remarks
+            yield gettext("The model has one network, so there is no disagreement to show.")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import compress
 from numbers import Real
 from typing import Any
@@ -15,12 +15,13 @@ from plainprop.arrays import Floats
 from plainprop.data.encoder import check_inputs
 from plainprop.data.equalities import Equality
 from plainprop.data.region import FURTHEST, make_distance, restrict_region
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message, PlainpropError
 from plainprop.explain.optimize.climbing import REACHED_WITHIN, TIE, HillClimber, measure_spreads
 from plainprop.explain.optimize.conditions import Condition, find_variable, parse_condition
 from plainprop.explain.optimize.optimum import Aim, Optimum
 from plainprop.explain.optimize.space import decode_cell, key_by_position, make_space
 from plainprop.explain.selection import announce_output, find_used_columns, split_ensemble
+from plainprop.formatting import quoted
 from plainprop.model import Model
 from plainprop.tables.table import make_names_unique
 
@@ -47,14 +48,15 @@ def optimize(
     else:
         goals = {find_variable(model, name): aim for name, aim in goal.items()}
         if output is not None or not 1 <= len(goals) == len(goal) <= 3:
-            rule = " takes one to three different names, and then no "
-            raise PlainpropError(OptionRef("goal"), rule, OptionRef("output"), ".")
+            raise PlainpropError(
+                "{--goal} takes one to three different names, and then no {--output}."
+            )
     goals = {k: _check_aim(model, k, aim) for k, aim in goals.items()}
     texts = [where] if isinstance(where, str) else where or ()
     conditions = [part for text in texts for part in parse_condition(model, str(text))]
     fixed = key_by_position(model.schema, fixed, "fixed")
     if both := [model.schema.names[k] for k in goals if k in fixed]:
-        raise PlainpropError(f'"{both[0]}" cannot be both fixed and a goal. Choose one.')
+        raise PlainpropError('"{name}" cannot be both fixed and a goal. Choose one.', name=both[0])
     bounds = key_by_position(model.schema, bounds, "bounds")
     return _Search(model, goals, conditions, fixed, bounds).run()
 
@@ -135,11 +137,17 @@ class _Search:
         for condition in self.conditions:
             others = [other for other in needed if other is not condition]
             needed = needed if len(self._climb(others)) else others
-        notes = dict.fromkeys(self.equalities, " (true of every training row)")
-        texts = dict.fromkeys(f'"{one.text}"{notes.get(one, "")}' for one in needed)
+        names = [
+            Message('"{text}" (true of every training row)', text=text)
+            if text in {equality.text for equality in self.equalities}
+            else quoted([text])
+            for text in dict.fromkeys(condition.text for condition in needed)
+        ]
+        together = reduce(lambda a, b: Message("{a} together with {b}", a=a, b=b), names)
         return PlainpropError(
-            f"No setting was found that meets {' together with '.join(texts)}, "
-            "within the training range and any fixed values and bounds. Loosen one of these."
+            "No setting was found that meets {conditions}, within the training range and any "
+            "fixed values and bounds. Loosen one of these.",
+            conditions=together,
         )
 
     def _describe(self, points: Floats) -> Optimum:
@@ -211,11 +219,10 @@ def _check_aim(model: Model, k: int, goal: Any) -> Aim:
     if isinstance(goal, str) and goal in ("max", "min"):
         return goal
     if isinstance(goal, bool) or not isinstance(goal, Real) or not math.isfinite(goal):
-        raise PlainpropError(OptionRef("goal"), f' is "max", "min" or a number, not {goal!r}.')
+        raise PlainpropError('{--goal} is "max", "min" or a number, not {value}.', value=repr(goal))
     if model.target.classes and k >= len(model.schema.columns) and not 0 <= float(goal) <= 1:
         raise PlainpropError(
-            "The model predicts classes, so ",
-            OptionRef("goal"),
-            f" is a probability from 0 to 1, not {goal}.",
+            "The model predicts classes, so {--goal} is a probability from 0 to 1, not {value}.",
+            value=goal,
         )
     return float(goal)

@@ -11,9 +11,10 @@ import numpy as np
 from plainprop.arrays import Floats, Mask
 from plainprop.data.region import BLANK, without_codes
 from plainprop.data.schema import UNKNOWN, Column, Schema, values_to_frame
-from plainprop.errors import PlainpropError, notify
+from plainprop.errors import Message, PlainpropError, notify
 from plainprop.formatting import format_exact, quoted
 from plainprop.tables.table import find_column
+from plainprop.translation import gettext
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +59,16 @@ def key_by_position(schema: Schema, by_column: Any, argument: str) -> dict[int, 
     if by_column is None:
         return {}
     if not isinstance(by_column, Mapping):
-        raise PlainpropError(f"{argument} is a dict by column, not {by_column!r}.")
+        raise PlainpropError(
+            "{argument} is a dict by column, not {value}.", argument=argument, value=repr(by_column)
+        )
     by_position: dict[int, Any] = {}
     for key, value in by_column.items():
         k = schema.position(find_column(schema.names, key) if isinstance(key, str) else key)
         if k in by_position:
-            raise PlainpropError(f'{argument} names "{schema.names[k]}" twice.')
+            raise PlainpropError(
+                '{argument} names "{name}" twice.', argument=argument, name=schema.names[k]
+            )
         by_position[k] = value
     return by_position
 
@@ -77,7 +82,9 @@ def make_space(
 ) -> InputSpace:
     """Narrow the training range by `fixed` and `bounds`. Unused columns stay at typical values."""
     if both := [schema.names[k] for k in fixed if k in bounds]:
-        raise PlainpropError(f"{quoted(both)} cannot be both fixed and bounded. Choose one.")
+        raise PlainpropError(
+            "{names} cannot be both fixed and bounded. Choose one.", names=quoted(both)
+        )
     low, high = np.empty((2, len(schema.columns)))
     levels, typical = {}, np.nan_to_num([without_codes(c).typical for c in schema.columns])
     for k, column in enumerate(schema.columns):
@@ -110,7 +117,9 @@ def _read_levels(schema: Schema, k: int, wanted: Any, common: Collection[str] | 
     allowed = np.unique([encode_cell(schema, k, cell) for cell in cells])
     if not len(allowed) or np.isnan(allowed).any():
         raise PlainpropError(
-            f'The bounds of "{column.name}" list one or more of {quoted(column.levels, 12)}.'
+            'The bounds of "{name}" list one or more of {levels}.',
+            name=column.name,
+            levels=quoted(column.levels, 12),
         )
     return allowed
 
@@ -118,10 +127,12 @@ def _read_levels(schema: Schema, k: int, wanted: Any, common: Collection[str] | 
 def _read_range(schema: Schema, k: int, ends: Any) -> tuple[float, float]:
     """Return the part of the training range that the bounds of a number or date allow."""
     column = schema.columns[k]
-    subject = f'The bounds of "{column.name}"'
     if not isinstance(ends, list | tuple | np.ndarray) or len(ends) != 2:
         raise PlainpropError(
-            f"{subject} are a pair (low, high), with None for an open end, not {ends!r}."
+            'The bounds of "{name}" are a pair (low, high), with None for an open end, not '
+            "{value}.",
+            name=column.name,
+            value=repr(ends),
         )
     asked_low, asked_high = (encode_cell(schema, k, end) for end in ends)
     low, high = float(np.fmax(asked_low, column.low)), float(np.fmin(asked_high, column.high))
@@ -131,13 +142,19 @@ def _read_range(schema: Schema, k: int, ends: Any) -> tuple[float, float]:
     if column.is_whole:
         low, high = math.ceil(low), math.floor(high)
     first, last = (format_cell(decode_cell(column, end)) for end in (column.low, column.high))
+    fields = {"name": column.name, "first": first, "last": last}
     if low > high:
         raise PlainpropError(
-            f"{subject} leave no {'whole value' if column.is_whole else 'value'} within its "
-            f"training range, {first} to {last}. Widen them, or fix the column at a value."
+            'The bounds of "{name}" leave no {value} within its training range, {first} to {last}. '
+            "Widen them, or fix the column at a value.",
+            value=Message("whole value") if column.is_whole else Message("possible value"),
+            **fields,
         )
     if asked_low < column.low or asked_high > column.high:
-        notify(f"{subject} were narrowed to its training range, {first} to {last}.")
+        notify(
+            'The bounds of "{name}" were narrowed to its training range, {first} to {last}.',
+            **fields,
+        )
     return low, high
 
 
@@ -151,10 +168,15 @@ def encode_cell(schema: Schema, k: int, cell: Any) -> float:
         value = math.inf
     if column.kind == "category" and value in (UNKNOWN, math.inf):
         raise PlainpropError(
-            f'"{column.name}" has no level "{cell}"; it has {quoted(column.levels, 12)}.'
+            '"{name}" has no level "{cell}"; it has {levels}.',
+            name=column.name,
+            cell=str(cell),
+            levels=quoted(column.levels, 12),
         )
+    if math.isinf(value) and column.kind == "date":
+        raise PlainpropError('"{name}" takes a date, not "{cell}".', name=column.name, cell=cell)
     if math.isinf(value):
-        raise PlainpropError(f'"{column.name}" takes a {column.kind}, not "{cell}".')
+        raise PlainpropError('"{name}" takes a number, not "{cell}".', name=column.name, cell=cell)
     return value
 
 
@@ -172,6 +194,7 @@ def decode_cell(column: Column, value: float) -> Any:
 
 
 def format_cell(cell: Any) -> str:
+    """Write what `decode_cell` returned."""
     if cell is None:
-        return "(blank)"
+        return gettext("(blank)")
     return format_exact(cell) if isinstance(cell, float) else str(cell)
