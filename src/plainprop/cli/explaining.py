@@ -14,14 +14,13 @@ from plainprop.cli.console import (
     print_verbatim,
 )
 from plainprop.cli.flags import flag, out_flag, result_flag, with_help
+from plainprop.cli.views import print_written
 from plainprop.errors import PlainpropError, notify
 from plainprop.formatting import counted, format_number, shorten
-from plainprop.translation import N_, gettext, pgettext
+from plainprop.translation import N_, gettext, pgettext, translate
 from plainprop.workflows.parsing import read_network
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from plainprop.explain.rules.extract import Rules
     from plainprop.explain.shapley import Reasons
     from plainprop.nn.network import Trace
@@ -57,6 +56,11 @@ _CURVE_HEADINGS = {
         'Slope of {output} per unit of "{column}"; 8 rows in 10 lie from low to high.'
     ),
 }
+_TABLE_COLUMNS = (
+    *(N_("column"), N_("importance"), N_("spread"), N_("first_order"), N_("shapley"), N_("size")),
+    *(N_("value"), N_("output"), N_("low"), N_("high")),
+)
+"""The names in the sensitivity tables, which are translated where they head a printed one."""
 
 _RULES_METHOD = N_("An ordered list, a scorecard of points, or a list read from hidden units.")
 _RULES_OUTPUT = N_("One of several targets, or the one class to give rules for.")
@@ -105,8 +109,7 @@ def rules(
     else:
         print_verbatim(rules_text(result.value))
     if out is not None:
-        rows = counted(result.n_rows, "row")
-        print_status(gettext('Wrote {rows} to "{path}".', rows=rows, path=out))
+        print_written(result.n_rows, out)
 
 
 def _rules_json(rules: "Rules") -> dict[str, Any]:
@@ -172,42 +175,26 @@ def sensitivity(
     how = (method, column, row, output)
     result = sensitivity_on_file(model, data, read_options, *how, out, json, log_odds)
     facts: dict[str, Any] = {"task": result.model.target.task, "rows": result.n_rows}
-    if reasons := result.reasons:
-        key, show = "shapley", partial(_print_row_shapley, reasons, row)
-        facts |= {"output_name": result.output_name, "base_value": reasons.base_value}
-        facts |= {"prediction": reasons.prediction}
-    elif result.method == "shapley":
-        key, show = "shapley", partial(_print_mean_shapley)
-    elif result.surface is not None:
-        key, show = "surface", partial(_print_surface, result.surface)
-    else:
-        key = "curve" if result.curves else "importance"
-        show = partial(_print_curves if result.curves else _print_ranking)
     if json:
+        if reasons := result.reasons:
+            facts |= {"base_value": reasons.base_value, "prediction": reasons.prediction}
+            facts["output_name"] = result.output_name
         rows = result.table.to_dicts()
-        print_json(facts | {"method": result.method, key: rows, "effects": result.effects})
+        print_json(facts | {"method": result.method, result.kind: rows, "effects": result.effects})
         return
-    show(result)
+    if result.reasons:
+        _print_row_shapley(result, result.reasons, row)
+    elif result.kind == "shapley":
+        _print_mean_shapley(result)
+    elif result.kind == "surface":
+        _print_surface(result)
+    elif result.kind == "curve":
+        _print_curves(result)
+    else:
+        _print_ranking(result)
     if result.effects:
         print_text("", gettext("Main effects, with the other columns held:"))
         print_text(*(f"  {sentence}" for sentence in result.effects))
-
-
-def _translate_header(names: Sequence[str]) -> list[str]:
-    """Return the headings for the columns of a sensitivity table."""
-    headings = {
-        "column": gettext("column"),
-        "importance": pgettext("heading", "importance"),
-        "spread": pgettext("heading", "spread"),
-        "first_order": pgettext("heading", "first_order"),
-        "shapley": pgettext("heading", "shapley"),
-        "size": pgettext("heading", "size"),
-        "value": pgettext("heading", "value"),
-        "output": pgettext("heading", "output"),
-        "low": pgettext("heading", "low"),
-        "high": pgettext("heading", "high"),
-    }
-    return [headings[name] for name in names]
 
 
 def _print_bar_chart(names: list[str], lines: list[list[Any]], values: Sequence[float]) -> None:
@@ -217,7 +204,7 @@ def _print_bar_chart(names: list[str], lines: list[list[Any]], values: Sequence[
         [*line, ("#" if value > 0 else "-") * round(_BAR_WIDTH * abs(value) / largest)]
         for line, value in zip(lines[:_MOST_LINES], values, strict=False)
     ]
-    print_table([*_translate_header(names), ""], with_bars, "<" + ">" * (len(names) - 1) + "<")
+    print_table([*map(translate, names), ""], with_bars, "<" + ">" * (len(names) - 1) + "<")
     _print_left_off(len(lines))
 
 
@@ -249,20 +236,23 @@ def _print_curves(result: "FileSensitivity") -> None:
         if levels and len(curve) > _MOST_LINES:
             curve = curve.sort("output", descending=True)
         points = _thin(curve.rows(), _MOST_LINES if levels else _MOST_POINTS)
-        lines = [[shorten(value), *numbers] for value, *numbers in points]
-        print_table(_translate_header(curve.columns), lines)
+        lines = [[shorten(result.label(column, value)), *numbers] for value, *numbers in points]
+        print_table(list(map(translate, curve.columns)), lines)
         _print_left_off(len(curve) if levels else 0)
 
 
-def _print_surface(surface: "pl.DataFrame", result: "FileSensitivity") -> None:
+def _print_surface(result: "FileSensitivity") -> None:
+    surface = result.table
     down, across, _ = surface.columns
     text = N_('Mean of {output}, with "{down}" down and "{across}" across.')
     print_text(gettext(text, output=result.output_name, down=down, across=across))
     outputs = {(first, second): output for first, second, output in surface.iter_rows()}
     firsts = _thin(list(dict.fromkeys(surface[down])), _MOST_POINTS)
     seconds = _thin(list(dict.fromkeys(surface[across])), 6)
-    lines = [[shorten(a, 16), *(outputs[a, b] for b in seconds)] for a in firsts]
-    print_table(["", *(shorten(b, 10) for b in seconds)], lines)
+    lines = [
+        [shorten(result.label(down, a), 16), *(outputs[a, b] for b in seconds)] for a in firsts
+    ]
+    print_table(["", *(shorten(result.label(across, b), 10) for b in seconds)], lines)
 
 
 def _thin(items: list[Any], most: int) -> list[Any]:
@@ -281,7 +271,7 @@ def _print_mean_shapley(result: "FileSensitivity") -> None:
     _print_bar_chart(["column", "size"], lines, [sizes[name] for name in names])
 
 
-def _print_row_shapley(reasons: "Reasons", row: int | None, result: "FileSensitivity") -> None:
+def _print_row_shapley(result: "FileSensitivity", reasons: "Reasons", row: int | None) -> None:
     text = N_(
         "For row {row}, {output} is {value}, and its mean, the base value, is {base}. "
         "The columns' Shapley values make up the difference."

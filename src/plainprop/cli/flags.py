@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, field, fields, make_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from cyclopts import Group, Parameter
 
@@ -91,27 +91,16 @@ def _option_flags(names: Sequence[str]) -> Any:
     return _flags_type(flag_fields)
 
 
-if TYPE_CHECKING:
-    OptionFlags = Any
-    UpdateFlags = Any
-    CategoricalFlag = Any
-    ThresholdFlags = Any
-    NetworkFlags = Any
-    ReadFlags = ReadOptions
-    RoleFlags = Roles
-    ForecastFlags = ForecastOptions
-else:
-    OptionFlags = _option_flags([name for name in _OPTIONS if name != "keep"])  # it is a role
-    UpdateFlags = _option_flags(_UPDATE_OPTIONS)
-    CategoricalFlag = _option_flags(["categorical"])
-    ThresholdFlags = _option_flags(["positive", "threshold"])
-    NetworkFlags = _option_flags([n for n in _OPTIONS if n not in (*NOT_FOR_FORECASTS, "preset")])
-    ReadFlags = _dataclass_flags(ReadOptions, Group(N_("Reading the file"), sort_key=2))
-    RoleFlags = _dataclass_flags(Roles, Group(N_("Columns and rows"), sort_key=1))
-    ForecastFlags = _flags_type(
-        [_flag_field(f, f.type, MISSING if f.default else None) for f in fields(ForecastOptions)]
-    )
-
+OptionFlags: Any = _option_flags([name for name in _OPTIONS if name != "keep"])  # it is a role
+UpdateFlags: Any = _option_flags(_UPDATE_OPTIONS)
+CategoricalFlag: Any = _option_flags(["categorical"])
+ThresholdFlags: Any = _option_flags(["positive", "threshold"])
+NetworkFlags: Any = _option_flags([n for n in _OPTIONS if n not in (*NOT_FOR_FORECASTS, "preset")])
+ReadFlags: Any = _dataclass_flags(ReadOptions, Group(N_("Reading the file"), sort_key=2))
+RoleFlags: Any = _dataclass_flags(Roles, Group(N_("Columns and rows"), sort_key=1))
+ForecastFlags: Any = _flags_type(
+    [_flag_field(f, f.type, MISSING if f.default else None) for f in fields(ForecastOptions)]
+)
 READ_DEFAULTS = ReadOptions()
 NO_ROLES = Roles()
 _RESULTS = Group(N_("Results"), sort_key=3)

@@ -74,8 +74,7 @@ def predict(
         rows = {} if result.value is None else {key: result.value.to_dicts()}
         print_json({"task": task, "rows": result.n_rows, "file": out} | rows)
     else:
-        written = counted(result.n_rows, "row")
-        print_status(gettext('Wrote {rows} to "{path}".', rows=written, path=out))
+        views.print_written(result.n_rows, out)
 
 
 @with_help(N_("Score a model on rows whose answers are known."))

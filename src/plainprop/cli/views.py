@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from plainprop.cli.console import pad, print_list, print_table, print_text
+from plainprop.cli.console import pad, print_list, print_status, print_table, print_text
 from plainprop.errors import Message, OptionRef
 from plainprop.formatting import counted, format_percent, shorten
 from plainprop.report.phrases import describe_layout
@@ -37,6 +37,11 @@ def print_saved(**files: str | None) -> None:
     """Name the files that were written, after a result."""
     if lines := describe_saved(**files):
         print_text("", *lines)
+
+
+def print_written(n_rows: int, path: str | None) -> None:
+    """Name a table that was written in place of a result."""
+    print_status(gettext('Wrote {rows} to "{path}".', rows=counted(n_rows, "row"), path=path))
 
 
 def print_evaluation(evaluation: Evaluation) -> None:

@@ -47,20 +47,25 @@ class FileSensitivity:
     model: Model
     n_rows: int
     method: str
+    kind: str
+    """What `table` holds: "importance", "curve", "surface" or "shapley"."""
     output_name: str
     """What is explained, in words."""
     is_against_targets: bool
     """Whether importance was measured against the file's targets, not the model's predictions."""
     table: pl.DataFrame
-    """The importances, the curves, or the Shapley values."""
     effects: tuple[str, ...]
     """A sentence for the main effect of each of the first columns."""
     curves: dict[str, pl.DataFrame]
-    """By column, with its values as text that is rounded to suit its range."""
-    surface: pl.DataFrame | None
-    """Likewise, for two columns."""
+    """The points of `table` by column, since together they are text."""
     reasons: Reasons | None
     """Those of the one row whose Shapley values were asked for."""
+
+    def label(self, column: str, value: Any) -> str:
+        """Write a value of an input, rounded to suit its range."""
+        if isinstance(value, float):
+            return cell_text(value, self.model.schema, self.model.schema.position(column))
+        return str(value).removesuffix(" 00:00:00")
 
 
 def rules_on_file(
@@ -167,7 +172,7 @@ def sensitivity_on_file(
 
     effect_columns: list[str] = []
     curves: dict[str, pl.DataFrame] = {}
-    reasons = surface = None
+    kind, reasons = "shapley", None
     if row is not None:
         reasons = _row_reasons(model, rows, row, output, log_odds)
         table, position = reasons.table, reasons.position
@@ -178,19 +183,19 @@ def sensitivity_on_file(
         table = pl.DataFrame(values, schema=model.schema.names, orient="row")
     elif len(columns) > 1:
         table, effect_columns = sensitivity(model, rows.X, columns, method, output=output), columns
-        surface = _label_values(model, _label_values(model, table, columns[0]), columns[1], 1)
+        kind = "surface"
     elif is_curve:
-        effect_columns = columns or model.schema.names
-        stacked = []
+        kind, effect_columns = "curve", columns or model.schema.names
         for name in effect_columns:
-            table = sensitivity(model, rows.X, name, method, output=output)
-            curves[name] = _label_values(model, table, name)
-            stacked.append(table.select(pl.lit(name).alias("column"), pl.all()))
-        if not columns:  # in one table, numbers and levels alike are text
-            table = pl.concat(points.cast({"value": pl.String}) for points in stacked)
+            table = curves[name] = sensitivity(model, rows.X, name, method, output=output)
+        if not columns:
+            table = pl.concat(
+                curve.cast({"value": pl.String}).select(pl.lit(name).alias("column"), pl.all())
+                for name, curve in curves.items()
+            )
     else:
         table = _importances(model, rows, method, output)
-        effect_columns = table["column"].to_list()
+        kind, effect_columns = "importance", table["column"].to_list()
     if table_file is not None:
         write_table(table, table_file)
     if plot_file:
@@ -208,12 +213,12 @@ def sensitivity_on_file(
         model=model,
         n_rows=len(rows.used),
         method=method,
+        kind=kind,
         output_name=odds_name if log_odds else output_name(model, position),
         is_against_targets=rows.is_labeled,
         table=table,
         effects=tuple(effects),
         curves=curves,
-        surface=surface,
         reasons=reasons,
     )
 
@@ -268,18 +273,6 @@ def _importances(model: Model, rows: FileRows, method: str, output: str | None) 
     first_order = importance(model, rows.X, method="sobol_first", output=output)
     first_order = first_order.select("column", first_order="importance")
     return table.join(first_order, "column", maintain_order="left")
-
-
-def _label_values(model: Model, points: pl.DataFrame, name: str, at: int = 0) -> pl.DataFrame:
-    """Return `points` with the values of an input, which stand in column `at`, as text."""
-    k = model.schema.position(name)
-    labels = [
-        cell_text(value, model.schema, k)
-        if isinstance(value, float)
-        else str(value).removesuffix(" 00:00:00")
-        for value in points[:, at]
-    ]
-    return points.with_columns(pl.Series(points.columns[at], labels))
 
 
 def _row_reasons(
