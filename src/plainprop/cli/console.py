@@ -115,7 +115,7 @@ def print_list(label: str, items: Sequence[Any], width: int = 12, max_lines: int
             if len(lines) == max_lines:
                 lines[-1] += more
                 break
-            lines.append(" " * (3 + width))
+            lines.append(" " * (3 + max(width, cell_len(label))))
         lines[-1] += text
     print("\n".join(line.rstrip() for line in lines))
 

@@ -50,7 +50,9 @@ _RANKING_HEADINGS = {
     "olden": N_("Olden's importance for {output}, from the products of the weights alone."),
 }
 _CURVE_HEADINGS = {
-    "sweep": N_('Mean of {output} at each "{column}"; 8 rows in 10 lie from low to high.'),
+    "sweep": N_(
+        'Mean of {output} with "{column}" at each value; 8 rows in 10 lie from low to high.'
+    ),
     "ale": N_('Accumulated local effect of "{column}" on {output}, within two standard errors.'),
     "derivative": N_(
         'Slope of {output} per unit of "{column}"; 8 rows in 10 lie from low to high.'

@@ -101,7 +101,7 @@ def print_scores(
         label = gettext("lowest recall:")
     if recalls:
         items = [f"{shorten(name)} {format_percent(recall)}" for name, recall in recalls]
-        print_list(label, items, width=8, max_lines=2)
+        print_list(label, items, width=0, max_lines=2)
 
 
 def _print_score_tables(names: list[str], lines: Mapping[str, Scores], title: str = "") -> None:
