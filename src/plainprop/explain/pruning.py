@@ -49,6 +49,8 @@ _FOLD_MODELS_PROGRESS = 0.3
 """The fraction of the progress bar that goes to training the fold models."""
 _FEW_LINKS = 300
 """Below this, one hidden layer does more with its links than several; above, it may not."""
+_HOPELESS = 1.4
+"""Once the expected loss is this many tolerances, smaller sizes are not tried."""
 _R2_MARGIN = 1.5
 """The expected loss of R2 errs low: the true value tends to lie beyond the teacher's."""
 _RECALL_TOLERANCES = 10
@@ -177,7 +179,7 @@ class _Pruner:
             own_loss = sampled.expected_loss(model.predict_raw(sampled.values))
             expected_loss = max(held_out.expected_loss(y_pred), own_loss)
             yield model, y_pred, max(expected_loss, held_out.measured_loss(y_pred))
-            if expected_loss > 2 * self._tolerance:
+            if expected_loss > _HOPELESS * self._tolerance:
                 return
             if expected_loss < self._tolerance / 4:  # there is room for a larger cut
                 next(steps, None)
