@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from plainprop.export import export_model
+from plainprop.translation import use_language
 
 openpyxl = pytest.importorskip("openpyxl", reason="needs openpyxl")
 
@@ -107,3 +108,12 @@ def test_awkward_text_stays_text(cases, tmp_path):
     assert not any(
         "1+1" in cell.value or "是" in cell.value for cell in cells if cell.data_type == "f"
     )
+
+
+def test_the_guide_and_the_notes_are_translated_and_the_headings_are_not(cases, tmp_path):
+    with use_language("zh"):
+        export_model(cases["array"].model, tmp_path / "model.xlsx")
+    book = openpyxl.load_workbook(tmp_path / "model.xlsx")
+    assert "黄色单元格" in book["Guide"]["A2"].value
+    assert "“#”不是数值" in [cell.value for row in book["Lists"] for cell in row]
+    assert book["Predict"]["A1"].value == "predicted_y"

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from plainprop.export.graph import FUNCTIONS, build_graph, translate
+from plainprop.export.expressions import FUNCTIONS, translate
+from plainprop.export.graph import build_graph
 from plainprop.nn.activations import HIDDEN_ACTIVATIONS, Activation
 
 

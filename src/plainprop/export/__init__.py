@@ -3,10 +3,10 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from plainprop.errors import PlainpropError
+from plainprop.errors import Message, PlainpropError
 from plainprop.export.formula import count_terms, render_latex
 from plainprop.export.graph import Graph, build_graph, check_export_size
-from plainprop.export.source import render_c, render_matlab, render_python
+from plainprop.export.source import render_source
 from plainprop.io import FilePath, replacing
 from plainprop.model import Model
 
@@ -24,8 +24,9 @@ def export_model(model: Model, path: FilePath) -> None:
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise PlainpropError(
-            f'Cannot tell the format from the name "{path}". End it in .py, .c, .m, .xlsx, '
-            ".onnx or .tex."
+            'Cannot tell the format from the name "{path}". End it in .py, .c, .m, .xlsx, '
+            ".onnx or .tex.",
+            path=str(path),
         )
     content = _render(build_graph(model), suffix, Path(path).stem)
     with replacing(path) as draft:
@@ -36,17 +37,19 @@ def _render(graph: Graph, suffix: str, stem: str) -> bytes:
     for column in graph.used_columns.values():
         if (n_levels := len(column.trained.levels)) > MOST_LEVELS.get(suffix, n_levels):
             raise PlainpropError(
-                f'"{column.name}" has {n_levels:,} levels, and the limit for {suffix} is '
-                f"{MOST_LEVELS[suffix]:,}. Export to .py, .c or .m, or train without that column."
+                '"{name}" has {n:,} levels, and the limit for {suffix} is {most:,}. '
+                "Export to .py, .c or .m, or train without that column.",
+                name=column.name,
+                n=n_levels,
+                suffix=suffix,
+                most=MOST_LEVELS[suffix],
             )
     if suffix == ".tex":
-        check_export_size(count_terms(graph), MOST_TERMS, "terms", suffix)
+        check_export_size(count_terms(graph), MOST_TERMS, Message("terms of a formula"), suffix)
         return render_latex(graph).encode()
-    check_export_size(graph.n_weights, MOST_WEIGHTS[suffix], "weights", suffix)
-    if suffix == ".py":
-        return render_python(graph).encode()
-    if suffix in (".c", ".m"):
-        return (render_c if suffix == ".c" else render_matlab)(graph, stem).encode()
+    check_export_size(graph.n_weights, MOST_WEIGHTS[suffix], Message("weights and biases"), suffix)
+    if suffix in (".py", ".c", ".m"):
+        return render_source(graph, suffix, stem).encode()
     if suffix == ".xlsx":
         from plainprop.export.excel import render_workbook  # XlsxWriter is slow to load
 

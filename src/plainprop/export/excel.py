@@ -6,32 +6,19 @@ Users' text stands only in cells, never in a formula. The functions are those of
 import io
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 from rich.cells import cell_len
 from xlsxwriter import Workbook
-from xlsxwriter.format import Format
 from xlsxwriter.utility import xl_col_to_name, xl_range_abs
 from xlsxwriter.worksheet import Worksheet
 
 from plainprop.arrays import Floats
-from plainprop.export.graph import (
-    FEATURES,
-    FUNCTIONS,
-    INPUT_UNIT,
-    ODD_SPACES,
-    ColumnNode,
-    DecisionNode,
-    FeatureNode,
-    Graph,
-    InputNode,
-    Label,
-    LayerNode,
-    check_export_size,
-    translate,
-    write_literal,
-)
+from plainprop.errors import Message
+from plainprop.export.expressions import FEATURES, FUNCTIONS, LINE, translate, write_parameters
+from plainprop.export.graph import ODD_SPACES, ColumnNode, Graph, Label, check_export_size
+from plainprop.translation import N_, gettext
 
 _MOST_COLUMNS = 16_384
 _MOST_ROWS = 200
@@ -52,8 +39,11 @@ _SPELLINGS |= {name: translate(body, _SPELLINGS, x="({0})") for name, body in FU
 # A cell's check gives 0, or a note's number from 1. From _NOT_NUMBER on, there is no prediction.
 _BLANK, _FAR_OUT, _UNKNOWN_LEVEL, _NOT_NUMBER, _NOT_DATE = range(1, 6)
 _NOTES = (
-    '" is blank", " is far outside the training range", " has an unknown level", '
-    '" is not a number", " is not a date"'
+    N_("{name} is blank"),
+    N_("{name} is far outside the training range"),
+    N_("{name} has an unknown level"),
+    N_("{name} is not a number"),
+    N_("{name} is not a date"),
 )
 
 _CELL = {"border": 1, "border_color": "#D0D5DA", "align": "center"}
@@ -61,16 +51,16 @@ _HEADING = _CELL | {"bold": True, "text_wrap": True, "valign": "vcenter", "bg_co
 _RESULT = _CELL | {"bg_color": "#EAF4EC"}
 _NOTE = _RESULT | {"font_color": "#9C4A00", "shrink": True, "align": "left"}
 
-_GUIDE = (
-    "A model exported by plainprop",
+_GUIDE = N_(
+    "A model exported by plainprop\n"
     "On the sheet Predict, type or paste inputs into the yellow cells. The green cells of the same "
     "row give the prediction. The first row is an example, made of each input's middle value or "
-    "commonest level. The list below says what the model was trained on.",
+    "commonest level. The list below says what the model was trained on.\n"
     "Leave a cell blank where a value is missing. The note names a blank, an unknown level or a "
-    "value far outside the training range, since these make a prediction less sure.",
-    "For more rows, select the whole last row by its number and copy it down.",
+    "value far outside the training range, since these make a prediction less sure.\n"
+    "For more rows, select the whole last row by its number and copy it down.\n"
     "Every step is a live formula, in the hidden columns to the right: click + above them. They "
-    "refer to the sheets Weights and Lists. There are no macros.",
+    "refer to the sheets Weights and Lists. There are no macros."
 )
 
 
@@ -104,6 +94,8 @@ class _WorkbookBuilder:
         self.book = book
         self.graph = graph
         self.sheets = {n: book.add_worksheet(n) for n in ("Predict", "Guide", "Weights", "Lists")}
+        for sheet in self.sheets.values():  # text never becomes a formula or a link
+            sheet.add_write_handler(str, Worksheet.write_string)
         self.heading = book.add_format(_HEADING)
         self.columns: list[_SheetColumn] = []
         self.lists: list[tuple[str, Sequence[Label]]] = []
@@ -111,6 +103,7 @@ class _WorkbookBuilder:
         self._write_guide()
         self.sheets["Weights"].write_row(0, 0, ["unit", "bias", "weights"], self.heading)
         self.sheets["Weights"].set_column(0, 0, 22)
+        self.sheets["Lists"].set_column(0, _MOST_COLUMNS - 1, 20)
 
         bold = _RESULT | {"bold": True}
         self.labels = [self._add(f"predicted_{d.name}", style=bold) for d in graph.decisions]
@@ -126,22 +119,27 @@ class _WorkbookBuilder:
 
     def _write_guide(self) -> None:
         sheet, columns = self.sheets["Guide"], self.graph.columns
+        paragraphs = gettext(_GUIDE).splitlines()
         wrapped = self.book.add_format({"text_wrap": True, "valign": "top"})
         sheet.set_column(0, 0, _fit_width(*(column.name for column in columns)))
         sheet.set_column(1, 1, 90)
-        for row, paragraph in enumerate(_GUIDE):
+        for row, paragraph in enumerate(paragraphs):
             sheet.merge_range(row, 0, row, 1, paragraph, wrapped)
-            sheet.set_row(row, 15 * (len(paragraph) // 100 + 2))
-        sheet.write_row(len(_GUIDE), 0, ["Input", "What to type"], self.heading)
+            sheet.set_row(row, 15 * (cell_len(paragraph) // 100 + 2))
+        sheet.write_row(
+            len(paragraphs), 0, [gettext("Input"), gettext("What to type")], self.heading
+        )
         for k, column in enumerate(columns):
-            _write_cell(sheet, len(_GUIDE) + 1 + k, 0, column.name, wrapped)
-            _write_cell(sheet, len(_GUIDE) + 1 + k, 1, self._describe_input(k), wrapped)
+            sheet.write_row(len(paragraphs) + 1 + k, 0, [column.name, self._hint(k)], wrapped)
 
-    def _describe_input(self, k: int) -> str:
-        if k not in self.graph.used_columns:
-            return "The model does not use this input."
+    def _hint(self, k: int) -> str:
+        """Say what input k takes."""
         column = self.graph.columns[k]
-        return f"Trained on {column.hint}" + (". Type it as h:mm." if column.is_time else "")
+        if k not in self.graph.used_columns:
+            return gettext("The model does not use this input.")
+        if column.is_time:
+            return gettext("Trained on {values}. Type it as h:mm.", values=column.hint)
+        return gettext("Trained on {values}", values=column.hint)
 
     def _add(self, heading: str, formula: str = "", style: dict | None = None) -> _SheetColumn:
         """Add a column to the sheet Predict. Without a style, it is hidden."""
@@ -149,21 +147,17 @@ class _WorkbookBuilder:
         return self.columns[-1]
 
     def _add_results(self) -> list[_SheetColumn]:
-        nodes = self.graph.predictions
         if self.graph.decisions:
             style = _RESULT | {"num_format": "0.0000"}
-            return [self._add(f"probability_{node.label}", style=style) for node in nodes]
-        return [
-            self._add(f"predicted_{node.label}", style=_style_number(node.scale)) for node in nodes
-        ]
+            return [self._add(f"probability_{label}", style=style) for label in self.graph.labels]
+        targets = zip(self.graph.labels, self.graph.predictions, strict=True)
+        return [self._add(f"predicted_{name}", style=_style_number(n.slope)) for name, n in targets]
 
     def _add_list(self, heading: str, items: Sequence[Label]) -> str:
         """Put a list on the sheet Lists, once, and return its range."""
         if (heading, items) not in self.lists:
-            self.sheets["Lists"].set_column(len(self.lists), len(self.lists), 20)
-            for row, item in enumerate([heading, *items]):
-                style = self.book.formats[0] if row else self.heading
-                _write_cell(self.sheets["Lists"], row, len(self.lists), item, style)
+            self.sheets["Lists"].write(0, len(self.lists), heading, self.heading)
+            self.sheets["Lists"].write_column(1, len(self.lists), items)
             self.lists.append((heading, items))
         column = self.lists.index((heading, items))
         return f"Lists!{xl_range_abs(1, column, max(len(items), 1), column)}"
@@ -194,7 +188,7 @@ class _WorkbookBuilder:
         if column.kind == "category":
             odd = f"IF({x} < 0, {_UNKNOWN_LEVEL}, 0)"
         else:
-            least, most = map(write_literal, column.usual)
+            least, most = column.usual
             odd = f"IF(OR({x} < {least}, {x} > {most}), {_FAR_OUT}, 0)"
         fault = _NOT_DATE if column.kind == "date" else _NOT_NUMBER
         return self._add(column.name, f'IFERROR(IF({x} = "", {_BLANK}, {odd}), {fault})')
@@ -210,7 +204,7 @@ class _WorkbookBuilder:
             for k, node in enumerate(graph.features, 1)
         ]
         inputs = [
-            self._add(f"input {k}", _write(INPUT_UNIT, features[node.feature], node))
+            self._add(f"input {k}", _write(LINE, features[node.source], node))
             for k, node in enumerate(graph.inputs, 1)
         ]
         outputs = []
@@ -221,29 +215,30 @@ class _WorkbookBuilder:
                 if k == 1:  # a range has no holes, so the inputs that it passes over get zeros
                     weights = np.zeros((len(weights), len(inputs)))
                     weights[:, network.inputs] = layer.weights
-                units = self._add_layer(f"net {n} layer {k}", layer, weights, _span(units))
+                rows = np.column_stack([layer.biases, weights])
+                units = self._add_layer(f"net {n} layer {k}", layer.activation, rows, units)
             outputs.append([f"{network.ensemble_weight} * {unit}" for unit in units])
         predictions = []
-        for node in graph.predictions:
-            total = " + ".join(units[node.output] for units in outputs)
-            line = _write(node.expression, f"({total})")
-            predictions.append(self._add(f"output: {node.label}", line))
+        for label, node in zip(graph.labels, graph.predictions, strict=True):
+            total = " + ".join(units[node.source] for units in outputs)
+            predictions.append(self._add(f"output: {label}", _write(LINE, f"({total})", node)))
         divisor = f" / SUM({_span(predictions)})" if graph.sums_to_one else ""
         return [f"{column}{divisor}" for column in predictions]
 
     def _add_layer(
-        self, name: str, layer: LayerNode, weights: Floats, sources: str
+        self, name: str, activation: str, rows: Floats, sources: list[_SheetColumn]
     ) -> list[_SheetColumn]:
-        is_softmax = layer.activation == "softmax"
-        activation = _write("x" if is_softmax else f"{layer.activation}(x)", "{0}")
+        """Add a layer's units. Each of the `rows` is a unit's bias, and then its weights."""
+        is_softmax = activation == "softmax"
+        pattern = _write("x" if is_softmax else f"{activation}(x)", "{0}")
         units = []
-        for k, numbers in enumerate(np.column_stack([layer.biases, weights]).tolist(), 1):
+        for k, numbers in enumerate(rows.tolist(), 1):
             self.n_units += 1
             row = self.n_units
             self.sheets["Weights"].write_row(row, 0, [f"{name} unit {k}", *numbers])
             own = xl_range_abs(row, 2, row, len(numbers))
-            net_input = f"SUMPRODUCT({sources}, Weights!{own}) + Weights!$B${row + 1}"
-            units.append(self._add(f"{name} unit {k}", activation.format(net_input)))
+            net_input = f"SUMPRODUCT({_span(sources)}, Weights!{own}) + Weights!$B${row + 1}"
+            units.append(self._add(f"{name} unit {k}", pattern.format(net_input)))
         if not is_softmax:
             return units
         largest = self._add(f"{name}: largest", f"MAX({_span(units)})")
@@ -256,33 +251,34 @@ class _WorkbookBuilder:
         """Show the results; but nothing in an empty row, and only the note beside a faulty cell."""
         is_empty = f"COUNTA({_span(self.inputs)}) = 0"
         worst = self._add("worst check", f"MAX({_span(checks)})")
-        formulas = [*predictions, *map(self._choose_label, self.graph.decisions)]
-        for column, formula in zip(self.results + self.labels, formulas, strict=True):
+        results, choices = _span(self.results), []
+        for decision in self.graph.decisions:
+            position = f"MATCH(MAX({results}), {results}, 0)"
+            if decision.prediction is not None:
+                threshold = self._add_list("Threshold", [self.graph.threshold])
+                position = f"IF({self.results[decision.prediction]} >= {threshold}, 2, 1)"
+            labels = self._add_list(f"{decision.name}: labels", decision.labels)
+            choices.append(f"INDEX({labels}, {position})")
+        for column, formula in zip(self.results + self.labels, predictions + choices, strict=True):
             column.formula = f'IF(OR({is_empty}, {worst} >= {_NOT_NUMBER}), "", {formula})'
         name = f"INDEX({_span(checks).replace(_ROW, '$1')}, MATCH({worst}, {_span(checks)}, 0))"
-        note = f"{name} & CHOOSE({worst}, {_NOTES})"
+        notes = self._add_list("Notes", [gettext(note, name="#") for note in _NOTES])
+        note = f'SUBSTITUTE(INDEX({notes}, {worst}), "#", {name})'
         self.note.formula = f'IF(OR({is_empty}, {worst} = 0), "", {note})'
-
-    def _choose_label(self, decision: DecisionNode) -> str:
-        labels = self._add_list(f"{decision.name}: labels", decision.labels)
-        if decision.prediction is None:
-            return f"INDEX({labels}, MATCH(MAX({_span(self.results)}), {_span(self.results)}, 0))"
-        threshold = self._add_list("Threshold", [self.graph.threshold])
-        return f"INDEX({labels}, IF({self.results[decision.prediction]} >= {threshold}, 2, 1))"
 
     def write_predict_sheet(self) -> None:
         """Write the columns, in as many tens of rows as make about 40,000 formulas."""
         sheet, n_columns = self.sheets["Predict"], len(self.columns)
-        check_export_size(n_columns, _MOST_COLUMNS, "columns of formulas", ".xlsx")
+        check_export_size(n_columns, _MOST_COLUMNS, Message("columns of formulas"), ".xlsx")
         longest = max(len(c.formula.replace(_ROW, str(sheet.xls_rowmax))) for c in self.columns)
-        check_export_size(longest, _LONGEST_FORMULA, "characters in one formula", ".xlsx")
+        check_export_size(longest, _LONGEST_FORMULA, Message("characters in one formula"), ".xlsx")
         n_rows = min(max(4_000 // n_columns * 10, 10), _MOST_ROWS)
         for k in range(len(self.inputs)):
             self._write_input(k, n_rows)
         green = self.book.add_format(_HEADING | {"bg_color": "#BFE0C6"})
         for column in filter(lambda column: column.formula, self.columns):
             k, style = column.position, column.style and self.book.add_format(column.style)
-            _write_cell(sheet, 0, k, column.heading, green if style else self.heading)
+            sheet.write(0, k, column.heading, green if style else self.heading)
             for row in range(1, n_rows + 1):
                 # With no saved value, a program must calculate the cell, not show a stale one.
                 sheet.write_formula(row, k, column.formula.replace(_ROW, str(row + 1)), style, "")
@@ -302,14 +298,10 @@ class _WorkbookBuilder:
         if k in self.graph.used_columns:
             heading, cells = _HEADING | {"bg_color": "#FFE9A3"}, _CELL | {"bg_color": "#FFFBE6"}
         style = self.book.add_format(cells | {"num_format": number_format})
-        _write_cell(sheet, 0, at, column.name, self.book.add_format(heading))
-        _write_cell(sheet, 1, at, example, style)
-        sheet.write_column(2, at, [None] * (n_rows - 1), style)
+        sheet.write(0, at, column.name, self.book.add_format(heading))
+        sheet.write_column(1, at, [example] + [None] * (n_rows - 1), style)
         sheet.set_column(at, at, _fit_width(column.name, number_format, *column.trained.levels))
-        rule: dict[str, object] = {
-            "validate": "any",
-            "input_message": self._describe_input(k)[:250],
-        }
+        rule: dict[str, object] = {"validate": "any", "input_message": self._hint(k)[:250]}
         if column.trained.levels:
             levels = self._add_list(column.name, column.trained.levels)
             rule |= {"validate": "list", "source": f"={levels}", "show_error": False}
@@ -320,10 +312,9 @@ def _span(columns: Sequence[_SheetColumn]) -> str:
     return f"{columns[0]}:{columns[-1]}"
 
 
-def _write(expression: str, x: object, node: FeatureNode | InputNode | None = None) -> str:
+def _write(expression: str, x: object, node: object = None) -> str:
     """Write one of the graph's expressions as a formula of `x` and of a node's numbers."""
-    fields = asdict(node) if node else {}
-    numbers = {name: write_literal(value) for name, value in fields.items() if name != "kind"}
+    numbers = write_parameters(node) if node else {}
     return translate(expression, _SPELLINGS, x=x, **numbers).upper().replace("==", "=")
 
 
@@ -345,14 +336,6 @@ def _read_number(column: ColumnNode, cell: _SheetColumn, text: str) -> str:
         number += " * 24"
     is_missing = ", ".join(f"{number} = {x}" for x in column.missing_numbers)
     return f'IF(OR({is_missing}), "", {number})' if is_missing else number
-
-
-def _write_cell(sheet: Worksheet, row: int, column: int, value: object, style: Format) -> None:
-    """Write a value as what it is. Text never becomes a formula, a link or markup."""
-    if not isinstance(value, str):
-        sheet.write(row, column, value, style)
-    else:
-        sheet.write_string(row, column, value, style)
 
 
 def _choose_input_format(column: ColumnNode) -> tuple[str, Label | None]:

@@ -17,19 +17,24 @@ from itertools import product
 
 import numpy as np
 
-from plainprop import formatting
 from plainprop.arrays import Floats
+from plainprop.export.expressions import FUNCTIONS
 from plainprop.export.graph import (
-    FUNCTIONS,
     ColumnNode,
     FeatureNode,
     Graph,
-    InputNode,
+    LineNode,
     NetworkNode,
-    PredictionNode,
     build_graph,
 )
 from plainprop.export.source import render_template
+from plainprop.formatting import (
+    escape_controls,
+    format_date,
+    format_exact,
+    round_significant,
+    shorten,
+)
 from plainprop.kernels.layout import LEAST_PROBABILITY
 from plainprop.model import Model
 from plainprop.nn.activations import ACTIVATIONS, Activation
@@ -37,8 +42,6 @@ from plainprop.translation import gettext, pgettext
 
 _TOLERANCE = 1e-5
 """What rounding one number may add to a prediction, as a fraction of the prediction's spread."""
-
-_LONGEST_NAME = 123
 
 _Sum = dict[str, float]
 """A coefficient for each of some symbols or products, such as "x1 * x2". "" has the constant."""
@@ -115,17 +118,18 @@ class _Formula:
         self._definitions: dict[str, tuple[str, _Sum]] = {}
         """For each symbol, a pattern such as "tanh({})" and the sum that goes into it."""
         self.variables: dict[str, _Variable] = {}
-        self.results: dict[str, PredictionNode] = {}
+        self.results: dict[str, int] = {}
+        """The position of each result among the graph's predictions."""
 
         inputs = [self._add_input(graph, node) for node in graph.inputs]
         outputs = [self._add_network(network, inputs) for network in graph.networks]
         weights = [network.ensemble_weight for network in graph.networks]
         self._add_results(graph, [_combine(weights, own) for own in zip(*outputs, strict=True)])
-        self.equations = self._write_equations()
+        self.equations = self._write_equations(graph)
 
-    def _add_input(self, graph: Graph, unit: InputNode) -> _Sum:
+    def _add_input(self, graph: Graph, unit: LineNode) -> _Sum:
         """Return an input unit. A plain number is clipped in the legend, in its own units."""
-        node = graph.features[unit.feature]
+        node = graph.features[unit.source]
         column = graph.columns[node.column]
         if node.kind == "number" and unit.slope and _is_clipped(unit):
             ends = sorted((end - unit.shift) / unit.slope for end in (unit.low, unit.high))
@@ -181,20 +185,20 @@ class _Formula:
 
     def _add_results(self, graph: Graph, outputs: list[_Sum]) -> None:
         """Define y or p for each prediction; of two classes, for the positive one only."""
-        sums = [_combine([p.scale], [outputs[p.output]], p.shift) for p in graph.predictions]
+        sums = [_combine([p.slope], [outputs[p.source]], p.shift) for p in graph.predictions]
         last = {network.layers[-1].activation for network in graph.networks}
         if graph.sums_to_one and len(outputs) > 1 and last != {"softmax"}:
             sums = self._normalize([self._clip("q", total, LEAST_PROBABILITY) for total in sums])
         elif graph.decisions and "linear" in last:
             sums = [self._clip("q", total, 0, 1) for total in sums]
         elif not graph.decisions and last != {"exponential"}:
-            sums = [self._clip("q", sums[k], p.least) for k, p in enumerate(graph.predictions)]
+            sums = [self._clip("q", sums[k], p.low) for k, p in enumerate(graph.predictions)]
         positives = [node.prediction for node in graph.decisions if node.prediction is not None]
         wanted = positives or range(len(sums))
         letter = "p" if graph.decisions else "y"
         for k in wanted:
             symbol = letter if len(wanted) == 1 else self._make_symbol(letter)
-            self.results[symbol] = graph.predictions[k]
+            self.results[symbol] = k
             self._definitions[symbol] = ("{}", sums[k])
             match list(sums[k].items()):
                 case [(only, 1.0)] if only.startswith(("o", "q")):  # not o = sigmoid(...), p = o
@@ -238,7 +242,7 @@ class _Formula:
         self._counts[letter] += 1
         return f"{letter}{self._counts[letter]}"
 
-    def _write_equations(self) -> list[str]:
+    def _write_equations(self, graph: Graph) -> list[str]:
         """Write the equations that a result depends on, with the digits that it needs.
 
         A symbol's influence is about the most that the results move, in spreads, as it moves by 1.
@@ -247,11 +251,12 @@ class _Formula:
         influences: defaultdict[str, float] = defaultdict(float)
         equations: list[str] = []
         for symbol, (pattern, total) in reversed(self._definitions.items()):
-            if node := self.results.get(symbol):
+            if symbol in self.results:
                 # A quarter of the scale is a low guess at the spread, if the target was scaled.
                 # If not, the spread is unknown, and taken to be as small as 1e-4.
-                is_unscaled = symbol.startswith("y") and node.scale in (0, 1)
-                influences[symbol] = 1e4 if is_unscaled else 4 / abs(node.scale)
+                scale = graph.predictions[self.results[symbol]].slope
+                is_unscaled = not graph.decisions and scale in (0, 1)
+                influences[symbol] = 1e4 if is_unscaled else 4 / abs(scale)
             if not (influence := influences[symbol] * self._slopes.get(symbol, 1.0)):
                 continue
             if divisor := pattern.partition(" / ")[2]:
@@ -299,7 +304,7 @@ def _quadratic_forms(network: NetworkNode) -> Floats:
     return forms * (np.abs(forms) > 3e-7 * np.abs(forms).max(axis=(1, 2), keepdims=True))
 
 
-def _is_clipped(unit: InputNode) -> bool:
+def _is_clipped(unit: LineNode) -> bool:
     return math.isfinite(unit.low) or math.isfinite(unit.high)
 
 
@@ -319,7 +324,7 @@ def _round_to(number: float, step: float) -> float:
 
 
 def _write_number(value: float, digits: int = 15) -> str:
-    return formatting.format_exact(formatting.round_significant(value, digits), smallest=1e-4)
+    return format_exact(round_significant(value, digits), smallest=1e-4)
 
 
 def _write_sum(total: _Sum) -> str:
@@ -374,10 +379,10 @@ def _render(
         return plain
 
     def write_text(text: object) -> str:
-        return escape(formatting.shorten(formatting.escape_controls(str(text)), _LONGEST_NAME))
+        return escape(shorten(escape_controls(str(text)), 123))
 
     filters: dict[str, Callable] = {
-        "date": formatting.format_date,
+        "date": format_date,
         "markup": mark_up,
         "math": lambda plain: inline.format(mark_up(plain)),
         "number": _write_number,

@@ -3,14 +3,9 @@
     columns -> features -> inputs -> networks -> predictions -> decisions
 
 A node refers to the one before by its position. Whatever cannot change a prediction is left out,
-so a pruned model exports as small as it is.
-
-What a node computes is stated once for all formats, as an expression in Python's syntax. It may use
-+ - * /, comparisons, where(condition, yes, no), isnan, abs, min, max, exp, log, sqrt, sin, tanh,
-and lookup(k), which is item k of `Graph.lookups`.
+so a pruned model exports as small as it is. `expressions` says what the nodes compute.
 """
 
-import ast
 import math
 import unicodedata
 from contextlib import suppress
@@ -20,45 +15,18 @@ from typing import Any
 
 import numpy as np
 
-from plainprop.arrays import Array, Floats, Indices, Records
+from plainprop.arrays import Floats, Records
 from plainprop.data.encoder import Encoder
 from plainprop.data.schema import Column
-from plainprop.errors import OptionRef, PlainpropError
-from plainprop.formatting import escape_controls, format_date, format_exact, round_significant
-from plainprop.kernels.layout import LARGEST_FEATURE, LEVEL, LOGGED, MISSING, SQUASHED
+from plainprop.errors import Message, PlainpropError
+from plainprop.formatting import escape_controls, format_date
+from plainprop.kernels.layout import LEVEL, LOGGED, MISSING, SQUASHED
 from plainprop.model import Member, Model
 from plainprop.nn.activations import Activation
 from plainprop.tables.parse import HOURS, boolean_levels
 from plainprop.tables.patterns import MISSING_MARKS, MISSING_WORDS, SPACES
 from plainprop.tables.table import ColumnFormat
-
-FUNCTIONS = {
-    "linear": "x",
-    "sigmoid": "1 / (1 + exp(-x))",
-    "silu": "x / (1 + exp(-x))",
-    "softplus": "max(x, 0) + log(1 + exp(-max(x, -x)))",
-    "relu": "max(x, 0)",
-    "step": "where(x >= 0, 1, 0)",
-    "square": "x * x",
-    "exponential": "exp(min(max(x, -40), 40))",
-    "squash": "x / sqrt(1 + x * x / 9)",
-}
-"""Functions of one number. An entry here is all that a new activation needs to be exported."""
-
-_BOUNDED = f"min(max((x - center) * scale, -{LARGEST_FEATURE}), {LARGEST_FEATURE})"
-FEATURES = {
-    "number": f"where(isnan(x), fill, {_BOUNDED})",
-    "squashed": f"squash(where(isnan(x), fill, {_BOUNDED}))",
-    "logged": f"log(1 + max(where(isnan(x), fill, {_BOUNDED}), 0))",
-    "effect": "lookup(center + where(isnan(x), -1, x))",
-    "wave": "where(isnan(x), fill, sin((x - center) * scale))",
-    "level": "where(isnan(x), fill, where(x < 0, fill, where(x == center, 1, 0)))",
-    "missing": "where(isnan(x), 1, 0)",
-}
-"""Each kind of `FeatureNode`. x is its column's value: a level's position, or -1 if unknown."""
-
-INPUT_UNIT = "min(max(slope * x + shift, low), high)"
-"""An `InputNode`. x is its feature."""
+from plainprop.translation import gettext, pgettext
 
 Label = str | int | float | bool
 
@@ -110,6 +78,7 @@ class ColumnNode:
 
     @cached_property
     def folded_spellings(self) -> dict[str, int]:
+        """The spellings without letter case; none, where that tells levels apart."""
         if self.format.is_exact:
             return {}
         return {spelling.casefold(): position for spelling, position in self.spellings.items()}
@@ -135,16 +104,15 @@ class ColumnNode:
     def hint(self) -> str:
         """What the training rows held, in a few words on one line."""
         levels, ends = self.trained.levels, (self.trained.low, self.trained.high)
-        if len(levels) > 5:
-            text = f"{', '.join(levels[:4])} and {len(levels) - 4:,} more"
-        elif self.kind == "category":
-            text = ", ".join(levels)
-        elif self.kind == "date":
-            text = " to ".join(map(format_date, ends))
+        if self.kind == "category":
+            text = ", ".join(levels[:5])
+            if len(levels) > 5:
+                text = gettext("{names} and {n:,} more", names=text, n=len(levels) - 5)
         else:
-            text = " to ".join(format_exact(round_significant(end, 10)) for end in ends)
-            text = f"{text} ({self.unit})" if self.unit else text
-        return escape_controls(text)
+            write = format_date if self.kind == "date" else "{:.10g}".format
+            low, high = map(write, ends)
+            text = pgettext("legend", "{low} to {high}", low=low, high=high)
+        return escape_controls(f"{text} ({self.unit})" if self.unit else text)
 
 
 @dataclass(frozen=True)
@@ -159,10 +127,10 @@ class FeatureNode:
 
 
 @dataclass(frozen=True)
-class InputNode:
-    """An input unit, computed from one feature by `INPUT_UNIT`."""
+class LineNode:
+    """An input unit, computed by `LINE` from a feature; or a prediction, from a summed output."""
 
-    feature: int
+    source: int
     slope: float
     shift: float
     low: float
@@ -191,26 +159,6 @@ class NetworkNode:
 
 
 @dataclass(frozen=True)
-class PredictionNode:
-    """A number or a probability: shift + scale * one of the networks' summed outputs, clipped."""
-
-    label: Label
-    """The class whose probability it is, or else its target's name."""
-    output: int
-    scale: float
-    shift: float
-    least: float
-    most: float
-
-    @property
-    def expression(self) -> str:
-        """The prediction from that output, x."""
-        line = f"{self.scale} * x + {self.shift}"
-        line = line if math.isinf(self.least) else f"max({line}, {self.least})"
-        return line if math.isinf(self.most) else f"min({line}, {self.most})"
-
-
-@dataclass(frozen=True)
 class DecisionNode:
     """How one target's label follows from the predicted probabilities."""
 
@@ -229,9 +177,11 @@ class Graph:
     features: list[FeatureNode]
     lookups: Floats
     """For each effect in turn, 0 for no level and then, from its `center` on, each level's."""
-    inputs: list[InputNode]
+    inputs: list[LineNode]
     networks: list[NetworkNode]
-    predictions: list[PredictionNode]
+    predictions: list[LineNode]
+    labels: list[Label]
+    """For each prediction, the class whose probability it is, or else its target's name."""
     decisions: list[DecisionNode]
     """One for each target of classes; none for numbers."""
     threshold: float
@@ -270,55 +220,47 @@ def build_graph(model: Model) -> Graph:
     networks = [_build_network(model, m) for m in model.members if m.ensemble_weight > 0]
     units = sorted({unit for network in networks for unit in network.inputs})
     networks = [replace(n, inputs=np.searchsorted(units, n.inputs).tolist()) for n in networks]
-    starts, lookups = _build_lookups(encoder, encoder.input_units["feature"][units])
     features: dict[FeatureNode, int] = {}
+    lookups: list[float] = []
     inputs = []
     for unit in encoder.input_units[units]:
-        feature = features.setdefault(_build_feature(encoder.features, unit, starts), len(features))
+        feature = features.setdefault(_build_feature(encoder, unit, lookups), len(features))
         line = (_widen(unit[part]) for part in ("slope", "shift", "low", "high"))
-        inputs.append(InputNode(feature, *line))
-    labels = map(_to_label, target.classes[0] if len(target.classes) == 1 else target.names)
+        inputs.append(LineNode(feature, *line))
     readout = model.coding.readout(target)[["output", "scale", "shift", "least", "most"]].tolist()
     return Graph(
         columns,
         list(features),
-        lookups,
+        np.array(lookups),
         inputs,
         networks,
-        [PredictionNode(label, *line) for label, line in zip(labels, readout, strict=True)],
+        [LineNode(*line) for line in readout],
+        list(map(_to_label, target.classes[0] if len(target.classes) == 1 else target.names)),
         [_build_decision(model, k) for k in range(len(target.classes))],
         target.threshold,
         is_matrix=not schema.named and all(f.kind == "number" for f in schema.formats),
     )
 
 
-def _widen(single: Array) -> float:
+def _widen(single: object) -> float:
     """Return the shortest decimal that is the same float32."""
     return float(str(single))
 
 
-def _build_lookups(encoder: Encoder, wanted: Indices) -> tuple[dict[int, int], Floats]:
-    """Return where each wanted feature's levels start in `Graph.lookups`, and that array."""
-    starts, lookups = {}, np.zeros(0)
-    for k in np.unique(wanted[encoder.features["n_levels"][wanted] > 0]).tolist():
-        column, at, n_levels = encoder.features[["column", "lookup_at", "n_levels"]][k].tolist()
-        n_later = len(encoder.schema.columns[column].levels) - n_levels  # met in an update
-        starts[k] = len(lookups) + 1
-        lookups = np.append(lookups, np.pad(encoder.lookups[at : at + n_levels], (1, n_later)))
-    return starts, lookups
-
-
-def _build_feature(features: Records, unit: Records, starts: dict[int, int]) -> FeatureNode:
-    feature = features[unit["feature"]]
-    column = int(feature["column"])
+def _build_feature(encoder: Encoder, unit: Records, lookups: list[float]) -> FeatureNode:
+    """Return the feature that an input unit reads. Any effects of levels are added to `lookups`."""
+    parts = ["column", "center", "scale", "period", "lookup_at", "n_levels"]
+    column, center, scale, period, at, n_levels = encoder.features[parts][unit["feature"]].tolist()
     fill = _widen(unit["fill"])
-    center, scale, period = (float(feature[part]) for part in ("center", "scale", "period"))
     if unit["kind"] == MISSING:
         return FeatureNode(column, "missing")
     if unit["kind"] == LEVEL:
         return FeatureNode(column, "level", int(unit["level"]), fill=fill)
-    if feature["n_levels"]:
-        return FeatureNode(column, "effect", starts[int(unit["feature"])])
+    if n_levels:
+        start = len(lookups) + 1
+        n_later = len(encoder.schema.columns[column].levels) - n_levels  # met in an update
+        lookups += np.pad(encoder.lookups[at : at + n_levels], (1, n_later)).tolist()
+        return FeatureNode(column, "effect", start)
     if period:
         return FeatureNode(column, "wave", center, 2 * math.pi * scale / period, fill)
     kind = {SQUASHED: "squashed", LOGGED: "logged"}.get(int(unit["kind"]), "number")
@@ -326,37 +268,31 @@ def _build_feature(features: Records, unit: Records, starts: dict[int, int]) -> 
 
 
 def _build_network(model: Model, member: Member) -> NetworkNode:
-    """Move a member's sigmoid width and amplitude into its weights, and drop its idle units."""
-    activations = member.network.activations
+    """Move a sigmoid's width and amplitude into the weights, and what never varies into biases."""
+    encoder, units, activations = (
+        model.encoder,
+        model.encoder.input_units,
+        member.network.activations,
+    )
     if model.target.classes:
         activations[-1] = activations[-1].smoothed()
-    layers = []
-    amplitude = 1.0
-    for (weights, biases), activation in zip(member.network.layers, activations, strict=True):
-        is_sigmoid = activation.name == "sigmoid"
-        width = activation.width if is_sigmoid else 1.0
-        layers.append(LayerNode(weights.T * amplitude / width, biases / width, activation.name))
-        amplitude = activation.amplitude if is_sigmoid else 1.0
-    inputs, layers = _drop_dead_units(_fold_constants(model, layers))
-    if layers[-1].activation == "exp":  # every language has that name, for one without bounds
-        layers[-1] = replace(layers[-1], activation="exponential")
-    is_quadratic = member.config.kind == "quadratic"
-    return NetworkNode(inputs, layers, member.ensemble_weight * amplitude, is_quadratic)
-
-
-def _fold_constants(model: Model, layers: list[LayerNode]) -> list[LayerNode]:
-    """Move what never varies into the biases: constant columns, and units that nothing feeds."""
-    encoder, units = model.encoder, model.encoder.input_units
     is_ignored = (encoder.features["scale"][units["feature"]] == 0) & (units["kind"] != MISSING)
     is_constant = is_ignored | (units["slope"] == 0)
     sources = encoder.inputs(np.zeros((1, len(model.schema.columns))))[0]
-    folded = []
-    for layer in layers:
-        biases = layer.biases + layer.weights[:, is_constant] @ sources[is_constant]
-        folded.append(LayerNode(layer.weights * ~is_constant, biases, layer.activation))
-        is_constant = ~np.any(folded[-1].weights, axis=1)
-        sources = Activation(layer.activation).output(biases)
-    return folded
+    layers, amplitude = [], 1.0
+    for (weights, biases), activation in zip(member.network.layers, activations, strict=True):
+        is_sigmoid = activation.name == "sigmoid"
+        width = activation.width if is_sigmoid else 1.0
+        weights = weights.T * amplitude / width
+        biases = biases / width + weights[:, is_constant] @ sources[is_constant]
+        # Every language has the name exp, for a function without bounds.
+        name = "exponential" if activation.name == "exp" else activation.name
+        layers.append(LayerNode(weights * ~is_constant, biases, name))
+        is_constant = ~layers[-1].weights.any(axis=1)
+        sources = Activation(activation.name).output(biases)
+        amplitude = activation.amplitude if is_sigmoid else 1.0
+    is_quadratic = member.config.kind == "quadratic"
+    return NetworkNode(*_drop_dead_units(layers), member.ensemble_weight * amplitude, is_quadratic)
 
 
 def _drop_dead_units(layers: list[LayerNode]) -> tuple[list[int], list[LayerNode]]:
@@ -387,39 +323,14 @@ def _to_label(label: Any) -> Label:
     return label if type(label) in (str, int, float, bool) else str(label)
 
 
-def translate(expression: str, spellings: dict[str, str], **operands: object) -> str:
-    """Rewrite an expression in another infix language, with `operands` in place of those names.
-
-    `spellings` are for the calls that differ there, with {0}, {1} and {2} for their arguments.
-    """
-
-    class Translator(ast.NodeTransformer):
-        def visit_Name(self, node: ast.Name) -> ast.Name:
-            return ast.Name(str(operands.get(node.id, node.id)))
-
-        def visit_Constant(self, node: Any) -> ast.Name:
-            return ast.Name(repr(float(node.value)))  # never an integer: in C, 1 / 2 is 0
-
-        def visit_Call(self, node: Any) -> ast.AST:
-            self.generic_visit(node)
-            if spelling := spellings.get(node.func.id):
-                return ast.Name(spelling.format(*map(ast.unparse, node.args)))
-            return node
-
-    return ast.unparse(Translator().visit(ast.parse(expression)))
-
-
-def write_literal(value: float) -> str:
-    """Write a float with every digit. An infinite bound becomes one that no input reaches."""
-    return repr(math.copysign(LARGEST_FEATURE**2, value) if math.isinf(value) else float(value))
-
-
-def check_export_size(size: int, most: int, what: str, suffix: str) -> None:
-    """Refuse a model that is past one of a format's limits."""
+def check_export_size(size: int, most: int, what: Message, suffix: str) -> None:
+    """Refuse a model that is past one of a format's limits. `what` says what is counted."""
     if size > most:
         raise PlainpropError(
-            f"This model is too large for {suffix}: it takes {size:,} {what}, and the limit is "
-            f"{most:,}. Train a small one with ",
-            OptionRef("preset", "compact"),
-            ", or make this one smaller with prune.",
+            "This model is too large for {suffix}: it takes {size:,} {what}, and the limit is "
+            "{most:,}. Train a small one with {--preset compact}, or shrink this one with prune.",
+            suffix=suffix,
+            size=size,
+            what=what,
+            most=most,
         )

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import TensorProto, helper, numpy_helper
 
 from plainprop.data.schema import UNKNOWN
-from plainprop.export.graph import FEATURES, FUNCTIONS, INPUT_UNIT, ODD_SPACES, ColumnNode, Graph
+from plainprop.export.expressions import FEATURES, FUNCTIONS, LINE
+from plainprop.export.graph import ODD_SPACES, ColumnNode, Graph, LineNode
 
 _SPACE = f"[ {ODD_SPACES}]"
 _MOST_CHOICES = 64
@@ -106,7 +107,7 @@ def render_onnx(graph: Graph) -> bytes:
         producer_name="plainprop",
     )
     if graph.decisions:
-        names = {f"probability_{k}": str(node.label) for k, node in enumerate(graph.predictions)}
+        names = {f"probability_{k}": str(label) for k, label in enumerate(graph.labels)}
         helper.set_model_props(model, names)
     return model.SerializeToString()
 
@@ -199,15 +200,16 @@ def _add_features(builder: _OnnxBuilder, graph: Graph) -> str:
     return builder.add("Cast", features, to=TensorProto.FLOAT)
 
 
+def _add_lines(builder: _OnnxBuilder, nodes: list[LineNode], sources: str, dtype: type) -> str:
+    slope, shift, low, high = np.array([(n.slope, n.shift, n.low, n.high) for n in nodes], dtype).T
+    x = builder.take(sources, [node.source for node in nodes])
+    return builder.compute(LINE, dtype, x=x, slope=slope, shift=shift, low=low, high=high)
+
+
 def _add_predictions(builder: _OnnxBuilder, graph: Graph, features: str) -> str:
     """Add the input units, the networks and their sum, up to (rows, predictions)."""
     add = builder.add
-    lines = [(node.slope, node.shift, node.low, node.high) for node in graph.inputs]
-    slope, shift, low, high = np.array(lines, np.float32).T
-    chosen = builder.take(features, [node.feature for node in graph.inputs])
-    inputs = builder.compute(
-        INPUT_UNIT, np.float32, x=chosen, slope=slope, shift=shift, low=low, high=high
-    )
+    inputs = _add_lines(builder, graph.inputs, features, np.float32)
     outputs = ""
     for network in graph.networks:
         units = builder.take(inputs, network.inputs)
@@ -217,17 +219,14 @@ def _add_predictions(builder: _OnnxBuilder, graph: Graph, features: str) -> str:
             units = builder.compute(f"{layer.activation}(x)", np.float32, x=net_input)
         part = add("Mul", add("Cast", units, to=TensorProto.DOUBLE), float(network.ensemble_weight))
         outputs = add("Add", outputs, part) if outputs else part
-    lines = [(node.scale, node.shift, node.least, node.most) for node in graph.predictions]
-    scale, shift, least, most = np.array(lines).T
-    chosen = builder.take(outputs, [node.output for node in graph.predictions])
-    y_pred = add("Min", add("Max", add("Add", add("Mul", chosen, scale), shift), least), most)
+    y_pred = _add_lines(builder, graph.predictions, outputs, np.float64)
     return add("Div", y_pred, add("ReduceSum", y_pred, [1])) if graph.sums_to_one else y_pred
 
 
 def _add_outputs(builder: _OnnxBuilder, graph: Graph, y_pred: str) -> None:
     if not graph.decisions:
-        for k, node in enumerate(graph.predictions):
-            builder.add_output(builder.take(y_pred, k), f"predicted_{node.label}", np.float64)
+        for k, name in enumerate(graph.labels):
+            builder.add_output(builder.take(y_pred, k), f"predicted_{name}", np.float64)
         return
     for decision in graph.decisions:
         if decision.prediction is None:

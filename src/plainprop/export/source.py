@@ -9,18 +9,10 @@ import numpy as np
 
 from plainprop.arrays import Floats
 from plainprop.errors import PlainpropError
-from plainprop.export.graph import (
-    FEATURES,
-    FUNCTIONS,
-    INPUT_UNIT,
-    ODD_SPACES,
-    ColumnNode,
-    Graph,
-    Label,
-    translate,
-    write_literal,
-)
+from plainprop.export.expressions import FEATURES, FUNCTIONS, LINE, translate, write_parameters
+from plainprop.export.graph import ODD_SPACES, ColumnNode, Graph, Label
 from plainprop.formatting import escape_controls, shorten
+from plainprop.translation import use_language
 
 _ITEMS_A_LINE = 6
 # Python's exp raises an error where it overflows.
@@ -51,62 +43,47 @@ def render_template(name: str, filters: dict[str, Callable], /, **context: objec
     return environment.get_template(name).render(context)
 
 
-def render_python(graph: Graph) -> str:
-    """Return a module that needs only the standard library."""
-    filters = {"literal": repr, "code": partial(translate, spellings=_PYTHON)}
-    return _render_code("model.py.j2", graph, filters)
-
-
-def render_c(graph: Graph, name: str) -> str:
-    """Return a C99 file. `name` begins every public identifier, so models can share a program."""
-    prefix = _to_identifier(name) or "model"
-    to_macro_body = partial(translate, spellings=_C, x="(x)")
-    return _render_code(
-        "model.c.j2",
-        graph,
-        {"literal": _write_c_string, "comment": _write_c_comment, "code": to_macro_body},
-        prefix=prefix if prefix[0].isalpha() else f"model_{prefix}",
-        members=_name_struct_members(graph.columns),
-        folds=_list_case_folds(graph.used_columns.values()),
-        widest=max(max(layer.weights.shape) for layer in graph.layers),
-    )
-
-
-def render_matlab(graph: Graph, name: str) -> str:
-    """Return a function for MATLAB and GNU Octave, which must have its file's name."""
-    filters = {
-        "literal": _write_matlab_value,
-        "comment": lambda text: shorten(escape_controls(text), 200),
-        "code": lambda line, **x: re.sub(" ([*/]) ", r" .\1 ", translate(line, {}, **x)),
-    }
-    folds = _list_case_folds(graph.used_columns.values())
-    code = _render_code("model.m.j2", graph, filters, name=name, folds=folds)
-    words = re.findall(r"\w+", re.sub(r"'.*?'|%.*", "", code))
-    if not re.fullmatch("[a-zA-Z][a-zA-Z0-9_]{0,62}", name) or words.count(name) > 1:
-        raise PlainpropError(
-            f'MATLAB calls a function by its file\'s name, and "{name}" is taken or is not a valid '
-            "name. Use ASCII letters, digits and _, with a letter first, such as my_model.m."
-        )
-    return code.replace(",\n ", ", ...\n ")
-
-
-def _render_code(template: str, graph: Graph, filters: dict, **context: object) -> str:
-    used = graph.used_columns
+@use_language("en")  # as the comments around the columns' hints are
+def render_source(graph: Graph, suffix: str, stem: str) -> str:
+    """Return the code of the file with this stem, and the suffix .py, .c or .m."""
+    literal, code = {
+        ".py": (repr, partial(translate, spellings=_PYTHON)),
+        ".c": (_write_c_string, partial(translate, spellings=_C, x="(x)")),  # a macro's body
+        ".m": (_write_matlab_value, lambda text: re.sub(r" ([*/]) ", r" .\1 ", text)),
+    }[suffix]
+    filters: dict = {"literal": literal, "code": code, "comment": _write_comment}
+    filters |= {"numbers": _list_weights, "listed": _list_items}
+    filters["parameters"] = lambda node: ", ".join(write_parameters(node).values())
     definitions = {f"{name}(x)": body for name, body in FUNCTIONS.items()}
     definitions |= {f"{kind}(x, center, scale, fill)": body for kind, body in FEATURES.items()}
-    definitions["input_unit(x, slope, shift, low, high)"] = INPUT_UNIT
-    return render_template(
-        template,
-        {"number": write_literal, "numbers": _list_weights, "listed": _list_items, **filters},
+    definitions["clipped_line(x, slope, shift, low, high)"] = LINE
+    used, prefix = graph.used_columns, _to_identifier(stem) or "model"
+    source = render_template(
+        f"model{suffix}.j2",
+        filters,
         graph=graph,
+        name=stem,
+        prefix=prefix if prefix[0].isalpha() else f"model_{prefix}",
+        members=_name_struct_members(graph.columns),
         used=used,
         categories={k: column for k, column in used.items() if column.kind == "category"},
         kinds={column.kind for column in used.values()},
+        folds=_list_case_folds(used.values()),
         definitions=definitions,
         n_outputs=len(graph.layers[-1].biases),
+        widest=max(max(layer.weights.shape) for layer in graph.layers),
         odd_spaces=ODD_SPACES,
-        **context,
     )
+    if suffix != ".m":
+        return source
+    words = re.findall(r"\w+", re.sub(r"'.*?'|%.*", "", source))
+    if not re.fullmatch("[a-zA-Z][a-zA-Z0-9_]{0,62}", stem) or words.count(stem) > 1:
+        raise PlainpropError(
+            'MATLAB calls a function by its file\'s name, and "{name}" is taken or is not a valid '
+            "name. Use ASCII letters, digits and _, with a letter first, such as my_model.m.",
+            name=stem,
+        )
+    return source.replace(",\n ", ", ...\n ")
 
 
 def _list_weights(weights: Floats, indent: int) -> str:
@@ -123,7 +100,7 @@ def _list_items(items: Iterable[object], indent: int) -> str:
 def _list_case_folds(columns: Iterable[ColumnNode]) -> dict[str, str]:
     """Return as much of `str.casefold` as these columns' levels need, since C lacks it."""
     needed = {letter for column in columns for text in column.folded_spellings for letter in text}
-    letters = map(chr, range(0x20000))  # no later plane of Unicode has letter case
+    letters = map(chr, range(0x20000 if needed else 0))  # no later plane has letter case
     folds = {letter: letter.casefold() for letter in letters if letter.casefold() != letter}
     return {letter: folded for letter, folded in folds.items() if needed.issuperset(folded)}
 
@@ -158,8 +135,7 @@ def _write_matlab_value(value: Label) -> str:
     return f"utf8({list(value.encode())})"
 
 
-def _write_c_comment(text: str) -> str:
-    """Put a space within each */, /* and ??, which would end the comment or upset the compiler."""
-    return re.sub(
-        r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", shorten(escape_controls(text), 200)
-    )
+def _write_comment(text: str) -> str:
+    """Put text on one line, with a space within each */, /* and ??, which would upset C."""
+    line = shorten(escape_controls(text), 200)
+    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", line)
