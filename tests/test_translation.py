@@ -56,6 +56,9 @@ def find_messages():
     }
     for file, call in list_calls("counted"):
         places[None, f"{{n}} {call.args[1].value}"] = f"{file}:{call.lineno}"
+    for path in PACKAGE.rglob("*.html"):
+        for noun in re.findall(r'counted\([^"]*"([a-z ]+)"\)', path.read_text("utf-8")):
+            places[None, f"{{n}} {noun}"] = f"{path.relative_to(PACKAGE).as_posix()}:1"
     names = [*BASELINE_WORDS.values(), *(metric.title for metric in METRICS.values())]
     return places | {(None, name): "metrics.py" for name in names}
 

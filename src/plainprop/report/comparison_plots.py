@@ -13,8 +13,6 @@ from plainprop.translation import gettext
 from plainprop.tuning.comparison import Comparison
 
 _MARKERS = "os^Dvx<+>*pP"
-MOST_CURVES = len(_MARKERS)
-_UPRIGHT: dict = {"rotation": 90, "rotation_mode": "anchor", "ha": "right", "va": "center"}
 
 
 def plot_scores(comparison: Comparison) -> Chart:
@@ -31,35 +29,32 @@ def plot_scores(comparison: Comparison) -> Chart:
         np.array([row.get(name) for row in rows], dtype=np.float64)
         for name in (lead, f"{lead}_spread", f"training_{lead}")
     )
-    axes.errorbar(x, means, spreads, fmt="o", c=plots.ORANGE, lw=1, label=gettext("unseen rows"))
+    label = gettext("unseen rows") if comparison.n_folds else None
+    axes.errorbar(x, means, spreads, fmt="o", c=plots.ORANGE, lw=1, label=label)
     if len(comparison.varied) == 1:
         is_network = comparison.table["network"].is_not_null().to_numpy()
         axes.plot(x[is_network], means[is_network], c=plots.ORANGE)
     if comparison.n_folds:
         axes.plot(x, fits, "s", c=plots.BLUE, ms=4, label=gettext("training rows"))
-        axes.figure.legend(loc="outside upper center", ncols=2)
     else:
         axes.set_ylim(bottom=0)
-    axes.set_xticks(x, labels, **(_UPRIGHT if is_upright else {}))
+    axes.set_xticks(x, labels, **(plots.UPRIGHT if is_upright else {}))
     axes.set_xlabel(", ".join(map(title_column, comparison.varied)))
     axes.set(ylabel=title_column(lead).replace("R2", "R²"), xlim=(-0.5, len(x) - 0.5))
     return Chart("scores", axes, comparison.table)
 
 
 def plot_histories(comparison: Comparison) -> Chart:
-    """Plot the training loss by epoch, for up to `MOST_CURVES` candidates spread over the table."""
+    """Plot the training loss by epoch, for up to a dozen candidates spread over the table."""
     curves = comparison.history.partition_by("candidate")
-    curves = curves[:: (len(curves) - 1) // MOST_CURVES + 1]
-    labels = [plots.format_label(curve["candidate"][0], 44) for curve in curves]
-    n_columns = max(48 // (max(map(len, labels)) + 6), 1)
-    axes = plots.make_axes(height=235 + 15 * -(-len(curves) // n_columns))
+    curves = curves[:: (len(curves) - 1) // len(_MARKERS) + 1]
+    axes = plots.make_axes(xlabel=gettext("Epoch"), ylabel=gettext("Loss"))
     colors = colormaps["turbo"](np.linspace(0.08, 0.95, len(curves)))[:, :3] * 0.75  # dark in grey
-    for k, (curve, label, color) in enumerate(zip(curves, labels, colors, strict=True)):
+    for k, (curve, color) in enumerate(zip(curves, colors, strict=True)):
         shown = curve.gather_every(len(curve) // 600 + 1)
+        label = plots.format_label(curve["candidate"][0], 44)
         style: dict = {"c": color, "ls": plots.DASHES[k % 4], "marker": _MARKERS[k], "mfc": "white"}
         style["markevery"] = (0.2 * k / len(curves), 0.2)  # staggered, since curves run together
         axes.plot(shown["epoch"], shown["training_loss"], lw=1.3, ms=5, label=label, **style)
-    axes.set(xlabel=gettext("Epoch"), ylabel=gettext("Loss"))
     plots.use_log_scale(axes, "y")
-    axes.figure.legend(loc="outside upper center", ncols=n_columns, handlelength=3)
     return Chart("training", axes, comparison.history)

@@ -33,7 +33,11 @@ def plot_samples(model: Model, dataset: Dataset, scores: TableEvaluation, k: int
     shown = shown[:: max(math.ceil(len(shown) / MOST_SAMPLES), 1)]
     y_pred = unseen.y_pred[order[shown]] if unseen else model.predict_raw(dataset.values[shown])
     x, y_true, y_pred = shown + 1, y_true[shown], y_pred[:, k]
-    axes = make_axes()
+    axes = make_axes(
+        xlabel=gettext("Sample") if unseen and scores.is_held_out else gettext("Training sample"),
+        ylabel=plots.label_with_unit(model, model.target.names[k]),
+        title=gettext("Test rows") if unseen and scores.evaluation.parts else "",
+    )
     size, width = (6, 0.9) if len(x) <= 60 else (4, 0)  # lines would hide many rows
     axes.plot(x, y_true, "o-", c=INK, mfc="white", ms=size, lw=width, label=gettext("Actual"))
     axes.plot(x, y_pred, "^--", c=ORANGE, mew=0, ms=size, lw=width, label=gettext("Predicted"))
@@ -41,19 +45,8 @@ def plot_samples(model: Model, dataset: Dataset, scores: TableEvaluation, k: int
     if _spans_decades(y_true, y_pred):
         plots.use_log_scale(axes, "y")
     axes.locator_params("x", integer=True)
-    label = gettext("Sample") if unseen and scores.is_held_out else gettext("Training sample")
-    axes.set(xlabel=label, ylabel=plots.label_with_unit(model, model.target.names[k]))
-    axes.figure.legend(loc="outside upper center", ncols=2)
-    if unseen:
-        _name_part(scores.evaluation, axes)
     numbers = pl.DataFrame({"sample": x, "actual": y_true, "predicted": y_pred})
     return Chart("samples", axes, numbers)
-
-
-def _name_part(evaluation: Evaluation, *all_axes: Axes) -> None:
-    """After a split, say on each figure that it shows the test rows alone."""
-    for axes in all_axes if evaluation.parts else ():
-        axes.set_title(gettext("Test rows"), loc="left", size=10.5, weight="bold")
 
 
 def _spans_decades(y_true: Floats, y_pred: Floats) -> bool:
@@ -65,43 +58,43 @@ def _spans_decades(y_true: Floats, y_pred: Floats) -> bool:
 def plot_errors(model: Model, evaluation: Evaluation, k: int) -> tuple[Chart, Chart, Chart]:
     """Plot target k as predicted against actual, its errors against predicted, and their counts."""
     data, unseen = evaluation.plot_data[k], evaluation.unseen
-    points = _list_bins(data.predicted_by_actual, data.edges, data.edges)
+    target = plots.label_with_unit(model, data.target)
+    actual = gettext("Actual {target}", target=target)
+    predicted = gettext("Predicted {target}", target=target)
+    error = gettext("Error in {target}", target=target)
+    fit, residuals, histogram = (
+        make_axes(xlabel=x, ylabel=y, title=gettext("Test rows") if evaluation.parts else "")
+        for x, y in ((actual, predicted), (predicted, error), (error, gettext("Samples")))
+    )
+
+    fitted = points = _list_bins(data.predicted_by_actual, data.edges, data.edges)
     errors = _list_bins(data.residual_by_predicted, data.edges, data.residual_edges)
-    fitted = points
     if unseen:
-        y_true, y_pred = (
-            y[~np.isnan(unseen.y_true[:, k]), k] for y in (unseen.y_true, unseen.y_pred)
-        )
-        fitted = np.array([y_true, y_pred, np.ones(len(y_true))])
-        if not is_binned(evaluation):
-            points, errors = fitted, np.array([y_pred, y_true - y_pred, fitted[2]])
-    fit, residuals, histogram = _plot_dots(*points), _plot_dots(*errors), make_axes()
+        fitted = np.array([unseen.y_true[:, k], unseen.y_pred[:, k], np.ones(len(unseen.rows))])
+        fitted = fitted[:, ~np.isnan(fitted[0])]
+    if not is_binned(evaluation):
+        points, errors = fitted, np.array([fitted[1], fitted[0] - fitted[1], fitted[2]])
+    _plot_dots(fit, *points)
+    _plot_dots(residuals, *errors)
     if not is_binned(evaluation) and _spans_decades(*points[:2]):
         plots.use_log_scale(fit, "xy")
         plots.use_log_scale(residuals, "x")
     _plot_lines(fit, fitted, "=" if unseen else "≈")
     r2 = METRICS["r2"].format(evaluation.scores.targets.get(data.target, evaluation.scores).r2)
-    title = f"R² = {r2.replace('-', '−')}, n = {points[2].sum():,.0f}"
-    fit.figure.legend(loc="outside upper center", ncols=2, title=title)
+    fit.set_title(
+        f"R² = {r2.replace('-', '−')}, n = {points[2].sum():,.0f}", loc="right", weight=400
+    )
     residuals.axhline(0, color=GRAY, lw=1, ls="--")
+
     counts, edges = np.sum(data.residual_by_predicted, axis=0), np.array(data.residual_edges)
     histogram.bar(edges[:-1], counts, np.diff(edges), align="edge", fc=BLUE, ec="white", alpha=0.8)
     histogram.axvline(0, color=INK, lw=1, ls="--")
     histogram.locator_params("y", integer=True)
-
-    target = plots.label_with_unit(model, data.target)
-    predicted = gettext("Predicted {target}", target=target)
-    error = gettext("Error in {target}", target=target)
-    fit.set(xlabel=gettext("Actual {target}", target=target), ylabel=predicted)
-    residuals.set(xlabel=predicted, ylabel=error)
-    histogram.set(xlabel=error, ylabel=gettext("Samples"))
-    _name_part(evaluation, fit, residuals, histogram)
+    bins = pl.DataFrame({"from": edges[:-1], "to": edges[1:], "rows": counts})
     return (
         Chart("fit", fit, pl.DataFrame(list(points), ["actual", "predicted", "rows"])),
         Chart("residuals", residuals, pl.DataFrame(list(errors), ["predicted", "error", "rows"])),
-        Chart(
-            "errors", histogram, pl.DataFrame({"from": edges[:-1], "to": edges[1:], "rows": counts})
-        ),
+        Chart("errors", histogram, bins),
     )
 
 
@@ -112,15 +105,13 @@ def _list_bins(counts: list[list[int]], x_edges: list[float], y_edges: list[floa
     return np.array([x[across], y[up], np.array(counts)[across, up]])
 
 
-def _plot_dots(x: Floats, y: Floats, counts: Floats) -> Axes:
+def _plot_dots(axes: Axes, x: Floats, y: Floats, counts: Floats) -> None:
     """Plot dots that grow with their counts, up to about the size of a bin."""
-    axes = make_axes()
     areas = np.clip(4_000 / counts.sum(), 7, 28) + 55 * ((counts - 1) / max(counts.max(), 8)) ** 0.7
     # Unlike `scatter`, `plot` writes a marker once and reuses it, which keeps the page small.
     sizes = np.round(2 * np.sqrt(areas)) / 2
     for size in np.unique(sizes):
         axes.plot(x[sizes == size], y[sizes == size], "o", ms=size, mew=0, color=BLUE, alpha=0.55)
-    return axes
 
 
 def _plot_lines(axes: Axes, points: Floats, equals: str) -> None:

@@ -1,6 +1,5 @@
 """Writing charts to a folder, for a paper: each as PNG and SVG, and their numbers in a workbook."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from matplotlib.text import Text
 from plainprop.errors import notify
 from plainprop.io import FilePath, make_folder, replacing
 from plainprop.report import WORKBOOK
-from plainprop.report.plots import STYLE, Chart, render_svg
+from plainprop.report.plots import STYLE, Chart, ignoring_missing_glyphs, render_svg
 from plainprop.tables.write import write_sheets
 
 _FONTS = (
@@ -44,14 +43,11 @@ def save_charts(charts: Mapping[Path, Chart]) -> None:
     fonts = _choose_fonts({letter for text in texts for letter in text.get_text()})
     for text in texts:
         text.set_fontfamily(fonts)
-    with matplotlib.style.context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # one notice has said so
+    with matplotlib.style.context(STYLE), ignoring_missing_glyphs():  # one notice has said so
         for path, figure in figures.items():
             with replacing(path) as draft:
                 if path.suffix.lower() == ".svg":
-                    draft.write_bytes(
-                        render_svg(figure, path.stem).encode(errors="backslashreplace")
-                    )
+                    draft.write_text(render_svg(figure, path.stem), "utf-8", "backslashreplace")
                 else:
                     figure.savefig(draft, dpi=300)
 
@@ -78,8 +74,9 @@ def _choose_fonts(letters: set[str]) -> list[str]:
                 lacking -= found
     if lacking:
         notify(
-            f'No installed font has "{"".join(sorted(lacking)[:8])}", so the PNG figures show '
-            "boxes in their place. For Chinese, install Noto Sans CJK (on Debian or Ubuntu: "
-            "apt install fonts-noto-cjk), and write the figures again."
+            'No installed font has "{letters}", so the PNG figures show boxes in their place. For '
+            "Chinese, install Noto Sans CJK (on Debian or Ubuntu: apt install fonts-noto-cjk), and "
+            "write the figures again.",
+            letters="".join(sorted(lacking)[:8]),
         )
     return [*families, "sans-serif"]

@@ -18,12 +18,10 @@ def plot_front(best: Optimum) -> Chart:
         else gettext("{name} (wanted: {aim:g})", name=format_label(name, 30), aim=aim)
         for name, aim in best.goals.items()
     }
-    axes, front = make_axes(420, 310), best.front
+    axes, front = make_axes(420, 310, xlabel=labels[x], ylabel=labels[y]), best.front
     dots = axes.scatter(front[x], front[y], 26, front[third[0]] if third else BLUE, lw=0)
     if third:
         axes.figure.colorbar(dots, label=labels[third[0]])
     chosen = [{**best.settings, **best.predictions}[name] for name in (x, y)]
     axes.plot(*chosen, "o", ms=11, mfc="none", mec=ORANGE, mew=1.8, label=gettext("compromise"))
-    axes.set(xlabel=labels[x], ylabel=labels[y])
-    axes.figure.legend(loc="outside upper center")
     return Chart("front", axes, front)

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from plainprop.arrays import Floats, Indices
-from plainprop.formatting import format_number
+from plainprop.arrays import Floats
 from plainprop.model import Model
 from plainprop.nn.network import Network
 from plainprop.report.plots import BLUE, INK, ORANGE, Chart, format_label, make_axes
@@ -17,9 +15,7 @@ from plainprop.translation import gettext, pgettext
 _MOST_INPUTS = 16
 _MOST_UNITS = 12
 _MOST_LINKS = 60
-"""Between two layers."""
-_FEW_LINKS = 120
-"""A network with this few links, as a pruned one has, may show twice as much."""
+"""Between two layers. A network with few links, as a pruned one has, may show twice as much."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,56 +35,35 @@ class NetworkDiagram:
 
 def make_diagram(model: Model, network: Network) -> NetworkDiagram:
     """Choose the strongest units and links of one of the model's networks."""
-    first, input_names, is_merged = _select_inputs(model, network.weights[0])
+    linked = np.flatnonzero(network.weights[0].any(axis=1))
+    first, columns = network.weights[0][linked], model.encoder.unit_columns[linked]
+    names = np.array(name_inputs(model), dtype=object)[linked].tolist()
+    is_crowded = len(set(names)) < len(names) or len(names) > _MOST_INPUTS
+    if is_merged := is_crowded and len(set(columns)) < len(columns):
+        names = [model.schema.names[k] for k in np.unique(columns)]
+        parts = [first[columns == k] for k in np.unique(columns)]
+        first = np.array([np.where(p.max(0) > -p.min(0), p.max(0), p.min(0)) for p in parts])
     layers = [first, *network.weights[1:]]
     n_links = sum(map(np.count_nonzero, layers))
-    room = 2 if n_links <= _FEW_LINKS else 1
-    strengths = _measure_strengths(layers)
-    shown = [_select_units(strengths[0], room * _MOST_INPUTS)]
-    shown += [_select_units(strength, room * _MOST_UNITS) for strength in strengths[1:]]
+    room = 2 if n_links <= 2 * _MOST_LINKS else 1
+
+    # A unit's strength is the size of its incoming weights times that of its outgoing ones.
+    incoming = [np.ones(len(first)), *(np.linalg.norm(layer, axis=0) for layer in layers)]
+    strengths = [incoming[k] * np.linalg.norm(layer, axis=1) for k, layer in enumerate(layers)]
+    strengths.append(np.ones(network.sizes[-1]))
+    totals = [int(np.count_nonzero(strength)) for strength in strengths]
+    shown = []
+    for k, strength in enumerate(strengths):
+        most = min(room * (_MOST_UNITS if k else _MOST_INPUTS), totals[k])
+        shown.append(np.sort(np.argsort(-strength, kind="stable")[:most]))
     weights = [
         _select_links(layer[np.ix_(shown[k], shown[k + 1])], room * _MOST_LINKS)
         for k, layer in enumerate(layers)
     ]
-    output_names = name_outputs(model)
-    return NetworkDiagram(
-        weights,
-        totals=[int(np.count_nonzero(strength)) for strength in strengths],
-        inputs=[format_label(input_names[k], 22) for k in shown[0]],
-        outputs=[format_label(output_names[k], 14) for k in shown[-1]],
-        is_merged=is_merged,
-        is_whole=sum(map(np.count_nonzero, weights)) == n_links,
-    )
-
-
-def _select_inputs(model: Model, weights: Floats) -> tuple[Floats, list[str], bool]:
-    """Return the linked input units' weights and names, and whether they were merged by column."""
-    linked = np.flatnonzero(weights.any(axis=1))
-    columns = model.encoder.unit_columns[linked]
-    names = np.array(name_inputs(model), dtype=object)[linked].tolist()
-    if len(set(columns)) == len(linked) or len(set(names)) == len(linked) <= _MOST_INPUTS:
-        return weights[linked], names, False
-    largest = []
-    for k in np.unique(columns):
-        own = weights[linked[columns == k]]
-        largest.append(own[np.abs(own).argmax(axis=0), np.arange(own.shape[1])])
-    return np.array(largest), [model.schema.names[k] for k in np.unique(columns)], True
-
-
-def _measure_strengths(layers: list[Floats]) -> list[Floats]:
-    """Rate each unit by its paths to the outputs, times the size of its incoming weights."""
-    onward = np.ones(layers[-1].shape[1])
-    strengths = [onward]
-    for k in reversed(range(len(layers))):
-        onward = np.abs(layers[k]) @ (onward / (onward.max() or 1.0))
-        incoming = np.linalg.norm(layers[k - 1], axis=0) if k else 1.0
-        strengths.insert(0, incoming * onward)
-    return strengths
-
-
-def _select_units(strengths: Floats, most: int) -> Indices:
-    """Return the strongest units in their own order, and never one without links."""
-    return np.sort(np.argsort(-strengths, kind="stable")[: min(most, np.count_nonzero(strengths))])
+    inputs = [format_label(names[k], 22) for k in shown[0]]
+    outputs = [format_label(name_outputs(model)[k], 14) for k in shown[-1]]
+    is_whole = sum(map(np.count_nonzero, weights)) == n_links
+    return NetworkDiagram(weights, totals, inputs, outputs, is_merged, is_whole)
 
 
 def _select_links(weights: Floats, most: int) -> Floats:
@@ -104,9 +79,8 @@ def _select_links(weights: Floats, most: int) -> Floats:
 def plot_network(diagram: NetworkDiagram) -> Chart:
     """Draw layer k as a column of circles at x = k, with y counted in rows from the middle."""
     sizes = [len(diagram.inputs), *(layer.shape[1] for layer in diagram.weights)]
-    last = len(sizes) - 1
-    rows = max(*sizes, 4)
-    axes = make_axes(410, rows * (24 if rows <= _MOST_INPUTS else 17) + 86)
+    last, rows = len(sizes) - 1, max(*sizes, 4)
+    axes = make_axes(410, rows * (24 if rows <= _MOST_INPUTS else 17) + 66)
     # A layer of few units is spread out, to at most 2.5 rows apart.
     ys = [(np.arange(n) - (n - 1) / 2) * min(rows / max(n, 1), 2.5) for n in sizes]
     roles = {0: pgettext("layer", "Inputs"), last: pgettext("layer", "Output")}
@@ -116,37 +90,28 @@ def plot_network(diagram: NetworkDiagram) -> Chart:
         role = roles.get(k, pgettext("layer", "Hidden"))
         count = f"{size} / {total:,}" if size < total else size
         headings.append(f"{role}\n{count}" if len(sizes) <= 7 else str(total))
-    notes = {}
-    for k, weights in enumerate(diagram.weights):
-        if weights.any():
-            _plot_links(axes, k, weights, ys)
-            largest = format_number(np.abs(weights).max(), 2)
-            notes[k + 0.5] = (
-                gettext("thickest: {size}", size=largest) if last < 3 or not k else largest
-            )
-    # The text on the four sides is tick labels, so that the layout makes room for it.
+        if k < last and diagram.weights[k].any():
+            axes.add_collection(_draw_links(k, diagram.weights[k], ys))
+    # The text around it is tick labels, so that the layout makes room for it.
     right = axes.twinx()
     axes.set_xticks(range(len(sizes)), headings)
-    axes.set_xticks(list(notes), notes.values(), minor=True)
     axes.tick_params("x", labeltop=True, labelbottom=False)
     for side, y, labels in ((axes, ys[0], diagram.inputs), (right, ys[last], diagram.outputs)):
-        side.set_yticks(y, labels, color=INK)
+        side.tick_params(length=0, pad=10, gridOn=False)
+        side.set_yticks(y, labels)
         side.set(xlim=(0, last), ylim=(rows / 2, -rows / 2), frame_on=False)
-        side.tick_params(which="both", length=0, pad=10, gridOn=False)
     axes.plot([], c=BLUE, label=gettext("positive weight"))
     axes.plot([], c=ORANGE, ls="--", label=gettext("negative weight"))
-    axes.figure.legend(loc="outside lower center", ncols=2)
     return Chart("network", axes)
 
 
-def _plot_links(axes: Axes, k: int, weights: Floats, ys: list[Floats]) -> None:
-    """Draw the links from layer k to the next, with the strong ones on top."""
-    links = np.argwhere(weights)
-    links = links[np.argsort(np.abs(weights[weights != 0]))]
+def _draw_links(k: int, weights: Floats, ys: list[Floats]) -> LineCollection:
+    """Return the links from layer k to the next, with the strong ones on top."""
+    links = np.argwhere(weights)[np.argsort(np.abs(weights[weights != 0]))]
     signed = weights[links[:, 0], links[:, 1]]
     strength = np.abs(signed / signed[-1])
     contrast = 2 if len(links) > 30 else 1  # in a crowd, weak links are thinned further
-    lines = LineCollection(
+    return LineCollection(
         [[(k, ys[k][source]), (k + 1, ys[k + 1][unit])] for source, unit in links],
         colors=np.where(signed > 0, BLUE, ORANGE).tolist(),
         linestyles=["-" if weight > 0 else "--" for weight in signed],
@@ -154,4 +119,3 @@ def _plot_links(axes: Axes, k: int, weights: Floats, ys: list[Floats]) -> None:
         alpha=0.3 + 0.65 * strength,
         clip_on=False,
     )
-    axes.add_collection(lines)

@@ -19,7 +19,7 @@ from plainprop.data.dataset import Dataset, make_dataset_like
 from plainprop.data.leakage import copies_of_target
 from plainprop.data.schema import refuse_infinities
 from plainprop.data.screening import without_typos
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import PlainpropError, notify
 from plainprop.evaluation.scoring import select_scores
 from plainprop.explain.importance import SHUFFLES, find_correlated_pairs, rank_columns
 from plainprop.explain.partial_dependence import Response, compute_response, compute_surface
@@ -29,12 +29,7 @@ from plainprop.explain.rules.extract import Rules, most_faithful, rules_from_val
 from plainprop.explain.selection import encode_table
 from plainprop.export.formula import render_formula_html
 from plainprop.forecast.forecaster import ForecastFit
-from plainprop.formatting import (
-    escape_controls,
-    format_number,
-    format_percent,
-    shorten,
-)
+from plainprop.formatting import counted, escape_controls, format_number, format_percent, quoted
 from plainprop.io import FilePath, make_folder, replacing
 from plainprop.metrics import Evaluation
 from plainprop.model import Model
@@ -50,7 +45,7 @@ from plainprop.report import (
 )
 from plainprop.report.figures import write_figures
 from plainprop.report.weights import tabulate_weights
-from plainprop.translation import current_language, gettext, ngettext, pgettext, use_language
+from plainprop.translation import current_language, gettext, pgettext, use_language
 
 SUFFIXES = (".html", ".htm")
 
@@ -123,8 +118,10 @@ def write_dataset_report(
         context["n_plotted"] = _MOST_TARGETS_LISTED if figures else _MOST_TARGETS
         sheets |= tabulate_weights(model) if figures else {}
     if figures and not (evaluation or context["evaluation"].unseen or model.target.classes):
-        advice = ("For each held-out row, give ", OptionRef("figures"), " to train.")
-        notify("A model file keeps no rows, so the plot by sample shows training rows. ", *advice)
+        notify(
+            "A model file keeps no rows, so the plot by sample shows training rows. "
+            "For each held-out row, give {--figures} to train."
+        )
 
 
 def write_forecast_report(
@@ -145,9 +142,11 @@ def writing_page(
     A place that cannot be written is so found before the work.
     """
     if not (path or figures):
-        raise PlainpropError("Name an .html file to write, or give ", OptionRef("figures"), ".")
+        raise PlainpropError("Name an .html file to write, or give {--figures}.")
     if path and not str(path).lower().endswith(SUFFIXES):
-        raise PlainpropError(f'A report is a web page, so "{path}" must end in .html.')
+        raise PlainpropError(
+            'A report is a web page, so "{path}" must end in .html.', path=str(path)
+        )
     folder = figures and make_folder(figures)
     charts: list[plots.Chart] = []
     sheets: dict[str, pl.DataFrame] = {}
@@ -169,9 +168,9 @@ def render(template: str, context: dict[str, Any]) -> str:
     """
 
     def keep(chart: plots.Chart, *numbers: int) -> str:
-        name = "-".join([chart.name, *map(str, numbers)])
-        context.get("charts", []).append(replace(chart, name=name))
-        return name
+        chart.name = "-".join([chart.name, *map(str, numbers)])
+        context.get("charts", []).append(chart)
+        return chart.name
 
     environment = _make_environment()
     variables = context | {"language": current_language(), "keep": keep}
@@ -233,14 +232,11 @@ def _explain(
     if len(factors) == 2:
         few = values[sample_rows(len(values), 150)]
         surface = compute_surface(model, few, factors, responses[0].outputs[0])
-    if not with_rules:
-        return _Explanation(importance, responses, surface, None)
     # With many classes, two conditions for each leave room for every class to get a rule.
     n_conditions = int(np.clip(2 * len(target.classes[0]), 20, 60)) if target.classes else 20
-    chosen = None if output is None else target.names[k]
-    rules = most_faithful(
-        partial(rules_from_values, model, rows.values, rows.y_true, n_conditions, output=chosen)
-    )
+    name = None if output is None else target.names[k]
+    extract = partial(rules_from_values, model, rows.values, rows.y_true, n_conditions, output=name)
+    rules = most_faithful(extract) if with_rules else None
     return _Explanation(importance, responses, surface, rules)
 
 
@@ -254,10 +250,11 @@ def _make_environment() -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # a template is run once, so this would cost more time than it saves
     )
     environment.globals.update(
         _=gettext,
-        ngettext=ngettext,
+        counted=counted,
         pgettext=pgettext,
         comparison_plots=comparison_plots,
         error_plots=error_plots,
@@ -274,9 +271,11 @@ def _make_environment() -> Environment:
     environment.filters.update(
         number=format_number,
         percent=format_percent,
-        shorten=shorten,
-        quote=phrases.quote_name,
+        quote=lambda name: quoted([name]),
+        quoted=quoted,
         with_flags=with_flags,
+        heading=lambda name: phrases.title_column(name).replace("R2", "R²"),
+        label=plots.format_label,
         as_list=phrases.join_items,
     )
     return environment

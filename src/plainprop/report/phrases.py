@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from plainprop.formatting import escape_controls, format_number, format_percent
+from plainprop.formatting import counted, format_number, format_percent, quoted
 from plainprop.options import estimated_quantile
-from plainprop.translation import N_, gettext, ngettext, pgettext
+from plainprop.translation import N_, gettext, pgettext
 
 if TYPE_CHECKING:
     from plainprop.forecast.forecaster import Forecaster
@@ -47,13 +47,8 @@ _SEPARATORS = {
 }
 
 
-def quote_name(name: object) -> str:
-    """Set a column's or class's name off from the sentence around it."""
-    return pgettext("name", '"{name}"', name=escape_controls(str(name)))
-
-
 def join_items(items: Iterable[str], most: int = 8) -> str:
-    """Write a list as "a, b and c", or "a, b and 5 more"."""
+    """Write phrases as "a, b and c", or "a, b and 5 more". For names, there is `quoted`."""
     items = list(items)
     comma = pgettext("between items", ", ")
     if len(items) > most:
@@ -74,8 +69,8 @@ def describe_layout(layout: Layout) -> list[str]:
     if mark := layout.separator:
         facts.append(gettext(_SEPARATORS.get(mark, N_('parted by "{mark}"')), mark=mark))
     if rows := layout.header_rows:
-        numbers = pgettext("between numbers", " and ").join(map(str, rows))
-        facts.append(ngettext("header in row {at}", "header in rows {at}", len(rows), at=numbers))
+        text = N_("header in row {at}") if len(rows) == 1 else N_("header in rows {at}")
+        facts.append(gettext(text, at=join_items(map(str, rows))))
     elif rows is not None:
         facts.append(gettext("no header"))
     return facts
@@ -134,9 +129,7 @@ def describe_choices(model: Model) -> list[str]:
         ],
     }
     sentences = [
-        gettext(text, columns=join_items(map(quote_name, dict.fromkeys(own))))
-        for text, own in columns.items()
-        if own
+        gettext(t, columns=quoted(dict.fromkeys(own))) for t, own in columns.items() if own
     ]
     if quantile := estimated_quantile(model.options):
         text = N_("It estimates the {quantile:g} quantile, and the verdict goes by that loss.")
@@ -154,7 +147,7 @@ def describe_stop(model: Model, names_network: bool = False) -> str:
     if reason == "solved":
         return gettext("Its weights were solved outright.")
     why = gettext(STOP_REASONS[reason]) if reason in STOP_REASONS else reason
-    epochs = ngettext("{n} epoch", "{n} epochs", model.n_epochs)
+    epochs = counted(model.n_epochs, "epoch")
     if names_network:
         return gettext("The first network stopped after {epochs}: {why}.", epochs=epochs, why=why)
     return gettext("Stopped after {epochs}: {why}.", epochs=epochs, why=why)
@@ -210,11 +203,11 @@ def describe_comparison(comparison: Comparison) -> list[str]:
     if comparison.repeats:
         units, solvers = (join_items(comparison.values_of(n)) for n in ("activation", "solver"))
         text = N_("The networks have {units} units, and were trained by {solvers} from {starts}.")
-        starts = ngettext("{n} start", "{n} starts", comparison.repeats)
+        starts = counted(comparison.repeats, "start")
         sentences.append(gettext(text, units=units, solvers=solvers, starts=starts))
     text = N_("Scores are on unseen rows, in the same {folds} for all: mean ± standard deviation.")
     text = text if comparison.n_folds else N_("No rows can be spared, so all were learned.")
-    sentences.append(gettext(text, folds=ngettext("{n} fold", "{n} folds", comparison.n_folds)))
+    sentences.append(gettext(text, folds=counted(comparison.n_folds, "fold")))
     if "reached" in table:
         goals = ("target_loss", "target_error_rate")
         named = (f"{n}={v:g}" for n in goals if (v := getattr(options, n)) is not None)
@@ -269,18 +262,16 @@ def describe_forecaster(own: Forecaster) -> list[str]:
     """Return sentences on a forecaster's times, season, lags, drivers and blend."""
     columns, lags, known = own.columns, own.lags, own.columns.known
     text = N_("{target}: {series} series, {horizon} steps ahead, by {time}.")
-    time = join_items(map(quote_name, columns.time)) or gettext("the order of the rows")
+    time = quoted(columns.time) if columns.time else gettext("the order of the rows")
     sizes = {"series": f"{own.n_series:,}", "horizon": own.settings.horizon}
-    sentences = [gettext(text, target=quote_name(columns.target), time=time, **sizes)]
+    sentences = [gettext(text, target=quoted([columns.target]), time=time, **sizes)]
     seasons = join_items(str(m) for m in lags.seasons if m > 1)
     text = N_("The season is {seasons} steps. The lags are the last {n} values and 3 seasons.")
     text = text if seasons else N_("There is no season. The lags are the last {n} values.")
     sentences.append(gettext(text, seasons=seasons, n=lags.recent))
     history = [name for name in columns.drivers.names if name not in known]
     drivers = {N_("Known ahead: {names}."): known, N_("History only: {names}."): history}
-    for text, names in drivers.items():
-        if names:
-            sentences.append(gettext(text, names=join_items(map(quote_name, names))))
+    sentences += [gettext(text, names=quoted(names)) for text, names in drivers.items() if names]
     text = N_("By the backtest, the networks have {share:.0%} of the weight beside the smoother.")
     sentences.append(gettext(text, share=own.blend.weight))
     text = N_("The backtest's {wanted:g}% intervals held {held:.0%} of the true values.")

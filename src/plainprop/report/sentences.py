@@ -9,26 +9,21 @@ import re
 import shlex
 import subprocess
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
 
 import numpy as np
 
+from plainprop.command_line import changed_fields
 from plainprop.data.schema import Schema
 from plainprop.explain.importance import CorrelatedPair
 from plainprop.explain.partial_dependence import Effect
 from plainprop.explain.rules.text import value_text
-from plainprop.formatting import (
-    format_number,
-    format_percent,
-    round_significant,
-)
+from plainprop.formatting import counted, format_number, format_percent, quoted, round_significant
 from plainprop.metrics import BASELINE_WORDS, METRICS, Evaluation, PlotData, Scores
 from plainprop.model import Model
 from plainprop.nn.network import Network
-from plainprop.options import Options
-from plainprop.report.phrases import join_items, quote_name
+from plainprop.report.phrases import join_items
 from plainprop.training.job import TrainConfig
-from plainprop.translation import N_, gettext, ngettext, pgettext
+from plainprop.translation import N_, gettext
 
 _EFFECTS = {
     "none": N_("{column} has no effect on {output}."),
@@ -76,11 +71,6 @@ _SETTINGS = {
 }
 
 
-def join_clauses(clauses: Iterable[str]) -> str:
-    """Write a list as "a; b; c"."""
-    return pgettext("between clauses", "; ").join(clauses)
-
-
 def cell_text(value: float, schema: Schema, k: int, digits: int = 3) -> str:
     """Write one of column k's values, to `digits` digits of the column's range."""
     column = schema.columns[k]
@@ -100,14 +90,12 @@ def output_name(model: Model, output: int) -> str:
     """Name an output: '"strength"', or 'the probability of "yes"'."""
     target = model.target
     if not target.classes:
-        return quote_name(target.names[output])
+        return str(quoted([target.names[output]]))
     if not target.is_multilabel:
-        return gettext("the probability of {label}", label=quote_name(target.output_names[output]))
-    return gettext(
-        "the probability that {target} is {label}",
-        target=quote_name(target.names[output]),
-        label=quote_name(target.classes[output][target.positives[output]]),
-    )
+        return gettext("the probability of {label}", label=quoted([target.output_names[output]]))
+    name, label = target.names[output], target.classes[output][target.positives[output]]
+    text = N_("the probability that {target} is {label}")
+    return gettext(text, target=quoted([name]), label=quoted([label]))
 
 
 def effect_sentence(model: Model, effect: Effect, output: int) -> str:
@@ -119,13 +107,13 @@ def effect_sentence(model: Model, effect: Effect, output: int) -> str:
     else:
         change = format_number(size, 2 if size < 10 else 3)
     if column.kind == "category":
-        places = [quote_name(column.levels[int(value)]) for value in effect.at]
+        places = [str(quoted([column.levels[int(value)]])) for value in effect.at]
     else:
         places = [cell_text(value, schema, schema.position(column.name)) for value in effect.at]
     messages = _EFFECTS if effect.change > 0 else _NEGATIVE_EFFECTS
     return gettext(
         messages[effect.kind],
-        column=quote_name(column.name),
+        column=quoted([column.name]),
         output=output_name(model, output),
         change=change,
         at=places,
@@ -138,14 +126,14 @@ def list_baseline_scores(evaluation: Evaluation, metric: str, target: str | None
     for name, scores in evaluation.baselines.items():
         score = METRICS[metric].format(getattr(scores.targets.get(target or "", scores), metric))
         baseline = gettext(BASELINE_WORDS[name])
-        clauses.append(gettext("{baseline}: {score}", baseline=baseline, score=score))
-    return join_clauses(clauses)
+        clauses.append(gettext("{score} for the {baseline}", baseline=baseline, score=score))
+    return join_items(clauses)
 
 
 def list_missed_classes(scores: Scores) -> str:
     """List the classes with a recall below a half, which a high accuracy can hide."""
     missed = [
-        gettext("{recall} of {label}", recall=format_percent(recall), label=quote_name(label))
+        gettext("{recall} of {label}", recall=format_percent(recall), label=quoted([label]))
         for label, recall in scores.recall.items()
         if recall is not None and recall < 0.5
     ]
@@ -170,12 +158,12 @@ def list_commonest_mistakes(data: PlotData) -> str:
     mistakes = np.array(data.confusion)
     np.fill_diagonal(mistakes, 0)
     largest = np.argsort(-mistakes, axis=None, kind="stable")[:3]
-    return join_clauses(
+    return join_items(
         gettext(
             "{actual} taken for {predicted} ({rows})",
-            actual=quote_name(data.classes[row]),
-            predicted=quote_name(data.classes[column]),
-            rows=ngettext("{n} row", "{n} rows", int(mistakes[row, column])),
+            actual=quoted([data.classes[row]]),
+            predicted=quoted([data.classes[column]]),
+            rows=counted(mistakes[row, column], "row"),
         )
         for row, column in zip(*np.unravel_index(largest, mistakes.shape), strict=True)
         if mistakes[row, column]
@@ -185,7 +173,7 @@ def list_commonest_mistakes(data: PlotData) -> str:
 def list_correlated(pairs: Iterable[CorrelatedPair]) -> str:
     """List the first pairs of columns, each with its correlation."""
     pair = N_("{first} with {second} ({size:.2f})")
-    items = [gettext(pair, first=quote_name(a), second=quote_name(b), size=r) for a, b, r in pairs]
+    items = [gettext(pair, first=quoted([a]), second=quoted([b]), size=r) for a, b, r in pairs]
     return join_items(items, 3)
 
 
@@ -197,11 +185,12 @@ def list_settings(config: TrainConfig) -> str:
     if config.bayesian:  # it sets the penalty itself
         values["penalty"] = 0
     values["restarts"] = config.restarts > 1 and config.restarts
-    return join_clauses(
+    settings = [
         gettext(text, value=value if isinstance(value, str) else format_number(value, 3))
         for name, text in _SETTINGS.items()
         if (value := values[name]) and config.solver != "ridge"
-    )
+    ]
+    return join_items(settings, len(settings))
 
 
 def list_commands(model: Model) -> list[str]:
@@ -225,18 +214,14 @@ def _format_command(command: Sequence[str]) -> str:
 
 def _format_fit_call(model: Model) -> str:
     settings = ", ".join(
-        f"{option.name}={'start' if isinstance(value, Network) else repr(value)}"
-        for option in fields(Options)
-        if (value := getattr(model.options, option.name)) != option.default
+        f"{name}={'start' if isinstance(value, Network) else repr(value)}"
+        for name, value in changed_fields(model.options).items()
     )
     estimator = f"{'BPClassifier' if model.target.classes else 'BPRegressor'}({settings})"
-    arguments = "X, y"
-    if model.metadata.rows.weighted:
-        arguments += ", sample_weight=weights"
-    if model.metadata.rows.grouped:
-        arguments += ", groups=groups"
-    if model.metadata.rows.ordered:
-        arguments += ", ordered=True"
+    rows = model.metadata.rows
+    extras = {"sample_weight=weights": rows.weighted, "groups=groups": rows.grouped}
+    extras["ordered=True"] = rows.ordered
+    arguments = ", ".join(["X, y", *(text for text, is_given in extras.items() if is_given)])
     if model.metadata.search:
         return f"search({estimator}, {arguments}).best"
     return f"{estimator}.fit({arguments})"

@@ -11,17 +11,9 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from plainprop.data.dataset import Dataset
 from plainprop.forecast.forecaster import Forecaster, ForecastFit
 from plainprop.metrics import HeldOutPredictions
+from plainprop.report import plots
 from plainprop.report.phrases import FORECAST_METHODS
-from plainprop.report.plots import (
-    BLUE,
-    GRAY,
-    INK,
-    MOST_BARS,
-    ORANGE,
-    Chart,
-    format_label,
-    make_axes,
-)
+from plainprop.report.plots import BLUE, GRAY, INK, ORANGE, Chart, format_label, make_axes
 from plainprop.translation import gettext
 
 _DATE_TICKS = {  # by the ticks' level, from years to seconds, in no language's words
@@ -31,14 +23,14 @@ _DATE_TICKS = {  # by the ticks' level, from years to seconds, in no language's 
 }
 
 
-def _finish(axes: Axes, x_label: str, y_label: str, has_dates: bool = False) -> Axes:
-    axes.set(xlabel=format_label(x_label, 40), ylabel=format_label(y_label, 26))
+def _make_time_axes(width: float, x_label: str, y_label: str, has_dates: bool) -> Axes:
+    axes = make_axes(width, 240, xlabel=format_label(x_label, 40), ylabel=format_label(y_label, 26))
     if has_dates:
-        locator = AutoDateLocator(minticks=3, maxticks=6)
+        # With less room between the least and the most ticks, some spans would have no step.
+        n_ticks = 2 if width < 600 else 3
+        locator = AutoDateLocator(minticks=n_ticks, maxticks=3 * n_ticks)
         axes.xaxis.set_major_locator(locator)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, **_DATE_TICKS))
-    if axes.get_legend_handles_labels()[1]:
-        axes.figure.legend(loc="outside upper center", ncols=3)
     return axes
 
 
@@ -53,7 +45,8 @@ def plot_forecast(fit: ForecastFit, k: int) -> Chart:
     # Of backtests that overlap, the one from furthest back is the fair likeness of the forecast.
     backtest = backtest.filter(backtest[time] >= history[0]).unique(time, keep="first").sort(time)
 
-    axes, dot = make_axes(420 if len(panel.names) > 1 else 720, 240), "o" if horizon < 7 else ""
+    width, dot = 420 if len(panel.names) > 1 else 720, "o" if horizon < 7 else ""
+    axes = _make_time_axes(width, time, target, has_dates=columns.grid.unit != "number")
     axes.plot(history, panel.y[rows], c=INK, lw=1.1, label=gettext("Actual"))
     lines = ((backtest, ORANGE, gettext("Backtest")), (forecast, BLUE, gettext("Forecast")))
     for frame, color, label in lines:
@@ -61,12 +54,13 @@ def plot_forecast(fit: ForecastFit, k: int) -> Chart:
         axes.plot(frame[time], y_pred, c=color, lw=1.5, marker=dot, ms=3, label=label)
     band = forecast[f"low_{target}"], forecast[f"high_{target}"]
     axes.fill_between(forecast[time], *band, color=BLUE, alpha=0.18, lw=3 * len(dot))
-    return Chart("forecast", _finish(axes, time, target, columns.grid.unit != "number"), forecast)
+    return Chart("forecast", axes, forecast)
 
 
 def plot_error_by_step(forecaster: Forecaster) -> Chart:
     """Plot the backtest's mean absolute error against the step ahead."""
-    axes, steps = make_axes(), np.arange(1, forecaster.settings.horizon + 1)
+    axes = make_axes(xlabel=gettext("Steps ahead"), ylabel="MAE")
+    steps = np.arange(1, forecaster.settings.horizon + 1)
     naive = min("last_value", "last_season", key=lambda name: forecaster.scores[name].mae)
     for name, color in (("forecast", BLUE), ("smoother", ORANGE), (naive, GRAY)):
         errors, label = forecaster.scores[name].mae_by_step, gettext(FORECAST_METHODS[name])
@@ -74,20 +68,13 @@ def plot_error_by_step(forecaster: Forecaster) -> Chart:
     axes.set_ylim(bottom=0)
     axes.locator_params("x", integer=True, min_n_ticks=1)
     numbers = {"step": steps} | {name: own.mae_by_step for name, own in forecaster.scores.items()}
-    return Chart(
-        "error-by-step", _finish(axes, gettext("Steps ahead"), "MAE"), pl.DataFrame(numbers)
-    )
+    return Chart("error-by-step", axes, pl.DataFrame(numbers))
 
 
 def plot_input_importance(forecaster: Forecaster) -> Chart:
     """Plot how much the networks' error rises when a lag or a driver is shuffled."""
-    names, rises = zip(*list(forecaster.importance.items())[:MOST_BARS][::-1], strict=True)
-    axes = make_axes(height=54 + 16 * max(len(names), 4))
-    labels = [format_label(name, 24) for name in names]
-    axes.barh(range(len(names)), np.multiply(rises, 100), 0.66, fc=BLUE, tick_label=labels)
-    axes.grid(False, axis="y")
-    _finish(axes, gettext("Rise in error when shuffled, %"), "")
-    return Chart("importance", axes, pl.DataFrame({"input": names, "rise": rises}).reverse())
+    rises = pl.DataFrame(list(forecaster.importance.items()), ["input", "rise"], orient="row")
+    return plots.plot_importance(rises, gettext("Relative rise in error when shuffled"))
 
 
 def plot_over_time(dataset: Dataset, unseen: HeldOutPredictions, k: int, most: int) -> Chart:
@@ -101,9 +88,10 @@ def plot_over_time(dataset: Dataset, unseen: HeldOutPredictions, k: int, most: i
     cells = {"time": times, "actual": unseen.y_true[:, k], "predicted": unseen.y_pred[:, k]}
     frame = pl.DataFrame(cells, nan_to_null=True).group_by("time").mean().sort("time").tail(most)
     x = frame["time"] if len(names) == 1 else np.arange(1, len(frame) + 1)
-    axes, width = make_axes(420, 240), 1.3 if len(frame) < 400 else 0.6
-    axes.plot(x, frame["actual"], c=INK, lw=width, label=gettext("Actual"))
-    axes.plot(x, frame["predicted"], c=ORANGE, lw=width, label=gettext("Predicted"))
     has_dates = any((c.name,) == names and c.kind == "date" for c in dataset.schema.columns)
     x_label = names[0] if len(names) == 1 else gettext("Order in time")
-    return Chart("over-time", _finish(axes, x_label, dataset.target.names[k], has_dates), frame)
+    axes = _make_time_axes(420, x_label, dataset.target.names[k], has_dates)
+    width = 1.3 if len(frame) < 400 else 0.6
+    axes.plot(x, frame["actual"], c=INK, lw=width, label=gettext("Actual"))
+    axes.plot(x, frame["predicted"], c=ORANGE, lw=width, label=gettext("Predicted"))
+    return Chart("over-time", axes, frame)

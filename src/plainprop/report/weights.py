@@ -3,12 +3,12 @@
 import numpy as np
 import polars as pl
 
-from plainprop.errors import OptionRef, notify
+from plainprop.errors import notify
 from plainprop.formatting import shorten
 from plainprop.kernels.layout import LEVEL, MISSING, PLAIN, SQUASHED
 from plainprop.model import Member, Model
 from plainprop.tables.table import make_names_unique
-from plainprop.translation import gettext
+from plainprop.translation import gettext, use_language
 
 _MOST_LINKS = 200_000
 _MOST_UNITS = 2_000
@@ -46,20 +46,20 @@ def describe_input(model: Model, unit: np.void, is_brief: bool = False) -> str:
     feature = model.encoder.features[unit["feature"]]
     center, scale, slope, shift = feature["center"], feature["scale"], unit["slope"], unit["shift"]
     if unit["kind"] == MISSING:
-        return "is blank"
+        return gettext("is blank")
     if unit["kind"] == LEVEL:
         levels = model.schema.columns[feature["column"]].levels
-        return f"is {shorten(levels[int(unit['level'])], 20)}"
+        return gettext("is {level}", level=shorten(levels[int(unit["level"])], 20))
     if feature["n_levels"]:
-        return "its level's effect, looked up"
+        return gettext("its level's effect, looked up")
     if feature["period"]:
         return f"sin(2 * pi * (x + {abs(center):.12g}) / {feature['period']:.12g})"
     if not scale * slope:
-        return "constant, so 0"
+        return gettext("constant, so 0")
     if unit["kind"] == PLAIN:
         text = _scaling_formula(center - shift / (scale * slope), 1 / (scale * slope))
     elif is_brief and np.isfinite(unit["high"]):
-        return "a ramp of that"
+        return gettext("a ramp of that")
     else:
         function = "squash" if unit["kind"] == SQUASHED else "log1p"
         text = f"{function}({_scaling_formula(center, 1 / scale)})"
@@ -73,18 +73,19 @@ def describe_target(model: Model, k: int) -> str:
     """Say how output unit k's target is computed from its cell, x."""
     target, coding = model.target, model.coding
     if not target.classes:
-        return f"target: {_scaling_formula(coding.shift[k], coding.scale[k] or 1.0)}"
+        rule = _scaling_formula(coding.shift[k], coding.scale[k] or 1.0)
+        return gettext("target: {rule}", rule=rule)
     label = target.classes[0][k] if coding.multiclass else target.classes[k][target.positives[k]]
-    return f"target: is {shorten(str(label), 20)}"
+    return gettext("target: is {label}", label=shorten(str(label), 20))
 
 
 def tabulate_weights(model: Model) -> dict[str, pl.DataFrame]:
     """Return the sheets "scaling" and, for each network, "weights-1" and so on."""
     if model.n_links > _MOST_LINKS or max(sum(n.sizes) for n in model.networks) > _MOST_UNITS:
-        advice = (" Train a smaller network, as ", OptionRef("preset", "compact"), " does.")
-        notify(f"With {model.n_links:,} links, the model gets no table of weights.", *advice)
+        notify("The model is so large that it gets no table of weights. Try {--preset compact}.")
         return {}
-    inputs = make_names_unique([*_HEADER, *name_inputs(model)])[len(_HEADER) :]
+    with use_language("en"):  # they are the names of the sheets' columns
+        inputs = make_names_unique([*_HEADER, *name_inputs(model)])[len(_HEADER) :]
     outputs = name_outputs(model)
     rules = [describe_input(model, unit) for unit in model.encoder.input_units]
     rules += [describe_target(model, k) for k in range(len(outputs))]
