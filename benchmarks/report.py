@@ -4,7 +4,8 @@ python benchmarks/report.py TABLES
 
 TABLES is a folder of CSV files with an index.csv. Each report is the `report` command in a
 process of its own, so its time includes starting Python, reading the file and loading matplotlib.
-The last line is for 2,000 rows of 40 classes, beside 200 epochs of scikit-learn's MLP.
+The last lines are for 2,000 rows of 40 classes, beside 200 epochs of scikit-learn's MLP. A model
+that was fitted in Python has no stored score, so its report includes a cross-validation.
 """
 
 import csv
@@ -20,6 +21,8 @@ import polars as pl
 from sklearn.datasets import make_classification
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
+
+from plainprop import BPClassifier
 
 TABLES = ("concrete", "credit_g", "energy_efficiency", "letter", "adult", "diamonds")
 QUICK_ABOVE = 10_000
@@ -63,12 +66,19 @@ def compare_with_mlp(scratch):
     data, model = scratch / "classes.csv", scratch / "classes.bpn"
     pl.DataFrame(X).with_columns(y=y).write_csv(data)
     time_command("train", data, "--target", "y", "--task", "classification", "-o", model)
-    _, ours = time_command("report", model, data, "-o", scratch / "page.html")
+    times = {"command": time_command("report", model, data, "-o", scratch / "page.html")[1]}
+    fitted = BPClassifier().fit(X, y)
+    for _ in range(2):  # the first call loads matplotlib
+        start = time.process_time()
+        fitted.report(scratch / "page.html", X, y)
+        times["Python"] = time.process_time() - start
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         start = time.process_time()
         MLPClassifier(max_iter=200, n_iter_no_change=200).fit(X, y)
         peer = time.process_time() - start
-    print(f"\n40 classes: {ours:.1f} s, or {ours / peer:.1f} times the MLP's {peer:.2f} s")
+    print(f"\n40 classes: the MLP takes {peer:.2f} s")
+    for name, ours in times.items():
+        print(f"{name}: {ours:.1f} s, or {ours / peer:.1f} times that")
 
 
 if __name__ == "__main__":

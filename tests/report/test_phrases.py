@@ -22,3 +22,15 @@ def test_a_header_of_two_rows_is_named_in_each_language():
     assert phrases.describe_layout(layout) == ['sheet "A"', "header in rows 2 and 3"]
     with use_language("zh"):
         assert phrases.describe_layout(layout) == ["工作表“A”", "第 2、3 行为表头"]
+
+
+def test_lists_are_joined_as_each_language_does():
+    lists = ["", "a", "abc", "abcde"]
+    assert [phrases.join_items(items, 3) for items in lists] == [
+        "",
+        "a",
+        "a, b and c",
+        "a, b, c and 2 more",
+    ]
+    with use_language("zh"):
+        assert phrases.join_items("abc") == "a、b、c"
