@@ -126,9 +126,8 @@ class _WorkbookBuilder:
         for row, paragraph in enumerate(paragraphs):
             sheet.merge_range(row, 0, row, 1, paragraph, wrapped)
             sheet.set_row(row, 15 * (cell_len(paragraph) // 100 + 2))
-        sheet.write_row(
-            len(paragraphs), 0, [gettext("Input"), gettext("What to type")], self.heading
-        )
+        header = [gettext("Input"), gettext("What to type")]
+        sheet.write_row(len(paragraphs), 0, header, self.heading)
         for k, column in enumerate(columns):
             sheet.write_row(len(paragraphs) + 1 + k, 0, [column.name, self._hint(k)], wrapped)
 
@@ -188,7 +187,7 @@ class _WorkbookBuilder:
         if column.kind == "category":
             odd = f"IF({x} < 0, {_UNKNOWN_LEVEL}, 0)"
         else:
-            least, most = column.usual
+            least, most = np.clip(column.usual, -1e300, 1e300)  # Excel has no infinity
             odd = f"IF(OR({x} < {least}, {x} > {most}), {_FAR_OUT}, 0)"
         fault = _NOT_DATE if column.kind == "date" else _NOT_NUMBER
         return self._add(column.name, f'IFERROR(IF({x} = "", {_BLANK}, {odd}), {fault})')

@@ -258,7 +258,7 @@ def plot_confusion(data: PlotData) -> Chart:
     axes = make_axes(width, height, xlabel=gettext("Predicted"), ylabel=gettext("Actual"))
     filled = np.argwhere(counts.T)  # as x and y
     shades = (counts / np.maximum(totals[shown, None], 1)) ** 0.7  # small fractions still show
-    squares = filled[:, None] + [(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)]
+    squares = list(filled[:, None] + [(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
     axes.add_collection(PolyCollection(squares, fc=_BLUES(shades.T[counts.T > 0]), ec="white"))
     # The longest count must fit the cell's width, and any count its height.
     size = min(13, 1.6 * cell / len(f"{counts.max():,}"), 0.62 * cell)
@@ -331,13 +331,13 @@ def plot_response(model: Model, values: Floats, response: Response, peers: list[
     axes = make_axes(310, 220)
     if column.kind == "category":
         _plot_levels(axes, model, response, styles)
-        column_axis, output_axis, set_limits = axes.yaxis, axes.xaxis, axes.set_xlim
     else:
         _plot_curve(axes, model, values[:, response.position], response, styles)
-        column_axis, output_axis, set_limits = axes.xaxis, axes.yaxis, axes.set_ylim
-    column_axis.set_label_text(label_with_unit(model, column.name))
-    output_axis.set_label_text(_label_outputs(model, outputs))
-    output_axis.set_major_formatter(_format_percent if target.classes else _format_tick)
+    along, across = ("y", "x") if column.kind == "category" else ("x", "y")
+    axes.set(**{f"{along}label": label_with_unit(model, column.name)})
+    axes.set(**{f"{across}label": _label_outputs(model, outputs)})
+    if target.classes:
+        getattr(axes, f"{across}axis").set_major_formatter(_format_percent)
     drawn = []
     for peer in peers:
         # Probabilities get no band: rows near 0 and near 1 would stretch it over the whole plot.
@@ -346,7 +346,7 @@ def plot_response(model: Model, values: Floats, response: Response, peers: list[
         drawn += [part[:, peer.outputs] for part in parts]
     low, high = min(map(np.min, drawn)), max(map(np.max, drawn))
     margin = 0.05 * (high - low) or 1.0
-    set_limits(low - margin, high + margin)
+    axes.set(**{f"{across}lim": (low - margin, high + margin)})
     numbers = pl.concat(
         curve.to_frame(column, k).with_columns(of=pl.lit(target.output_names[k]), by=pl.lit(method))
         for method, curve in (("sweep", response.curve), ("ale", response.local))
