@@ -129,6 +129,40 @@ def test_a_column_that_was_constant_a_new_level_and_a_first_missing_value_are_le
     assert repeat(model, 60, later, y_later).score(later, y_later) > 0.9
 
 
+@pytest.mark.parametrize(
+    ("estimator", "n_old", "shift"),
+    [
+        (BPRegressor(), 100, 0),  # their effects are looked up
+        (BPRegressor(), 3, 6),  # the new levels lie beyond all the old ones
+        (BPRegressor(preset="compact"), 10, 0),
+        (BPClassifier(), 10, 0),
+    ],
+)
+def test_a_batch_of_only_new_levels_is_learned_and_the_old_ones_are_kept(estimator, n_old, shift):
+    random = np.random.default_rng(0)
+    effects = 2 * random.normal(size=n_old + 10) + shift * (np.arange(n_old + 10) >= n_old)
+
+    def table(rows, first, end):
+        (X, y), shops = numbers(rows, random.integers(99)), random.integers(first, end, rows)
+        X = pl.DataFrame(X).with_columns(shop=np.char.add("s", shops.astype(str)))
+        y = y + effects[shops]
+        return X, y > 0 if isinstance(estimator, BPClassifier) else y
+
+    model, old = estimator.fit(*table(1_000, 0, n_old)), table(500, 0, n_old)
+    before = model.score(*old)
+    repeat(model, 5, *table(500, n_old, n_old + 10))
+    assert model.score(*old) > before - 0.02
+    assert model.score(*table(500, n_old, n_old + 10)) > 0.9
+
+
+def test_levels_that_stay_unknown_are_no_drift(monkeypatch):
+    monkeypatch.setattr("plainprop.online.growth._MOST_ONE_HOT", 2)
+    X, y = numbers(200, 0)
+    old = pl.DataFrame(X).with_columns(shop=pl.Series(["a", "b"] * 100))
+    model = repeat(BPRegressor().fit(old, y), 3, old.with_columns(shop=pl.lit("c")), y + 3)
+    assert model.score(old, y) > 0.9
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_columns_that_a_stream_s_first_row_left_blank_are_learned(preset, tmp_path):
     X, y = numbers(200, 0)

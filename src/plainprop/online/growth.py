@@ -15,7 +15,7 @@ import polars as pl
 
 from plainprop.arrays import Floats, Indices, Records
 from plainprop.data.dataset import Dataset, Distribution, make_dataset, make_dataset_like
-from plainprop.data.encoder import FAR, Encoder, choose_features
+from plainprop.data.encoder import FAR, choose_features
 from plainprop.data.outliers import find_core
 from plainprop.data.schema import UNKNOWN, Column, refuse_infinities
 from plainprop.data.screening import without_typos
@@ -23,7 +23,7 @@ from plainprop.data.targets import Task, choose_coding, read_targets
 from plainprop.ensemble import auto, compact, textbook
 from plainprop.ensemble.config import unit_counts, with_hidden_size, with_options
 from plainprop.ensemble.encoded import EncodedDataset
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import Message, PlainpropError, notify
 from plainprop.formatting import quoted
 from plainprop.kernels.layout import LEVEL, MISSING, PLAIN, SQUASHED, UNIT
 from plainprop.metadata import DriftState, OnlineState, TargetRange
@@ -49,10 +49,11 @@ def start_stream(
     X: Any, y: Any, task: Task, options: Options, classes: Any, sample_weight: Any
 ) -> Model:
     """Return an untrained model for a stream's first rows, with the weights `fit` starts from."""
+    needs_all_rows = Message("it needs all rows at once, so use fit first")
     if options.solver in ("lbfgs", "lm"):
-        refuse_options(options, ("solver",), "it needs all rows at once, so use fit first")
+        refuse_options(options, ("solver",), needs_all_rows)
     if isinstance(options.init, str):
-        refuse_options(options, ("init",), "it needs all rows at once, so use fit first")
+        refuse_options(options, ("init",), needs_all_rows)
     if task == "classification" and classes is None:
         is_one_target = y is not None and np.shape(y)[1:] in ((), (1,))
         if is_one_target and len(set(np.ravel(y))) == 1:
@@ -104,8 +105,11 @@ def grow_for_rows(
             model = _add_classes(model, new)
         if len(new := _find_new_classes(model, y)):
             model = _add_classes(model, new)
-            name = model.target.names[0]
-            notify(f'"{name}" has a new class, which is now learned: {quoted(new)}.')
+            notify(
+                '"{name}" has a new class, which is now learned: {new}.',
+                name=model.target.names[0],
+                new=quoted(new),
+            )
     if model.metadata.online and model.metadata.online.drift.usual is None:  # it began as a stream
         model = _add_filled_columns(model, X)
     if isinstance(X, np.ndarray):  # scikit-learn wants a wrong width's error to name the estimator
@@ -114,16 +118,15 @@ def grow_for_rows(
     if np.nanmin(dataset.y_true, initial=0) < 0 and any(n.output == "exp" for n in model.networks):
         raise PlainpropError(
             "The model predicts amounts from 0 up, but y has a negative number. Correct it, or "
-            "train again with ",
-            OptionRef("output", "linear"),
-            ".",
+            "train again with {--output linear}."
         )
     if not len(dataset):
         raise PlainpropError("X has no rows, so there is nothing to learn from.")
     grown = _add_levels(model, X, dataset.values)
     if grown is not model or sample_weight is not None:
         dataset = make_dataset_like(grown.schema, grown.target, X, y, sample_weight)
-    return grown, without_typos(dataset, model.options)
+    dataset = without_typos(dataset, model.options)
+    return replace(grown, target=dataset.target), dataset
 
 
 def _find_new_classes(model: Model, labels: Any) -> np.ndarray:
@@ -135,14 +138,16 @@ def _find_new_classes(model: Model, labels: Any) -> np.ndarray:
 
 def _add_classes(model: Model, new: np.ndarray) -> Model:
     """Sort new classes in among the old ones, and give each an output."""
-    refuse_options(
-        model.options, ("increasing", "decreasing"), "it is for two classes, and y has more"
-    )
+    reason = Message("it is for two classes, and y has more")
+    refuse_options(model.options, ("increasing", "decreasing"), reason)
     old = model.target.classes[0]
     if (old.dtype.kind in "iuf") != (new.dtype.kind in "iuf") or old.dtype.kind == "b":
         raise PlainpropError(
-            f'The classes of "{model.target.names[0]}" are {quoted(old)}, and {quoted(new)} is of '
-            "another kind. Correct those rows, or leave them out."
+            'The classes of "{name}" are {old}, and {new} is of another kind. Correct those rows, '
+            "or leave them out.",
+            name=model.target.names[0],
+            old=quoted(old),
+            new=quoted(new),
         )
     if old.dtype.kind in "iu" and new.dtype.kind == "f" and not (new % 1).any():
         new = new.astype(np.int64)
@@ -204,27 +209,20 @@ def _add_filled_columns(model: Model, X: Any) -> Model:
         formats[position] = new
         k = sum(earlier.name in model.schema.names for earlier in formats[:position])
         model = _insert_column(model, k, Column(new.name, new.kind, has_missing=True))
-        schema = replace(model.schema, formats=tuple(formats))
-        model = replace(model, encoder=replace(model.encoder, schema=schema))
+        model = _with_encoder(model, schema=replace(model.schema, formats=tuple(formats)))
     return model
 
 
 def _insert_column(model: Model, k: int, column: Column) -> Model:
     """Make `column` the model's input column `k`, and renumber those after it."""
-    feature = choose_features(
-        [column], [Distribution(np.zeros(1), None)], model.members[0].config.scaling
-    )
-    feature["column"] = k
     features = model.encoder.features.copy()
     features["column"] += features["column"] >= k
     units = model.encoder.input_units.copy()
     units["feature"] += units["feature"] >= k
     columns = model.schema.columns
     schema = model.schema.with_columns([*columns[:k], column, *columns[k:]])
-    model = replace(
-        model,
-        encoder=Encoder(schema, np.insert(features, k, feature[0]), units, model.encoder.lookups),
-    )
+    features = np.insert(features, k, _scale_evenly(model, k, column))
+    model = _with_encoder(model, schema=schema, features=features, input_units=units)
     if model.rehearsal is not None:
         model = replace(model, rehearsal=np.insert(model.rehearsal, k, np.nan, axis=1))
     everyone = [True] * len(model.members)
@@ -247,8 +245,7 @@ def _add_levels(model: Model, X: Any, values: Floats) -> Model:
         model = _add_units(model, units, [was_constant or uses for uses in _find_users(model, k)])
         columns = list(model.schema.columns)
         columns[k] = replace(column, levels=levels)
-        schema = model.schema.with_columns(columns)
-        model = replace(model, encoder=replace(model.encoder, schema=schema))
+        model = _with_encoder(model, schema=model.schema.with_columns(columns))
     return model
 
 
@@ -282,24 +279,28 @@ def widen_ranges(model: Model, state: OnlineState, dataset: Dataset) -> tuple[Mo
             features["most"][k] = column.high + margin
             was_constant = features["scale"][k] == 0
             if was_constant or column.name in provisional:
-                # Only the range is known, so the values are taken to be spread evenly over it.
                 column = replace(column, typical=(column.low + column.high) / 2)
-                even = Distribution(np.linspace(column.low, column.high, 9), None)
-                features[k] = choose_features([column], [even], model.members[0].config.scaling)[0]
-                features["column"][k] = k
+                features[k] = _scale_evenly(model, k, column)
             if was_constant and features["scale"][k]:
                 provisional[column.name] = 0
                 model = _activate_column(model, k, state.drift)
         columns[k] = column
     if tuple(columns) != model.schema.columns:
-        schema = model.schema.with_columns(columns)
-        model = replace(model, encoder=replace(model.encoder, schema=schema, features=features))
+        model = _with_encoder(model, schema=model.schema.with_columns(columns), features=features)
     provisional = {name: rows + len(dataset) for name, rows in provisional.items()}
     provisional = {name: rows for name, rows in provisional.items() if rows < _PROVISIONAL_ROWS}
     if (falls := np.flatnonzero((dataset.y_true < 0).any(axis=0))).size and model.coding.amounts:
         amounts = tuple(k for k in model.coding.amounts if k not in falls)
         model = replace(model, coding=replace(model.coding, amounts=amounts))
     return _widen_targets(model, replace(state, unsettled=provisional), dataset.y_true)
+
+
+def _scale_evenly(model: Model, k: int, column: Column) -> Records:
+    """Return the feature of column `k`, as if its values were spread evenly over its range."""
+    even = Distribution(np.linspace(column.low, column.high, 9), None)
+    feature = choose_features([column], [even], model.members[0].config.scaling)[0]
+    feature["column"] = k
+    return feature
 
 
 def _widen_targets(model: Model, state: OnlineState, y_true: Floats) -> tuple[Model, OnlineState]:
@@ -353,8 +354,8 @@ def _activate_column(model: Model, k: int, drift: DriftState) -> Model:
 
 def _find_users(model: Model, k: int) -> list[bool]:
     """Tell for each member whether it reads column `k`. One that was pruned away stays out."""
-    features = model.encoder.input_units["feature"]
-    return [k in features[member.inputs] for member in model.members]
+    columns = model.encoder.unit_columns
+    return [k in columns[member.inputs] for member in model.members]
 
 
 def _make_units(k: int, kind: int, levels: Sequence[int] = (0,)) -> Records:
@@ -382,4 +383,8 @@ def _add_units(model: Model, new: Records, takes_them: Sequence[bool]) -> Model:
         members.append(
             replace(member, network=member.network.with_first_weights(weights), inputs=inputs)
         )
-    return replace(model, encoder=replace(model.encoder, input_units=units), members=tuple(members))
+    return replace(_with_encoder(model, input_units=units), members=tuple(members))
+
+
+def _with_encoder(model: Model, **changes: Any) -> Model:
+    return replace(model, encoder=replace(model.encoder, **changes))
