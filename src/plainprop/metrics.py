@@ -16,8 +16,10 @@ import numpy as np
 
 from plainprop.arrays import Floats, Indices, Mask
 from plainprop.data.targets import RARE, Target, Task
+from plainprop.errors import Message
 from plainprop.formatting import format_number, format_percent
 from plainprop.kernels.layout import LEAST_PROBABILITY
+from plainprop.translation import N_, gettext
 
 # A metric takes one target, its `y_true` as (rows,), its `y_pred` and the rows' weights.
 
@@ -311,10 +313,19 @@ class PlotData:
 
 
 BASELINE_WORDS = {
-    "constant": "constant guess",
-    "linear": "linear model",
-    "quadratic": "quadratic model",
-    "last_value": "last value repeated",
+    "constant": N_("constant guess"),
+    "linear": N_("linear model"),
+    "quadratic": N_("quadratic model"),
+    "last_value": N_("last value repeated"),
+}
+_VERDICTS = {
+    "best": N_("The model beats every baseline."),
+    "tie": N_("They tie: the network has no clear lead over the {baseline}."),
+    "baseline_wins": N_("A baseline wins: the {baseline} scores better than the network."),
+    "no_better_than_constant": N_(
+        "The model is no better than a constant guess, as far as these rows can show."
+    ),
+    "unscored": N_("There is no honest score."),
 }
 
 Scheme = Literal["cross_validation", "held_out", "later_rows", "test_file", "none"]
@@ -332,17 +343,11 @@ class Verdict:
 
     @property
     def words(self) -> str:
-        """The verdict as an English sentence."""
-        baseline = BASELINE_WORDS.get(self.baseline or "", "")
-        beaten = "a constant guess" if self.baseline == "constant" else "every baseline"
-        return {
-            "best": f"The model beats {beaten}.",
-            "tie": f"They tie: the network has no clear lead over the {baseline}.",
-            "baseline_wins": f"A baseline wins: the {baseline} scores better than the network.",
-            "no_better_than_constant": "The model is no better than a constant guess, as far as "
-            "these rows can show.",
-            "unscored": "There is no honest score.",
-        }[self.outcome]
+        """The verdict as a sentence in the current language."""
+        if self.outcome == "best" and self.baseline == "constant":
+            return gettext("The model beats a constant guess.")
+        baseline = gettext(BASELINE_WORDS[self.baseline or "constant"])
+        return gettext(_VERDICTS[self.outcome], baseline=baseline)
 
 
 @dataclass(frozen=True, eq=False)
@@ -363,7 +368,7 @@ class Evaluation:
 
     task: str
     scheme: Scheme
-    method: str
+    method: Message = field(compare=False)
     """The scheme in words, such as "5-fold cross-validation", or why there is no score."""
     rows: int = 0
     """How many rows were scored."""
@@ -414,7 +419,8 @@ class Evaluation:
     def to_json(self) -> dict[str, Any]:
         """Return the evaluation as `--json` gives it."""
         return {
-            **{name: getattr(self, name) for name in ("task", "scheme", "method", "rows", "folds")},
+            **{name: getattr(self, name) for name in ("task", "scheme", "rows", "folds")},
+            "method": str(self.method),
             "scores": self.scores.to_json(self.task),
             "spread": dict(self.spread),
             "baselines": {name: s.to_json(self.task) for name, s in self.baselines.items()},

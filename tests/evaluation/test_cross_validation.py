@@ -11,6 +11,7 @@ from plainprop.evaluation.baselines import fit_linear
 from plainprop.evaluation.cross_validation import cross_validate, fit_and_evaluate, scoring_splits
 from plainprop.model_file import load_model, save_model
 from plainprop.options import Options
+from plainprop.translation import use_language
 
 OPTIONS = Options()
 
@@ -108,3 +109,14 @@ def test_a_test_file_of_training_rows_gives_way_to_folds():
     with pytest.warns(PlainpropNotice, match="Every test row"):
         _, evaluation = fit_and_evaluate(dataset, OPTIONS, test=dataset, fit=fit_linear)
     assert evaluation.scheme == "cross_validation"
+
+
+def test_a_saved_score_is_described_in_the_language_of_whoever_loads_it(tmp_path):
+    with use_language("zh"):
+        save_model(fit_and_evaluate(dataset_of(), OPTIONS, fit=fit_linear)[0], tmp_path / "m.bpn")
+    evaluation = load_model(tmp_path / "m.bpn").metadata.evaluation
+    assert evaluation.to_json()["method"] == "5-fold cross-validation"
+    assert evaluation.verdict.words.isascii()
+    with use_language("zh"):
+        assert str(evaluation.method) == "5 折交叉验证"
+        assert "模型" in evaluation.verdict.words

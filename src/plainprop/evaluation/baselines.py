@@ -10,8 +10,7 @@ from plainprop.data.schema import Column
 from plainprop.data.targets import perfect_predictions
 from plainprop.ensemble.auto import linear_config
 from plainprop.ensemble.encoded import EncodedDataset
-from plainprop.errors import notify
-from plainprop.metrics import BASELINE_WORDS
+from plainprop.errors import Message, notify
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.options import Options
@@ -36,7 +35,8 @@ def predict_baselines(
         if not monitor.stop_reason:
             predictions[name] = model.predict_raw(unknown.values)
         elif not monitor.interrupted:
-            notify(f"The time limit left none for a baseline: the {BASELINE_WORDS[name]}.")
+            title = Message("linear model") if name == "linear" else Message("quadratic model")
+            notify("The time limit left none for a baseline: the {baseline}.", baseline=title)
     return predictions
 
 

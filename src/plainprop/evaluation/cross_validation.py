@@ -14,7 +14,7 @@ from plainprop.data.order import is_curve
 from plainprop.data.splits import Split, make_splits
 from plainprop.data.targets import find_rare_class
 from plainprop.ensemble.fit import fit_ensemble
-from plainprop.errors import PlainpropError, notify
+from plainprop.errors import Message, PlainpropError, notify
 from plainprop.evaluation.baselines import predict_baselines, predict_constant, predict_last_value
 from plainprop.evaluation.plot_data import make_plot_data
 from plainprop.evaluation.verdict import compare_to_baselines
@@ -142,16 +142,20 @@ def _evaluate_results(
 ) -> Evaluation:
     """Score the folds that finished, or say why there is no score."""
     if errors := [result for result in results if isinstance(result, PlainpropError)]:
-        notify(f"{counted(len(errors), 'fold')} gave no score: ", errors[0])
+        notify("{n} gave no score: {error}", n=counted(len(errors), "fold"), error=errors[0])
     if folds := [result for result in results if isinstance(result, Fold)]:
         scheme: Scheme = "cross_validation" if len(results) > 1 else "held_out"
-        return evaluate_folds(dataset, folds, options, "later_rows" if dataset.ordered else scheme)
-    lacking = "rows of each class" if dataset.target.classes else "different rows"
-    if len(dataset) < _FEWEST_ROWS:
-        lacking = "rows"
+        return evaluate_folds(dataset, folds, options, scheme)
+    if results:
+        reason = Message("no fold was finished")
+    elif len(dataset) < _FEWEST_ROWS:
+        reason = Message("too few rows to hold any back")
     elif dataset.groups is not None:
-        lacking = "groups"
-    reason = "no fold was finished" if results else f"too few {lacking} to hold any back"
+        reason = Message("too few groups to hold any back")
+    elif dataset.target.classes:
+        reason = Message("too few rows of each class to hold any back")
+    else:
+        reason = Message("too few different rows to hold any back")
     return Evaluation(dataset.target.task, "none", reason)
 
 
@@ -161,7 +165,7 @@ def drop_seen_rows(test: Dataset, training_hashes: Hashes) -> Indices:
     if not len(rows):
         notify("Every test row repeats a training row, so none of them is scored.")
     elif n_seen := len(test) - len(rows):
-        notify(f"Left out of the score: {counted(n_seen, 'test row')} that training also has.")
+        notify("Left out of the score: {n} that training also has.", n=counted(n_seen, "test row"))
     return rows
 
 
@@ -183,6 +187,8 @@ def evaluate_folds(
 ) -> Evaluation:
     """Score the folds' predictions together. A baseline that some fold lacks is left out."""
     target = dataset.target
+    if dataset.ordered and scheme != "test_file":
+        scheme = "later_rows"
     rows = np.concatenate([fold.rows for fold in folds])
     test = dataset.take(rows)
     y_pred = np.concatenate([fold.y_pred for fold in folds])
@@ -204,42 +210,43 @@ def evaluate_folds(
         name: score(target, test.y_true, other, test.weights) for name, other in baselines.items()
     }
     baseline_scores["constant"] = _score_constant(test, baselines["constant"])
-    n_folds = len(folds)
-    method = {
-        "cross_validation": f"{n_folds}-fold cross-validation",
-        "held_out": "a held-out part",
-        "later_rows": f"{n_folds} stretches of later rows" if n_folds > 1 else "the last rows",
-        "test_file": "the test file",
-    }[scheme]
-    if dataset.groups is not None and scheme != "test_file":
-        method += ", groups kept whole"
-    elif dataset.order and scheme in ("cross_validation", "held_out"):
-        method += ", by stretches of rows"
     # Accuracy says little where a class is rare, or where the user has traded it for recall.
     by_auc = options.class_weight is not None or target.threshold != 0.5
     by_auc |= len(target.positives) == 1 and find_rare_class(test.y_true[:, 0]) is not None
+    quantile = estimated_quantile(options)
     return Evaluation(
         task=target.task,
         scheme=scheme,
-        method=method,
+        method=_describe_scheme(scheme, len(folds), dataset),
         rows=len(rows),
-        folds=n_folds,
+        folds=len(folds),
         scores=score(target, test.y_true, y_pred, test.weights),
-        spread=score_spread([score_rows(dataset, fold.rows, fold.y_pred) for fold in folds]),
+        spread=_score_spread([score_rows(dataset, fold.rows, fold.y_pred) for fold in folds]),
         baselines=baseline_scores,
         verdict=compare_to_baselines(
-            target,
-            test.y_true,
-            y_pred,
-            baselines,
-            test.weights,
-            groups,
-            by_auc,
-            estimated_quantile(options),
+            target, test.y_true, y_pred, baselines, test.weights, groups, by_auc, quantile
         ),
         plot_data=make_plot_data(target, test.y_true, y_pred),
         unseen=HeldOutPredictions(rows, test.y_true, y_pred, [len(fold.rows) for fold in folds]),
     )
+
+
+def _describe_scheme(scheme: Scheme, n_folds: int, dataset: Dataset) -> Message:
+    if scheme == "test_file":
+        return Message("the test file")
+    if scheme == "cross_validation":
+        method = Message("{n}-fold cross-validation", n=n_folds)
+    elif scheme == "held_out":
+        method = Message("a held-out part")
+    elif n_folds > 1:
+        method = Message("{n} stretches of later rows", n=n_folds)
+    else:
+        method = Message("the last rows")
+    if dataset.groups is not None:
+        return Message("{method}, groups kept whole", method=method)
+    if dataset.order and scheme != "later_rows":
+        return Message("{method}, by stretches of rows", method=method)
+    return method
 
 
 def _score_constant(test: Dataset, y_pred: Floats) -> Scores:
@@ -258,7 +265,7 @@ def score_rows(dataset: Dataset, rows: Indices, y_pred: Floats) -> Scores:
     return score(dataset.target, dataset.y_true[rows], y_pred, weights)
 
 
-def score_spread(by_fold: Sequence[Scores]) -> dict[str, float]:
+def _score_spread(by_fold: Sequence[Scores]) -> dict[str, float]:
     """Return the standard deviation of each metric that several of the folds have."""
     spread = {}
     for name in METRICS:

@@ -9,9 +9,9 @@ from plainprop.arrays import Indices
 from plainprop.data.dataset import Dataset
 from plainprop.data.fingerprint import make_fingerprint
 from plainprop.data.splits import make_splits
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message, OptionRef, PlainpropError
 from plainprop.evaluation.cross_validation import fit_and_hold_out, score_rows
-from plainprop.metrics import Evaluation, HeldOutPredictions, Scheme
+from plainprop.metrics import Evaluation, HeldOutPredictions
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.options import Options, refuse_options, resolve_seed
@@ -24,9 +24,9 @@ def parse_split(text: str) -> tuple[float, float]:
         if training and test and (total := round(sum(shares), 6)) in (1, 10, 100):
             return sum(validation) / total, test / total
     raise PlainpropError(
-        OptionRef("split"),
-        " takes the training, validation and test percentages, which add up to 100, such as "
-        f'70/15/15 or 80/20. It is "{text}".',
+        "{--split} takes the training, validation and test percentages, which add up to 100, such "
+        'as 70/15/15 or 80/20. It is "{text}".',
+        text=text,
     )
 
 
@@ -39,8 +39,12 @@ def split_rows(dataset: Dataset, split: str, seed: int) -> dict[str, Indices]:
         if not fraction:
             continue
         if not (cuts := make_splits(dataset.take(rest), 1, fraction, seed + 1)):
-            cause = f" cannot apply: the table has too few rows or groups for a {name} part."
-            raise PlainpropError(OptionRef("split", split), cause, " Leave it unset.")
+            raise PlainpropError(
+                "{option} cannot apply: the table has too few rows or groups for {part}. Leave it "
+                "unset.",
+                option=OptionRef("split", split),
+                part=Message("a test part") if name == "test" else Message("a validation part"),
+            )
         rest, parts[name] = rest[cuts[0].train], rest[cuts[0].test]
     return dict(reversed((parts | {"training": rest}).items()))
 
@@ -53,10 +57,10 @@ def fit_on_split(
     parts = split_rows(dataset, split, options.random_state)
     known = dataset.take(parts["training"])
     if "validation" in parts:
-        refuse_options(options, ["validation"], OptionRef("split"), " gives the validation rows")
+        refuse_options(options, ["validation"], Message("{--split} gives the validation rows"))
         known = replace(known, validation=dataset.take(parts["validation"]))
-    scheme: Scheme = "later_rows" if dataset.ordered else "held_out"
-    model, evaluation = fit_and_hold_out(known, dataset, parts["test"], options, monitor, scheme)
+    test = parts["test"]
+    model, evaluation = fit_and_hold_out(known, dataset, test, options, monitor, "held_out")
     if known.validation:  # they chose the weights, so no later score may take them for new rows
         seen = (*model.fingerprints, make_fingerprint(known.validation.hashes))
         model = replace(model, fingerprints=seen)
@@ -65,6 +69,8 @@ def fit_on_split(
         y_pred = model.predict_raw(dataset.values[rows])
         scores = score_rows(dataset, rows, y_pred)
         own = HeldOutPredictions(rows, dataset.y_true[rows], y_pred)
-        scored[name] = Evaluation(evaluation.task, "none", name, len(rows), 1, scores, unseen=own)
+        scored[name] = Evaluation(
+            evaluation.task, "none", evaluation.method, len(rows), 1, scores, unseen=own
+        )
     evaluation = replace(evaluation, parts=scored)
     return model.with_metadata(evaluation=evaluation), evaluation

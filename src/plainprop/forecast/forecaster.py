@@ -17,7 +17,7 @@ from plainprop.ensemble.auto import base_config
 from plainprop.ensemble.config import make_config, with_hidden_size
 from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.ensemble.members import fit_members
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import Message, PlainpropError, notify
 from plainprop.forecast.series import FEWEST_VALUES, Columns, Panel, choose_columns, make_panel
 from plainprop.forecast.smoothing import fewest_for_season
 from plainprop.forecast.windows import Lags, choose_lags, iter_examples
@@ -136,8 +136,9 @@ class Forecaster:
             forecasts = _forecast(model, panel, self.columns, self.lags, panel.ends, horizon)[0]
         if forecasts is None:
             raise PlainpropError(
-                f"The training table has no future for the known {quoted(self.columns.known)}. "
-                "Give `predict` a history that ends in rows with those and a blank target."
+                "The training table has no future for the known {names}. Give `predict` a history "
+                "that ends in rows with those and a blank target.",
+                names=quoted(self.columns.known),
             )
         return forecasts.to_frame(self.columns, self.blend.weight, self.blend.reach(coverage))
 
@@ -161,7 +162,7 @@ class ForecastFit:
 
 def _check_coverage(coverage: float) -> None:
     if not 0 < coverage < 1:
-        raise PlainpropError(OptionRef("coverage"), f" must be between 0 and 1, not {coverage!r}.")
+        raise PlainpropError("{--coverage} must be between 0 and 1, not {value}.", value=coverage)
 
 
 def fit_forecaster(
@@ -179,7 +180,7 @@ def fit_forecaster(
     """
     _check_coverage(coverage)
     refused = (*NOT_FOR_FORECASTS, "preset") if options.preset != "auto" else NOT_FOR_FORECASTS
-    refuse_options(options, refused, "a forecaster makes its own inputs and tests")
+    refuse_options(options, refused, Message("a forecaster makes its own inputs and tests"))
     columns, horizon = choose_columns(table, target, settings), settings.horizon
     panel = make_panel(table, columns, horizon, needs_future)
     folds = _choose_origins(panel, columns, horizon)
@@ -200,12 +201,13 @@ def fit_forecaster(
         is_usable = has_season
     elif is_usable.any():
         notify(
-            f"The history is too short to backtest the season of {lags.seasons[-1]:,} steps, which "
-            "the forecast uses. The scores are those without it, and the intervals are rough."
+            "The history is too short to backtest the season of {n:,} steps, which the forecast "
+            "uses. The scores are those without it, and the intervals are rough.",
+            n=lags.seasons[-1],
         )
     fold_of, origins = np.nonzero(is_usable.T)[1], folds.T[is_usable.T]  # by series, then time
     if not len(origins):
-        raise PlainpropError(f'There is no backtest: "{columns.target}" is blank for too long.')
+        raise PlainpropError('There is no backtest: "{name}" is blank for too long.', name=target)
     tested, methods = _forecast(model, panel, columns, lags, origins, horizon)
     y_true = panel.window(panel.y, origins, 0, horizon)
     importance = _rank_inputs(model, panel, columns, lags, origins, horizon)
@@ -241,10 +243,11 @@ def _choose_origins(panel: Panel, columns: Columns, horizon: int) -> Indices:
     lengths, fewest = panel.ends - panel.starts + 1, horizon + FEWEST_VALUES + 2
     if not (is_long := lengths >= fewest).any():
         raise PlainpropError(
-            f"The history is too short: it has {lengths.max():,} periods, and testing a forecast "
-            f"{horizon:,} ahead takes {fewest:,}. Add rows, or lower ",
-            OptionRef("horizon"),
-            ".",
+            "The history is too short: it has {n:,} periods, and testing a forecast {horizon:,} "
+            "ahead takes {fewest:,}. Add rows, or lower {--horizon}.",
+            n=int(lengths.max()),
+            horizon=horizon,
+            fewest=fewest,
         )
     length, ends = int(np.median(lengths[is_long])), panel.ends
     # Unless each series counts its own steps, none may learn from another's later dates.
@@ -277,7 +280,9 @@ def _make_dataset(
     ahead = origins[:, None] + steps
     y_true = np.where(ahead <= ends[panel.series_of(origins), None], panel.y[ahead], np.nan)
     if not (is_known := ~np.isnan(y_true)).any():
-        raise PlainpropError(f'The history is too short: "{columns.target}" is mostly blank.')
+        raise PlainpropError(
+            'The history is too short: "{name}" is mostly blank.', name=columns.target
+        )
     parts = list(iter_examples(panel, columns, lags, origins, steps))
     scale = np.concatenate([part.scale for part in parts])
     errors = (y_true - np.concatenate([p.smoother for p in parts])) / np.where(scale, scale, np.inf)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ import polars as pl
 from plainprop.arrays import Floats, Indices
 from plainprop.data.prepare import row_list, sub_table
 from plainprop.data.schema import Schema, read_inputs, refuse_infinities
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import Message, OptionRef, PlainpropError, notify
 from plainprop.forecast.times import find_time, read_times
 from plainprop.formatting import SECONDS_A_DAY, counted, quoted
 from plainprop.options import ForecastOptions
@@ -183,20 +184,24 @@ def choose_columns(table: Table, target: str, options: ForecastOptions) -> Colum
     months = [name for name in names if name.lower() in MONTHS or re.fullmatch(r"\d+月份?", name)]
     if target in months and len(months) > 2 and not given:
         raise PlainpropError(
-            f"The table has a column for each month ({quoted(months, 3)}), and a forecast needs a "
-            "row for each. Unpivot it into columns of year, month and value. To forecast only "
-            f'"{target}" from row to row, name the column of years as ',
-            OptionRef("time"),
-            ".",
+            "The table has a column for each month ({months}), and a forecast needs a row for "
+            'each. Unpivot it into columns of year, month and value. To forecast only "{name}" '
+            "from row to row, name the column of years as {--time}.",
+            months=quoted(months, 3),
+            name=target,
         )
     others = [column for column in table.formats if column.name not in (*taken, *named)]
     time = find_time(table, others, given, series)
     drivers = [n for n in names if kinds[n] in ("number", "category") and n not in (*taken, *time)]
     if kinds[target] != "number" or target in (series, *time):
-        raise PlainpropError(f'The target "{target}" must be a column of numbers, of its own.')
+        raise PlainpropError(
+            'The target "{name}" must be a column of numbers, of its own.', name=target
+        )
     if odd := set(named).difference(drivers):
-        cause = f" takes other columns, of numbers or categories, and {quoted(odd)} is none."
-        raise PlainpropError(OptionRef("known"), cause)
+        raise PlainpropError(
+            "{--known} takes other columns, of numbers or categories, and {names} is none.",
+            names=quoted(odd),
+        )
     rows = np.delete(np.arange(table.frame.height), table.ragged)
     used = sub_table(table, [n for n in names if n in (target, series, *time, *drivers)], rows)
     schema = read_inputs(sub_table(table, drivers, rows))[0] if drivers else Schema((), (), True)
@@ -223,8 +228,9 @@ def _read_keys(
     for cells, names in ((keys, [series]), (times, time)):
         if len(blank := cells.is_null().arg_true().to_numpy()):
             raise PlainpropError(
-                f"{quoted(names)} is blank or unreadable in {row_list(table, blank)}. "
-                "Fill it in, or remove the row."
+                "{names} is blank or unreadable in {rows}. Fill it in, or remove the row.",
+                names=quoted(names),
+                rows=row_list(table, blank),
             )
     distinct = keys.unique().sort()
     numbers = keys.replace_strict(distinct, np.arange(len(distinct)), return_dtype=pl.Int64)
@@ -249,7 +255,9 @@ def make_panel(table: Table, columns: Columns, horizon: int, needs_future: bool 
     target, grid = columns.target, columns.grid
     wanted = [column.name for column in columns.drivers.formats]
     if absent := [name for name in wanted if name not in table.frame]:
-        raise PlainpropError(f"The forecaster needs {quoted(absent)}, which the table lacks.")
+        raise PlainpropError(
+            "The forecaster needs {names}, which the table lacks.", names=quoted(absent)
+        )
     table = sub_table(table, wanted, np.delete(np.arange(table.frame.height), table.ragged))
     times, numbers, names = _read_keys(table, columns.time, columns.series)
     positions, y = grid.positions(times), table.frame[target].cast(pl.Float64).to_numpy()
@@ -257,38 +265,45 @@ def make_panel(table: Table, columns: Columns, horizon: int, needs_future: bool 
     is_known = np.isfinite(y)
     first, last = _find_ends(table, target, positions, numbers)
     is_kept = np.bincount(numbers[is_known], minlength=len(names)) >= FEWEST_VALUES
-    too_few = f'fewer than {FEWEST_VALUES} values of "{target}"'
+    too_few = Message('fewer than {n} values of "{name}"', n=FEWEST_VALUES, name=target)
     if not is_kept.any():
-        raise PlainpropError(f"The history is too short to forecast: it has {too_few}.")
-    if short := [name for name, kept in zip(names, is_kept, strict=True) if not kept]:
-        notify(f"Left out the series {quoted(short)}: too short, with {too_few}.")
+        raise PlainpropError("The history is too short to forecast: it has {few}.", few=too_few)
+    if short := list(compress(names, ~is_kept)):
+        notify(
+            "Left out the series {names}: too short, with {few}.", names=quoted(short), few=too_few
+        )
     values = columns.drivers.values(table)
     refuse_infinities(columns.drivers, values)
     plans = values[:, np.isin(columns.drivers.names, columns.known)]
     is_planned = (positions > last[numbers]) & ~np.isnan(plans).all(axis=1)
     has_plans = is_kept & (np.bincount(numbers[is_planned], minlength=len(names)) > 0)
     if has_plans.any() and (is_over := is_kept & ~has_plans & (last < last[has_plans].min())).any():
-        over = quoted(names[k] for k in np.flatnonzero(is_over))
-        notify(f"Left out the series {over}: ended early, with no future {quoted(columns.known)}.")
+        notify(
+            "Left out the series {names}: ended early, with no future {known}.",
+            names=quoted(compress(names, is_over)),
+            known=quoted(columns.known),
+        )
         is_kept &= ~is_over
     lengths = np.where(is_kept, last - first + 1 + horizon, 0)
     n_blank = int(lengths.sum() - horizon * is_kept.sum() - is_known[is_kept[numbers]].sum())
     if n_blank > 4 * is_known.sum():
         raise PlainpropError(
-            f"The times in {quoted(columns.time)} are too uneven: {n_blank:,} periods between them "
-            "have no value. Correct any stray time, or sum the rows up by day, week or month."
+            "The times in {names} are too uneven: {n:,} periods between them have no value. "
+            "Correct any stray time, or sum the rows up by day, week or month.",
+            names=quoted(columns.time),
+            n=n_blank,
         )
     if n_blank > 0:
-        notify(f'"{target}" has no value in {counted(n_blank, "period")}, taken as unknown, not 0.')
+        periods = counted(n_blank, "period")
+        notify('"{name}" has no value in {n}, taken as unknown, not 0.', name=target, n=periods)
     starts = np.cumsum(lengths) - lengths
     places = positions - first[numbers]
     is_inside = (places >= 0) & (places < lengths[numbers])
     cells = np.full((lengths.sum(), 1 + values.shape[1]), np.nan, order="F")
     rows = (starts[numbers] + places)[is_inside]
     cells[rows] = np.column_stack([np.where(is_known, y, np.nan), values])[is_inside]
-    kept = [name for name, kept in zip(names, is_kept, strict=True) if kept]
     bounds = (own[is_kept] for own in (starts, starts + last - first, first - starts))
-    panel = Panel(cells[:, 0], cells[:, 1:], kept, *bounds)
+    panel = Panel(cells[:, 0], cells[:, 1:], list(compress(names, is_kept)), *bounds)
     if needs_future or panel.has_future:
         _refuse_blank_future(panel, columns, rows, horizon)
     return panel
@@ -304,15 +319,20 @@ def _refuse_repeats(table: Table, columns: Columns, times: pl.Series, numbers: I
     if len(repeats):
         rows = order[repeats[0] : repeats[0] + 2]
         time = columns.grid.times(positions[rows])[0]
-        place = f"{quoted(columns.time)}: {row_list(table, rows)} both fall on {time}"
+        advice = Message(
+            "Keep one row for each period or, if the rows are of several series, name the column "
+            "that tells them apart as {--series}."
+        )
         if getattr(time, "hour", 24) < 4 and len(repeats) < len(keys) / 20:
-            advice = "If the clocks went back that night, keep only one row for each such time."
-            raise PlainpropError(f"A time is repeated in {place}. {advice}")
+            advice = Message(
+                "If the clocks went back that night, keep only one row for each such time."
+            )
         raise PlainpropError(
-            f"A time is repeated in {place}. Keep one row for each period or, if the rows are of "
-            "several series, name the column that tells them apart as ",
-            OptionRef("series"),
-            ".",
+            "A time is repeated in {names}: {rows} both fall on {time}. {advice}",
+            names=quoted(columns.time),
+            rows=row_list(table, rows),
+            time=str(time),
+            advice=advice,
         )
 
 
@@ -324,14 +344,16 @@ def _refuse_blank_future(panel: Panel, columns: Columns, given: Indices, horizon
     for name in columns.known:
         is_blank = np.isnan(panel.drivers[ahead, columns.drivers.names.index(name)]) & is_needed
         for k, step in np.argwhere(is_blank)[:1].tolist():
-            place = f' of "{panel.names[k]}"' if columns.series else ""
+            series = Message(' of "{series}"', series=str(panel.names[k])) if columns.series else ""
             raise PlainpropError(
-                f'"{name}" is known ahead, but is blank in the future{place}, first at '
-                f"{columns.grid.times(panel.positions(ahead[k]))[step]}. Give it in "
-                f'{counted(horizon, "row")} with a blank "{columns.target}" at the end. To use it '
-                "only as history, train with it blank in all such rows and not named as ",
-                OptionRef("known"),
-                ". To leave it out, pass ",
-                OptionRef("ignore", name),
-                ".",
+                '"{name}" is known ahead, but is blank in the future{series}, first at {time}. '
+                'Give it in {rows} with a blank "{target}" at the end. To use it only as history, '
+                "train with it blank in all such rows and not named as {--known}. To leave it "
+                "out, pass {ignore}.",
+                name=name,
+                series=series,
+                time=str(columns.grid.times(panel.positions(ahead[k]))[step]),
+                rows=counted(horizon, "row"),
+                target=columns.target,
+                ignore=OptionRef("ignore", name),
             )

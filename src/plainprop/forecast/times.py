@@ -78,12 +78,11 @@ def read_times(table: Table, time: Sequence[str]) -> pl.Series:
     is_whole = times.dtype.is_numeric() and (times % 1 == 0).all()
     if formats[time[0]].unit == HOURS or not (times.dtype.is_temporal() or is_whole):
         raise PlainpropError(
-            f'"{time[0]}" is taken for the time, but holds neither dates nor whole numbers. Write '
-            "it as 2024-01-31 or 2024-01-31 13:00, or name another column as ",
-            OptionRef("time"),
-            ". If the rows are evenly spaced and the oldest is first, pass ",
-            OptionRef("ignore", time[0]),
-            ".",
+            '"{name}" is taken for the time, but holds neither dates nor whole numbers. Write it '
+            "as 2024-01-31 or 2024-01-31 13:00, or name another column as {--time}. If the rows "
+            "are evenly spaced and the oldest is first, pass {ignore}.",
+            name=time[0],
+            ignore=OptionRef("ignore", time[0]),
         )
     if hours is None:
         return times
