@@ -1,4 +1,5 @@
 import _thread
+import itertools
 import json
 import math
 import threading
@@ -30,7 +31,7 @@ def wavy(rows=300, seed=0, task="regression", **extras):
 
 
 def replace_try_many(monkeypatch, function):
-    for module in ("halving", "search"):
+    for module in ("halving", "winners"):
         monkeypatch.setattr(f"plainprop.tuning.{module}.try_many", function)
 
 
@@ -176,6 +177,16 @@ def test_other_presets_end_in_one_network_of_their_own_kind(preset):
     (member,) = outcome.model.members
     assert member.config.solver == {"textbook": "gd", "compact": "lm"}[preset]
     assert "-".join(map(str, member.config.hidden)) == outcome.table["hidden"][0]
+
+
+def test_a_designed_experiment_keeps_its_surface_and_its_score_without_any_rounds(trained_jobs):
+    runs = [run for run in itertools.product([-1.0, 0.0, 1.0], repeat=3) if run.count(0) == 1]
+    X = np.array(runs + [(0.0, 0.0, 0.0)] * 5)  # Box-Behnken
+    y = 80 - 4 * ((X - 0.3) ** 2).sum(axis=1) + np.random.default_rng(0).normal(0, 0.05, len(X))
+    with pytest.warns(PlainpropNotice, match="quadratic surface"):
+        outcome = search_model(make_dataset(X, y, "regression", Options()), Options())
+    assert (trained_jobs, outcome.table["share"].to_list()) == ([], [1.0])
+    assert outcome.evaluation.verdict.outcome == "best"
 
 
 def test_when_all_is_fixed_few_candidates_are_left():

@@ -90,15 +90,15 @@ class Candidate:
         return self.changes.get("members") or 1
 
     def describe_settings(self) -> str:
-        """Return the text of the table's `settings` column."""
+        """Return the table's `settings`, which are spelled as in code, whatever the language."""
         config = self.config
         shown: dict[str, Any] = {"bins": config.bins} if config.bins else {}
-        # "pace" and "shrinkage" are scaled by a layer's width, so they are not the options' values.
+        # The preset's own rate and decay are scaled for each layer, unlike the options' values.
         if config.solver in ("adam", "gd"):
-            shown["pace" if config.per_fan_in else "learning_rate"] = config.learning_rate
+            shown["base_lr" if config.per_fan_in else "learning_rate"] = config.learning_rate
         penalties = {
             "dropout": config.dropout,
-            "shrinkage": config.decoupled_decay,
+            "decoupled_decay": config.decoupled_decay,
             "weight_decay": config.weight_decay,
         }
         shown |= {name: value for name, value in penalties.items() if value}
@@ -151,7 +151,7 @@ class SearchSpace:
                 candidate = self._make_candidate(changes)
                 candidate.make_job(candidate.encoded.all_rows).check_size()
             except PlainpropError as error:
-                raise PlainpropError(f"Candidate {number}: ", error) from error
+                raise PlainpropError("Candidate {n}: {error}", n=number, error=error) from error
             candidates.append(candidate)
         return candidates
 
@@ -299,14 +299,15 @@ def _draw_evenly(
 def _check_names(changes: object) -> None:
     if not isinstance(changes, Mapping):
         raise PlainpropError(
-            f'it must be a dict of options, as {{"hidden": (8,)}}, not {changes!r}.'
+            "it must be a dict of options, as {example}, not {value}.",
+            example='{"hidden": (8,)}',
+            value=repr(changes),
         )
     known = option_values(Options())
     if unknown := [name for name in changes if name not in known]:
-        raise PlainpropError(f"there is no option {quoted(unknown)}.")
-    for name in changes:
-        if name in _FOR_THE_WHOLE_SEARCH:
-            raise PlainpropError(
-                OptionRef(name),
-                " holds for the whole search or comparison. Set it outside the candidates.",
-            )
+        raise PlainpropError("there is no option {names}.", names=quoted(unknown))
+    if shared := [name for name in changes if name in _FOR_THE_WHOLE_SEARCH]:
+        raise PlainpropError(
+            "{option} holds for the whole search or comparison. Set it outside the candidates.",
+            option=OptionRef(shared[0]),
+        )

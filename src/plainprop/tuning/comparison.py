@@ -16,7 +16,7 @@ from plainprop.data.dataset import Dataset
 from plainprop.data.splits import Split
 from plainprop.ensemble.config import is_truth_table
 from plainprop.ensemble.fit import fit_ensemble
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import PlainpropError, notify
 from plainprop.evaluation.baselines import fit_linear
 from plainprop.evaluation.cross_validation import FOLDS, score_rows
 from plainprop.kernels.epoch import HISTORY_COLUMNS
@@ -28,7 +28,7 @@ from plainprop.options import Options, resolve_seed
 from plainprop.parallel import run_fits, serial_blas
 from plainprop.training.job import Job, TrainResult
 from plainprop.training.trainer import try_many
-from plainprop.translation import N_
+from plainprop.translation import N_, gettext
 from plainprop.tuning.candidates import Candidate, Changes, SearchSpace, held_out_splits
 
 _MOST_CANDIDATES = 200
@@ -89,8 +89,11 @@ def compare_models(
     Ctrl-C or the time limit keeps the repeats that every candidate has finished.
     """
     if not (isinstance(repeats, int | np.integer) and 1 <= repeats <= _MOST_REPEATS):
-        rule = f" must be a whole number from 1 to {_MOST_REPEATS:,}, but it is {repeats!r}."
-        raise PlainpropError(OptionRef("repeats"), rule)
+        raise PlainpropError(
+            "{--repeats} must be a whole number from 1 to {most:,}, but it is {value}.",
+            most=_MOST_REPEATS,
+            value=repr(repeats),
+        )
     monitor = monitor or Monitor()
     monitor.limit(options.max_seconds or math.inf)
     options = replace(options, random_state=resolve_seed(options.random_state))
@@ -106,7 +109,7 @@ def compare_models(
     if not is_truth_table(dataset):
         splits = held_out_splits(dataset, options.random_state)
     elif models:
-        raise PlainpropError(OptionRef("models"), " needs held-out rows, and this table has none.")
+        raise PlainpropError("{--models} needs held-out rows, and this table has none.")
     elif options.target_loss is None and options.target_error_rate is None:
         plain.target_loss = _TRUTH_TABLE_LOSS
 
@@ -123,9 +126,9 @@ def compare_models(
     if not (records if listed else others):
         if monitor.interrupted:
             raise KeyboardInterrupt
-        raise PlainpropError("Nothing was finished in time. Raise ", OptionRef("max_seconds"), ".")
+        raise PlainpropError("Nothing was finished in time. Raise {--max-seconds}.")
     if listed and n_done < repeats:
-        notify(f"Stopped early, after {n_done} of the {repeats} repeats.")
+        notify("Stopped early, after {done} of the {n} repeats.", done=n_done, n=repeats)
 
     history = [
         (record["candidate"], *epoch)
@@ -150,16 +153,17 @@ def _list_combinations(vary: Mapping[str, Iterable[Any]]) -> list[Changes]:
         isinstance(values, Collection) and not isinstance(values, str) and len(values)
         for values in vary.values()
     ):
-        example = '{"hidden": [3, 4]}'
-        raise PlainpropError(OptionRef("vary"), f" takes a list for each option, as {example} has.")
+        raise PlainpropError(
+            "{--vary} takes a list for each option, as {example} has.", example='{"hidden": [3, 4]}'
+        )
     lists = [list(islice(values, _MOST_CANDIDATES + 1)) for values in vary.values()]
     if any(isinstance(value, Network) for value in chain(*lists)):
-        raise PlainpropError(
-            OptionRef("vary"), " takes no networks. Give one as ", OptionRef("init"), "."
-        )
+        raise PlainpropError("{--vary} takes no networks. Give one as {--init}.")
     if math.prod(map(len, lists)) > _MOST_CANDIDATES:
-        advice = f" makes over {_MOST_CANDIDATES} candidates. List fewer values, or use search."
-        raise PlainpropError(OptionRef("vary"), advice)
+        raise PlainpropError(
+            "{--vary} makes over {most} candidates. List fewer values, or use search.",
+            most=_MOST_CANDIDATES,
+        )
     return [dict(zip(vary, values, strict=True)) for values in product(*lists)]
 
 
@@ -193,7 +197,7 @@ def _train_once(
         own = list(islice(outcomes, len(jobs)))
         trained = [outcome for outcome in own if isinstance(outcome, TrainResult)]
         if failures := [outcome for outcome in own if isinstance(outcome, PlainpropError)]:
-            notify(f"{record['candidate']} failed: ", failures[0])
+            notify("{name} failed: {error}", name=record["candidate"], error=failures[0])
         else:
             encoded, networks = candidate.encoded, [result.network for result in trained]
             encoder = replace(encoded.encoder, input_units=candidate.input_units)
@@ -233,17 +237,15 @@ def _fit_others(
         record: Record = {"candidate": name}
         if monitor.stop_reason:
             return record
-        if name == _OWN_MODEL:
-            model = fit_ensemble(train, replace(options, n_jobs=n_threads), monitor.child())
-            y_pred = model.predict_raw(dataset.values)
-        elif name == _LINEAR:
-            model = fit_linear(train, replace(options, n_jobs=n_threads), monitor.child())
+        if name in (_OWN_MODEL, _LINEAR):
+            fit_model = fit_linear if name == _LINEAR else fit_ensemble
+            model = fit_model(train, replace(options, n_jobs=n_threads), monitor.child())
             y_pred = model.predict_raw(dataset.values)
         else:
             try:
                 y_pred = peers.predict(name, train, options, dataset.values)
             except ValueError as error:
-                notify(f"{name} failed: {error}")
+                notify("{name} failed: {error}", name=gettext(name), error=error)
                 return record
         record |= _score_fit(dataset, split, y_pred)
         if name == "SVM" and dataset.target.classes:  # it gives no probabilities

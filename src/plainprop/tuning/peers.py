@@ -12,6 +12,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from plainprop.arrays import Floats
 from plainprop.data.dataset import Dataset, training_weights
+from plainprop.errors import PlainpropError
 from plainprop.options import Options
 from plainprop.translation import N_
 
@@ -31,7 +32,7 @@ def predict(name: str, train: Dataset, options: Options, values: Floats) -> Floa
     Rows that the model cannot learn from raise a ValueError.
     """
     if name == "SVM" and len(train) > _MOST_SVM_ROWS:
-        raise ValueError(f"it is too slow on over {_MOST_SVM_ROWS:,} rows.")
+        raise PlainpropError("it is too slow on over {most:,} rows.", most=_MOST_SVM_ROWS)
     is_category = np.array([column.kind == "category" for column in train.raw_schema.columns])
     encoder = make_column_transformer(
         (OneHotEncoder(handle_unknown="ignore", max_categories=100), is_category),
