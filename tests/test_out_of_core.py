@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from plainprop.kernels.simd import MOST_LANES
-from plainprop.out_of_core import ShuffleBuffer
+from plainprop.out_of_core.buffer import ShuffleBuffer
 from plainprop.training.job import Samples
 
 
@@ -17,11 +17,11 @@ def numbered(first, count):
 @pytest.mark.parametrize("seed", range(5))
 def test_an_epoch_has_every_row_once_in_fair_blocks(seed):
     random = np.random.default_rng(seed)
-    lengths, blocks = [1, *random.integers(1, 3_000, 12)], int(random.integers(2, 20))
+    lengths, cells = [1, *random.integers(1, 3_000, 12)], int(random.integers(3_000, 20_000))
     with closing(ShuffleBuffer(numbered(0, 1), seed)) as buffer:
         for length in lengths:
             buffer.add(numbered(len(buffer), length), random.random(length) < 0.2)
-        first, second = ([block.table[:, 0] for block in buffer.epoch(blocks)] for _ in range(2))
+        first, second = ([block.table[:, 0] for block in buffer.epoch(cells)] for _ in range(2))
     for epoch in (first, second):
         np.testing.assert_array_equal(np.sort(np.concatenate(epoch)), np.arange(sum(lengths)))
         assert all(block.mean() == pytest.approx(sum(lengths) / 2, rel=0.03) for block in epoch)

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from plainprop import out_of_core
 from plainprop.model_file import load_model
+from plainprop.out_of_core import sampling
+from plainprop.out_of_core import training as chunked
 from plainprop.tables.read import read_chunks
 from plainprop.workflows import evaluation, prediction, training
 
@@ -21,11 +22,11 @@ SMALL = "--hidden 16 --members 1 --max-epochs 3"
 @pytest.fixture
 def in_chunks(monkeypatch):
     def switch(is_on=True):
-        monkeypatch.setattr(out_of_core, "LARGE_CELLS", 1 if is_on else 10**12)
+        monkeypatch.setattr(sampling, "LARGE_CELLS", 1 if is_on else 10**12)
 
     switch()
-    monkeypatch.setattr(out_of_core, "LARGE_ROWS", 5_000)
-    monkeypatch.setattr(out_of_core, "_SAMPLE_ROWS", 2_000)
+    monkeypatch.setattr(sampling, "LARGE_ROWS", 5_000)
+    monkeypatch.setattr(sampling, "_SAMPLE_ROWS", 2_000)
     monkeypatch.setattr(evaluation, "SAMPLE_CELLS", 20_000)
     for workflow in (prediction, training):
         monkeypatch.setattr(workflow, "read_chunks", functools.partial(read_chunks, chunk_cells=1))
@@ -53,7 +54,7 @@ def write(frame, name="data.parquet"):
 @pytest.fixture
 def sides(monkeypatch):
     """A function for the first column's cells that the scored model learned, and those held out."""
-    seen, real = [], out_of_core._Holdout.covers
+    seen, real = [], chunked._Holdout.covers
 
     def covers(self, chunk, rows, dataset):
         seen.append((dataset.values[:, 0], real(self, chunk, rows, dataset)))
@@ -63,7 +64,7 @@ def sides(monkeypatch):
         cells, is_held_out = map(np.concatenate, zip(*seen, strict=True))
         return cells[~is_held_out], cells[is_held_out]
 
-    monkeypatch.setattr(out_of_core._Holdout, "covers", covers)
+    monkeypatch.setattr(chunked._Holdout, "covers", covers)
     return split
 
 
@@ -91,6 +92,54 @@ def test_rows_that_the_sample_misses_still_settle_the_columns(cli, in_chunks):
     a, b, kind = model.schema.columns
     assert (a.high, b.has_missing, "rare" in kind.levels) == (40.0, True, True)
     assert "scarce" in model.target.classes[0]
+
+
+def with_levels(rows, seed):
+    """Two columns of many levels, whose effects only all the rows together can show."""
+    effects = np.random.default_rng(0).normal(size=(2, 1_000))
+    random = np.random.default_rng([seed, 1])
+    shop, item = random.integers(1_000, size=(2, rows))
+    y = pl.col("y") + effects[0, shop] + effects[1, item] + random.normal(0, 1, rows)
+    levels = {
+        "shop": np.char.add("s", shop.astype(str)),
+        "item": np.char.add("i", item.astype(str)),
+    }
+    return table(rows, seed).with_columns(y=y, **levels)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [lambda frame: frame, graded, lambda frame: frame.with_columns(pl.col("y").exp().sqrt())],
+    ids=["numbers", "classes", "amounts"],
+)
+def test_many_levels_are_learned_as_well_as_in_memory(cli, in_chunks, shape):
+    write(shape(with_levels(ROWS, 1)))
+    write(shape(with_levels(5_000, 2)), "new.parquet")
+    errors = []
+    for is_on in (True, False):
+        in_chunks(is_on)
+        stated = cli(f"train data.parquet --target y -o m.bpn {SMALL} --json").json["scores"]
+        scores = cli("evaluate m.bpn new.parquet --json").json["scores"]
+        metric = "mae" if "mae" in scores else "log_loss"
+        assert stated[metric] > 0.9 * scores[metric]  # no held-out row gave its level an effect
+        errors.append(scores[metric])
+    assert errors[0] < 1.03 * errors[1]
+
+
+def test_copies_do_not_give_each_other_their_levels_effects(cli, in_chunks):
+    noise = np.random.default_rng(0).normal(size=ROWS // 4)
+    write(pl.concat([with_levels(ROWS // 4, 1).with_columns(y=noise)] * 4))
+    cli(f"train data.parquet --target y -o m.bpn {SMALL}")
+    assert load_model("m.bpn").predict(with_levels(1_000, 2)).std() < 0.2
+
+
+def test_levels_past_the_limit_are_left_to_the_random_rows(cli, in_chunks, monkeypatch):
+    monkeypatch.setattr(sampling, "_SAMPLE_ROWS", 100)
+    write(with_levels(ROWS, 1))
+    for limit, least, most in ((1_000, 1_000, 1_000), (300, 300, 999)):
+        monkeypatch.setattr(sampling, "_MOST_LEVELS", limit)
+        cli(f"train data.parquet --target y --ignore item -o m.bpn {SMALL}")
+        assert least <= len(load_model("m.bpn").schema.columns[-1].levels) <= most
 
 
 @pytest.mark.parametrize(
@@ -199,10 +248,10 @@ def test_evaluate_and_predict_agree_with_memory(cli, in_chunks, shape):
     assert pl.read_parquet("True.parquet").equals(pl.read_parquet("False.parquet"))
     assert notices[0] == notices[1]
     assert "2 rows have a level" in notices[0]
-    chunked, whole = results
-    assert (chunked["rows"], chunked["confusion"]) == (whole["rows"], whole["confusion"])
+    in_parts, whole = results
+    assert (in_parts["rows"], in_parts["confusion"]) == (whole["rows"], whole["confusion"])
     for name, value in whole["scores"].items():
-        assert chunked["scores"][name] == pytest.approx(value, abs=1e-4 if name == "auc" else 1e-9)
+        assert in_parts["scores"][name] == pytest.approx(value, abs=1e-4 if name == "auc" else 1e-9)
 
 
 def test_the_training_file_is_recognised_and_the_counts_are_shown(cli, in_chunks):
@@ -230,11 +279,11 @@ def test_a_time_limit_or_ctrl_c_keeps_the_model_so_far(cli, in_chunks, monkeypat
     endless = "train data.parquet --target y --hidden 8 --members 1 --max-epochs 1000000"
     assert cli(f"{endless} --max-seconds 0.5 --json").json["stop_reason"] == "max_seconds"
 
-    def blocks(*given, real=out_of_core._blocks):
+    def blocks(*given, real=chunked._read_blocks):
         threading.Timer(0.2, _thread.interrupt_main).start()
         return real(*given)
 
-    monkeypatch.setattr(out_of_core, "_blocks", blocks)
+    monkeypatch.setattr(chunked, "_read_blocks", blocks)
     assert cli(f"{endless} -o m.bpn").code == 130
     assert load_model("m.bpn").stop_reason == "interrupted"
 
