@@ -29,7 +29,8 @@ def _accuracy(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -
 
 
 def _log_loss(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> float:
-    return _mean(log_losses(y_true, y_pred), weights)
+    given = np.where(y_true >= 0, y_pred[np.arange(len(y_true)), y_true.astype(np.int64)], 0.0)
+    return _mean(-np.log(np.maximum(given, LEAST_PROBABILITY)), weights)
 
 
 def _mean_auc(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> float | None:
@@ -229,12 +230,6 @@ def each_target(
 def accuracy_score(target: Target, y_true: Floats, y_pred: Floats, weights: Floats | None) -> float:
     """Return the fraction of rows with every target right. `y_true` is (rows, targets)."""
     return _mean(~target.is_wrong(y_true, y_pred), weights)
-
-
-def log_losses(y_true: Floats, y_pred: Floats) -> Floats:
-    """Return each row's -ln(probability of its class), for one target. `y_true` is (rows,)."""
-    given = np.where(y_true >= 0, y_pred[np.arange(len(y_true)), y_true.astype(np.int64)], 0.0)
-    return -np.log(np.maximum(given, LEAST_PROBABILITY))
 
 
 def roc_curve(is_positive: Mask, y_pred: Floats, weights: Floats) -> tuple[Floats, Floats] | None:

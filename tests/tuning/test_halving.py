@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from plainprop.tuning.halving import Ranking, Rung, plan_rungs
+from plainprop.tuning.halving import Rung, plan_rungs
+from plainprop.tuning.ranking import Ranking
 
 
 def test_a_smaller_network_that_is_clearly_worse_does_not_win():

@@ -18,6 +18,7 @@ from plainprop.ensemble.members import even_batch_job
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.evaluation.cross_validation import scoring_splits
 from plainprop.formatting import quoted, round_significant
+from plainprop.metadata import CandidateResult
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
 from plainprop.options import HIDDEN_FORMULAS, Options, check_options, option_values
@@ -26,7 +27,7 @@ from plainprop.training.job import Job, TrainConfig
 Changes = Mapping[str, Any]
 """Option values by name, to be laid over the user's."""
 _Proposal = tuple[Changes, TrainConfig | None, bool | None]
-"""The arguments of `SearchSpace._make_candidate`."""
+"""The arguments of `SearchSpace.make_candidate`."""
 
 _PRESETS = {"auto": auto, "compact": compact, "textbook": textbook}
 _FOR_THE_WHOLE_SEARCH = (
@@ -89,8 +90,8 @@ class Candidate:
         """One, unless the candidates differ in `members`."""
         return self.changes.get("members") or 1
 
-    def describe_settings(self) -> str:
-        """Return the table's `settings`, which are spelled as in code, whatever the language."""
+    def describe(self, number: int) -> CandidateResult:
+        """Return its row of the table before any round. Settings are spelled as in code."""
         config = self.config
         shown: dict[str, Any] = {"bins": config.bins} if config.bins else {}
         # The preset's own rate and decay are scaled for each layer, unlike the options' values.
@@ -108,7 +109,11 @@ class Candidate:
             if name not in ("hidden", "activation", "bins", "dropout") or value in HIDDEN_FORMULAS:
                 shown.setdefault(name, value)
         pairs = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in shown.items())
-        return ", ".join([config.activation, *pairs])
+        hidden = "-".join(map(str, config.hidden)) or "none"
+        settings = ", ".join([config.activation, *pairs])
+        return CandidateResult(
+            number, hidden, settings, self.n_weights, 0, 0, 0.0, None, None, None, 0.0
+        )
 
 
 def held_out_splits(dataset: Dataset, seed: int, count: int | None = None) -> list[Split]:
@@ -140,7 +145,7 @@ class SearchSpace:
 
     @cached_property
     def _default(self) -> Candidate:
-        return self._make_candidate({})
+        return self.make_candidate({})
 
     def make_listed(self, listed: Sequence[Changes]) -> list[Candidate]:
         """Return exactly the user's candidates, or raise an error that names the faulty one."""
@@ -148,7 +153,7 @@ class SearchSpace:
         for number, changes in enumerate(listed, 1):
             try:
                 _check_names(changes)
-                candidate = self._make_candidate(changes)
+                candidate = self.make_candidate(changes)
                 candidate.make_job(candidate.encoded.all_rows).check_size()
             except PlainpropError as error:
                 raise PlainpropError("Candidate {n}: {error}", n=number, error=error) from error
@@ -170,7 +175,7 @@ class SearchSpace:
                 return
             allowed = {name: value for name, value in changes.items() if name not in self._fixed}
             try:
-                candidate = self._make_candidate(allowed, base, early_stopping)
+                candidate = self.make_candidate(allowed, base, early_stopping)
             except PlainpropError:
                 continue  # it does not go with what the user fixed
             key = (candidate.config, candidate.early_stopping)
@@ -234,7 +239,7 @@ class SearchSpace:
         for draw in _draw_evenly(space, random):
             yield {name: value for name, value in draw.items() if value is not None}
 
-    def _make_candidate(
+    def make_candidate(
         self, changes: Changes, base: TrainConfig | None = None, early_stopping: bool | None = None
     ) -> Candidate:
         """Lay the user's options and `changes` over `base`, by default the preset's config."""

@@ -7,23 +7,19 @@ and does not keep the held-out predictions that a blend is made from.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices, Singles
-from plainprop.data.dataset import training_weights
+from plainprop.arrays import Floats, Indices
 from plainprop.data.splits import Split
-from plainprop.data.targets import Target
-from plainprop.ensemble.members import blend_weights, scaled_errors
 from plainprop.errors import PlainpropError, notify
 from plainprop.monitor import CUT_SHORT, Monitor
-from plainprop.nn.backprop import ROBUST_LOSSES
-from plainprop.options import Options, estimated_quantile
+from plainprop.options import Options
 from plainprop.training.job import Job, Run, TrainResult
 from plainprop.training.trainer import Outcome, capacity, try_many
 from plainprop.tuning.candidates import Candidate, scale_epochs
+from plainprop.tuning.ranking import Ranking, rank_candidates
 
 FACTOR = 3
 """Each round has about this many times fewer candidates, and as many times more effort for each."""
@@ -33,25 +29,6 @@ FINALISTS = 3
 _LEAST_EPOCH_FRACTION = 1 / 9
 _TIME_MARGIN = 0.8
 """Training that must end in time is sized to take this fraction of it."""
-
-_MOST_BLENDED = 64
-_NEGLIGIBLE_FRACTION = 0.01
-"""Of a squared error: so small a difference is no reason for a larger network."""
-_NEGLIGIBLE_BRIER = 1e-4
-
-Measure = Literal["brier", "relative_rmse", "relative_loss"]
-
-
-def chosen_loss(options: Options) -> str | None:
-    """Return the loss that the user asked for, if any."""
-    return "quantile" if options.quantile else options.loss
-
-
-def choose_measure(target: Target, options: Options) -> Measure:
-    """Return what candidates are compared by."""
-    if target.classes:
-        return "brier"
-    return "relative_loss" if chosen_loss(options) in ROBUST_LOSSES else "relative_rmse"
 
 
 @dataclass(frozen=True)
@@ -81,82 +58,25 @@ def plan_rungs(n_candidates: int, n_folds: int, n_finalists: int = FINALISTS) ->
 
 
 @dataclass(frozen=True, eq=False)
-class SearchTrial:
-    """A candidate, and how it did in the last round that it finished."""
+class Trial:
+    """A candidate, with its networks from the last round that it finished."""
 
     number: int
     candidate: Candidate
     round: int = 0
     rung: Rung = Rung(0, 0.0)
-    error: float | None = None
-    standard_error: float | None = None
-    first_error: float | None = None
     runs: tuple[Run, ...] = ()
-    """Its trained networks, fold by fold."""
+    """Fold by fold."""
     y_pred: tuple[Floats, ...] = ()
-    """For each fold, the predictions for the held-out rows: (rows, outputs)."""
+    """For each run, the predictions for its fold's held-out rows: (rows, outputs)."""
 
-
-@dataclass(frozen=True, eq=False)
-class Ranking:
-    """Compares candidates, which it knows by position, on the same held-out rows."""
-
-    residuals: Singles
-    """(candidates, rows, outputs), scaled so that the squares of a row add up to its loss."""
-    n_weights: Sequence[int]
-    measure: Measure
-
-    @cached_property
-    def _losses(self) -> Floats:
-        return np.einsum("cro,cro->cr", self.residuals, self.residuals, dtype=np.float64)
-
-    @cached_property
-    def order(self) -> list[int]:
-        """The candidates, best first."""
-        return np.lexsort((self.n_weights, self._losses.mean(axis=1))).tolist()
-
-    def compute_errors(self) -> tuple[Floats, Floats]:
-        """Return each candidate's error by the measure, and the standard error of that."""
-        mean = self._losses.mean(axis=1)
-        standard_error = _standard_error(self._losses)
-        if self.measure != "relative_rmse":
-            return mean, standard_error
-        rmse = np.sqrt(mean)
-        return rmse, standard_error / np.maximum(2 * rmse, 1e-30)  # the delta method
-
-    def choose_one(self) -> int:
-        """Return the smallest network that the rows cannot tell from the best one."""
-        return min(self._find_equals(self._losses[self.order[0]]), key=self.n_weights.__getitem__)
-
-    def fit_blend(self) -> dict[int, float]:
-        """Return the ensemble weights that give the least error together, largest first."""
-        best = self.order[:_MOST_BLENDED]
-        residuals = self.residuals[best].astype(np.float64)
-        weights = blend_weights(residuals, np.ones(len(best)), residuals.shape[1])
-        largest_first = np.argsort(-weights, kind="stable")
-        return {best[k]: float(weights[k]) for k in largest_first if weights[k]}
-
-    def choose_blend(self) -> dict[int, float]:
-        """Return `fit_blend`, unless one candidate of at most half its mean size is as good."""
-        blend = self.fit_blend()
-        residuals = sum(weight * self.residuals[k] for k, weight in blend.items())
-        mean_size = sum(weight * self.n_weights[k] for k, weight in blend.items())
-        equals = self._find_equals(np.sum(np.square(residuals), axis=1))
-        small = [k for k in equals if self.n_weights[k] <= mean_size / 2]
-        return {min(small, key=self.n_weights.__getitem__): 1.0} if small else blend
-
-    def _find_equals(self, losses: Floats) -> list[int]:
-        """Return the candidates that are not clearly worse than these losses, one for each row."""
-        excess = self._losses - losses
-        negligible = _NEGLIGIBLE_FRACTION * losses.mean()
-        if self.measure == "brier":
-            negligible = max(negligible, _NEGLIGIBLE_BRIER)
-        allowed = np.maximum(_standard_error(excess), negligible)
-        return [k for k in self.order if excess[k].mean() <= allowed[k]]
-
-
-def _standard_error(losses: Floats) -> Floats:
-    return losses.std(axis=1) / losses.shape[1] ** 0.5
+    @property
+    def held_out_predictions(self) -> Floats:
+        """Those of all its folds, end to end. A fold's networks are averaged."""
+        step = self.candidate.networks_per_fold
+        return np.concatenate(
+            [np.mean(self.y_pred[k : k + step], axis=0) for k in range(0, len(self.runs), step)]
+        )
 
 
 class SuccessiveHalving:
@@ -172,9 +92,12 @@ class SuccessiveHalving:
         self.splits = splits
         self.blends = blends
         """Whether the search may end in an ensemble of several candidates."""
-        self.trials = {k: SearchTrial(k, candidate) for k, candidate in enumerate(candidates, 1)}
-        """Every candidate's latest result by number, without its networks and predictions."""
-        self.survivors: list[SearchTrial] = []
+        self._everyone = [Trial(k, candidate) for k, candidate in enumerate(candidates, 1)]
+        self.results = {
+            trial.number: trial.candidate.describe(trial.number) for trial in self._everyone
+        }
+        """Every candidate's row of the table, by its number."""
+        self.survivors: list[Trial] = []
         """Those that finished the latest round."""
         self.failures: dict[int, PlainpropError] = {}
         self.n_workers = capacity(options)
@@ -186,7 +109,7 @@ class SuccessiveHalving:
 
         Otherwise a first round that runs out of time is repeated with less effort, for all.
         """
-        everyone = list(self.trials.values())
+        everyone = self._everyone
         n_required = len(everyone)
         if is_open_ended:
             n_required = min(FINALISTS, n_required)
@@ -218,13 +141,13 @@ class SuccessiveHalving:
         except KeyboardInterrupt:
             monitor.interrupt()
 
-    def choose_winners(self) -> dict[SearchTrial, float]:
+    def choose_winners(self) -> dict[Trial, float]:
         """Return the chosen trials with their ensemble weights, largest first."""
         if self.survivors:
             ranking = self._rank(self.survivors)
             weights = ranking.choose_blend() if self.blends else {ranking.choose_one(): 1.0}
             return {self.survivors[k]: weight for k, weight in weights.items()}
-        sound = [trial for trial in self.trials.values() if trial.number not in self.failures]
+        sound = [trial for trial in self._everyone if trial.number not in self.failures]
         if not sound:
             raise self.failures[1]
         notify("The search ended before any candidate was finished, so the first one was taken.")
@@ -241,26 +164,12 @@ class SuccessiveHalving:
         """Return the rows that trials at this rung have predicted, in the order of `y_pred`."""
         return np.concatenate([split.test for split in self.splits[: rung.folds]])
 
-    def _rank(self, trials: Sequence[SearchTrial]) -> Ranking:
+    def _rank(self, trials: Sequence[Trial]) -> Ranking:
         """Compare trials that finished the same round."""
-        encoded = trials[0].candidate.encoded
-        target = encoded.dataset.target
-        rows = self.held_out_rows(trials[0].rung)
-        weights = training_weights(encoded.dataset, self._options.class_weight)
-        weights = np.ones(len(rows)) if weights is None else weights[rows]
-        # Two classes' probabilities are off by the same amount, which the Brier score counts once.
-        n_terms = 2 if len(target.classes) == 1 else len(target.names)
-        weights = weights / (n_terms * max(weights.mean(), 1e-300))
-        y_true = encoded.dataset.y_true[rows]
-        loss = chosen_loss(self._options), estimated_quantile(self._options)
-        residuals = [
-            scaled_errors(target, np.concatenate(t.y_pred), y_true, weights, *loss) for t in trials
-        ]
-        return Ranking(
-            np.clip(residuals, -1e6, 1e6).astype(np.float32),  # their squares must stay finite
-            [trial.candidate.n_weights for trial in trials],
-            choose_measure(target, self._options),
-        )
+        dataset, rows = trials[0].candidate.encoded.dataset, self.held_out_rows(trials[0].rung)
+        y_pred = [trial.held_out_predictions for trial in trials]
+        sizes = [trial.candidate.n_weights for trial in trials]
+        return rank_candidates(dataset, self._options, rows, y_pred, sizes)
 
     def _shorten(self, rung: Rung, n_entrants: int, monitor: Monitor) -> Rung:
         """Return `rung`, or less if that many entrants would not finish it in time."""
@@ -269,7 +178,7 @@ class SuccessiveHalving:
             return rung
         return Rung(max(int(trainings), 1), min(trainings, 1.0))
 
-    def _promote(self) -> list[SearchTrial]:
+    def _promote(self) -> list[Trial]:
         """Return the best third of the survivors, or for a blend half, the most promising first."""
         ranking = self._rank(self.survivors)
         order = [ranking.order[0], ranking.choose_one()]
@@ -280,42 +189,49 @@ class SuccessiveHalving:
         count = math.ceil(len(order) / (2 if self.blends else FACTOR))
         return [self.survivors[k] for k in order[: max(count, 2)]]
 
-    def _run_round(self, entrants: Sequence[SearchTrial], rung: Rung, monitor: Monitor) -> None:
+    def _run_round(self, entrants: Sequence[Trial], rung: Rung, monitor: Monitor) -> None:
         """Train the entrants up to `rung`. Those that finish become the survivors."""
         if monitor.stop_reason:
             return
         if monitor.seconds_left == math.inf:  # nobody drops out, so let the workers end together
             entrants = _sort_by_cost(entrants)
-        jobs = {trial: self._make_jobs(trial, rung) for trial in entrants}
-        outcomes = iter(self._train([job for own in jobs.values() for job in own], rung, monitor))
+        # Networks of the last round count in this one, if they had as many epochs.
+        entrants = [
+            t if t.rung.epoch_fraction == rung.epoch_fraction else replace(t, runs=(), y_pred=())
+            for t in entrants
+        ]
+        jobs = {trial: self._make_jobs(trial, rung)[len(trial.runs) :] for trial in entrants}
+        outcomes = iter(
+            self._train([job for own in jobs.values() for job, _ in own], rung, monitor)
+        )
         finished = []
         for trial, own_jobs in jobs.items():
-            runs = []
-            for job, outcome in zip(own_jobs, outcomes, strict=False):
+            runs, y_pred = trial.runs, trial.y_pred
+            for (job, rows), outcome in zip(own_jobs, outcomes, strict=False):
                 if isinstance(outcome, PlainpropError):
                     self.failures.setdefault(trial.number, outcome)
                 elif is_finished(outcome):
-                    runs.append(Run(job, outcome))
-            if len(runs) == len(own_jobs):
-                finished.append(self._add_runs(trial, runs, rung))
+                    runs += (Run(job, outcome),)
+                    y_pred += (trial.candidate.encoded.predict_raw(runs[-1], rows),)
+            if len(runs) == len(trial.runs) + len(own_jobs):
+                finished.append(
+                    Trial(trial.number, trial.candidate, trial.round + 1, rung, runs, y_pred)
+                )
         n_sound = sum(trial.number not in self.failures for trial in entrants)
         # Where time ran out so soon, the last round's wider field is the better one to choose from.
         if finished and len(finished) >= min(n_sound, len(self.survivors), FINALISTS):
             self._record(finished)
 
-    def _make_jobs(self, trial: SearchTrial, rung: Rung) -> list[Job]:
-        """Return the jobs that `rung` needs beyond those that the trial has done."""
-        candidate = trial.candidate
-        n_done = trial.rung.folds if trial.rung.epoch_fraction == rung.epoch_fraction else 0
+    def _make_jobs(self, trial: Trial, rung: Rung) -> list[tuple[Job, Indices]]:
+        """Return the trial's jobs at `rung`, each with the rows that will score it."""
         # Candidates start from the same weights, to be compared fairly, unless they may be blended.
         stream = trial.number if self.blends else 0
         jobs = []
-        for fold in range(n_done, rung.folds):
-            for member in range(candidate.networks_per_fold):
+        for fold, split in enumerate(self.splits[: rung.folds]):
+            for member in range(trial.candidate.networks_per_fold):
                 number = (stream * 64 + member) * 8 + fold  # distinct for 64 members and 8 folds
-                jobs.append(
-                    scale_epochs(candidate.make_job(self.splits[fold], number), rung.epoch_fraction)
-                )
+                job = scale_epochs(trial.candidate.make_job(split, number), rung.epoch_fraction)
+                jobs.append((job, split.test))
         return jobs
 
     def _train(self, jobs: list[Job], rung: Rung, monitor: Monitor) -> list[Outcome | None]:
@@ -335,32 +251,24 @@ class SuccessiveHalving:
             self._seconds_per_training = seconds * n_busy / trainings
         return outcomes
 
-    def _add_runs(self, trial: SearchTrial, runs: list[Run], rung: Rung) -> SearchTrial:
-        """Return the trial after one more round, with the predictions of its new networks."""
-        if trial.rung.epoch_fraction != rung.epoch_fraction:
-            trial = replace(trial, runs=(), y_pred=())
-        encoded = trial.candidate.encoded
-        per_fold = trial.candidate.networks_per_fold
-        y_pred = list(trial.y_pred)
-        for first in range(0, len(runs), per_fold):
-            rows = self.splits[len(y_pred)].test
-            each = [encoded.predict_raw(run, rows) for run in runs[first : first + per_fold]]
-            y_pred.append(np.mean(each, axis=0))
-        all_runs = (*trial.runs, *runs)
-        return replace(trial, round=trial.round + 1, rung=rung, runs=all_runs, y_pred=tuple(y_pred))
-
-    def _record(self, finished: list[SearchTrial]) -> None:
+    def _record(self, finished: list[Trial]) -> None:
         """Score the trials that finished a round, and make them the survivors."""
-        survivors = []
-        errors, standard_errors = self._rank(finished).compute_errors()
-        for k, trial in enumerate(finished):
-            trial = replace(trial, error=float(errors[k]), standard_error=float(standard_errors[k]))
-            survivors.append(replace(trial, first_error=trial.error) if trial.round == 1 else trial)
-        self.trials |= {trial.number: replace(trial, runs=(), y_pred=()) for trial in survivors}
-        self.survivors = survivors
+        self.survivors = finished
+        errors, spreads = self._rank(finished).compute_errors()
+        for trial, error, spread in zip(finished, errors.tolist(), spreads.tolist(), strict=True):
+            last = self.results[trial.number]
+            self.results[trial.number] = replace(
+                last,
+                round=trial.round,
+                folds=trial.rung.folds,
+                epochs=round(trial.candidate.config.max_epochs * trial.rung.epoch_fraction, 2),
+                error=error,
+                spread=spread,
+                first_error=error if trial.round == 1 else last.first_error,
+            )
 
 
-def _sort_by_cost(trials: Sequence[SearchTrial]) -> list[SearchTrial]:
+def _sort_by_cost(trials: Sequence[Trial]) -> list[Trial]:
     """Return the trials, the slowest to train first."""
     return sorted(trials, key=lambda trial: -trial.candidate.cost)
 

@@ -35,12 +35,8 @@ from plainprop.tuning.candidates import (
     SearchSpace,
     held_out_splits,
 )
-from plainprop.tuning.halving import (
-    FINALISTS,
-    SearchTrial,
-    SuccessiveHalving,
-    choose_measure,
-)
+from plainprop.tuning.halving import FINALISTS, SuccessiveHalving
+from plainprop.tuning.ranking import choose_measure
 from plainprop.tuning.winners import Winners
 
 _USUAL_CANDIDATES = 30
@@ -94,16 +90,14 @@ def search_model(
     options = replace(options, random_state=resolve_seed(options.random_state), max_seconds=None)
 
     if not isinstance(requested, list) and _follows_surface(dataset, options, monitor):
-        notify("The rows follow a quadratic surface, so that is kept and no networks are searched.")
-        model, evaluation = fit_and_evaluate(dataset, options, monitor.child(steps=1), test=test)
-        results = [_describe_surface(model, evaluation)]
+        model, evaluation, results = _keep_surface(dataset, test, options, monitor)
     else:
         with serial_blas:
             model, evaluation, results = _search(dataset, test, options, requested, monitor)
     monitor.advance_to(1.0)
 
     summary = SearchSummary(
-        measure=choose_measure(dataset.target, options),
+        measure=choose_measure(options, dataset.target),
         seconds=round(time.monotonic() - started, 2),
         rounds=max(result.round for result in results),
         stop_reason=monitor.stop_reason,
@@ -142,7 +136,13 @@ def _search(
         stand_in = winners.fit_for_scoring(monitor)
         evaluation = evaluate_held_out(stand_in, scored, rows, baselines, "held_out")
         model = winners.fit(dataset, refit)
-    return model, evaluation, _tabulate(halving, winners.weights, requested is not None)
+    shares = {trial.number: weight for trial, weight in winners.weights.items()}
+    results = [
+        replace(row, share=shares.get(number, 0.0))
+        for number, row in halving.results.items()
+        if requested or row.round or number in shares or number in halving.failures
+    ]
+    return model, evaluation, sorted(results, key=lambda r: (-r.share, -r.round, r.error or 0.0))
 
 
 def _follows_surface(dataset: Dataset, options: Options, monitor: Monitor) -> bool:
@@ -156,22 +156,20 @@ def _follows_surface(dataset: Dataset, options: Options, monitor: Monitor) -> bo
     return all(member.config.kind == "quadratic" for member in model.members)
 
 
-def _describe_surface(model: Model, evaluation: Evaluation) -> CandidateResult:
-    network, r2 = model.networks[0], evaluation.scores.r2
-    error = None if r2 is None else (1 - r2) ** 0.5
-    return CandidateResult(
-        candidate=1,
-        hidden=str(network.sizes[1]),
-        settings=network.activation,
-        weights=network.n_links + sum(network.sizes[1:]),
-        round=1,
-        folds=evaluation.folds,
-        epochs=1.0,
-        error=error,
-        spread=None,
-        first_error=error,
-        share=1.0,
+def _keep_surface(
+    dataset: Dataset, test: Dataset | None, options: Options, monitor: Monitor
+) -> tuple[Model, Evaluation, list[CandidateResult]]:
+    """Train and score the default model as `train` does, and list it as the only candidate."""
+    notify("The rows follow a quadratic surface, so that is kept and no networks are searched.")
+    model, evaluation = fit_and_evaluate(dataset, options, monitor.child(steps=1), test=test)
+    row = (
+        SearchSpace(dataset, options, monitor)
+        .make_candidate({}, model.members[0].config)
+        .describe(1)
     )
+    error = None if evaluation.scores.r2 is None else (1 - evaluation.scores.r2) ** 0.5
+    row = replace(row, round=1, folds=evaluation.folds, error=error, first_error=error, share=1.0)
+    return model, evaluation, [row]
 
 
 def _check_candidates(candidates: object) -> int | list[Changes] | None:
@@ -206,7 +204,7 @@ def _compare_candidates(
     else:
         is_one_network = options.members == 1 or isinstance(options.init, Network)
         is_adam = options.solver in (None, "adam")
-        is_mean = choose_measure(dataset.target, options) != "relative_loss"  # as a blend assumes
+        is_mean = choose_measure(options, dataset.target) != "relative_loss"  # as a blend assumes
         blends = options.preset == "auto" and is_adam and is_mean and not is_one_network
         candidates = _draw_candidates(space, options, requested, monitor)
 
@@ -253,28 +251,3 @@ def _draw_candidates(
         else:
             notify("The fixed options leave {candidates}.", candidates=left)
     return candidates
-
-
-def _tabulate(
-    halving: SuccessiveHalving, winners: Mapping[SearchTrial, float], keeps_untrained: bool
-) -> list[CandidateResult]:
-    """Return the table's rows: the winners, and then the others by round and error."""
-    weights = {trial.number: weight for trial, weight in winners.items()}
-    results = [
-        CandidateResult(
-            candidate=number,
-            hidden="-".join(map(str, trial.candidate.config.hidden)) or "none",
-            settings=trial.candidate.describe_settings(),
-            weights=trial.candidate.n_weights,
-            round=trial.round,
-            folds=trial.rung.folds,
-            epochs=round(trial.candidate.config.max_epochs * trial.rung.epoch_fraction, 2),
-            error=trial.error,
-            spread=trial.standard_error,
-            first_error=trial.first_error,
-            share=weights.get(number, 0.0),
-        )
-        for number, trial in halving.trials.items()
-        if keeps_untrained or trial.round or number in weights or number in halving.failures
-    ]
-    return sorted(results, key=lambda row: (-row.share, -row.round, row.error or 0.0))

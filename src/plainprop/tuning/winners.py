@@ -21,8 +21,8 @@ from plainprop.tuning.candidates import (
     scale_epochs,
 )
 from plainprop.tuning.halving import (
-    SearchTrial,
     SuccessiveHalving,
+    Trial,
     is_finished,
 )
 
@@ -75,7 +75,7 @@ class Winners:
         jobs = [scale_epochs(own_jobs[trial].pop(), factor) for trial in members]
         monitor.plan(sum(job.config.restarts for job in jobs))
         outcomes = try_many(jobs, self._options, monitor)
-        runs: dict[SearchTrial, list[Run]] = {}
+        runs: dict[Trial, list[Run]] = {}
         for trial, job, outcome in zip(members, jobs, outcomes, strict=True):
             if is_finished(outcome):
                 runs.setdefault(trial, []).append(Run(job, outcome))
@@ -83,7 +83,7 @@ class Winners:
             return self._assemble_folds()
         return self._assemble(encoded, runs)
 
-    def _allocate_members(self, is_timed: bool) -> list[SearchTrial]:
+    def _allocate_members(self, is_timed: bool) -> list[Trial]:
         """Return each member's winner, so ordered that any first few follow the weights."""
         blend_size = _TIMED_BLEND_MEMBERS if is_timed else _BLEND_MEMBERS
         count = self._n_members or (blend_size if self._halving.blends else _MEMBERS)
@@ -104,11 +104,9 @@ class Winners:
         runs = {t: t.runs if self._is_ensemble else t.runs[:1] for t in self.weights}
         return self._assemble(self._first.candidate.encoded.under(self._options), runs)
 
-    def _assemble(
-        self, encoded: EncodedDataset, runs: Mapping[SearchTrial, Sequence[Run]]
-    ) -> Model:
+    def _assemble(self, encoded: EncodedDataset, runs: Mapping[Trial, Sequence[Run]]) -> Model:
         """Make a model in which each winner's networks divide its weight among them."""
-        y_pred = np.sum([w * np.concatenate(t.y_pred) for t, w in self.weights.items()], axis=0)
+        y_pred = np.sum([w * t.held_out_predictions for t, w in self.weights.items()], axis=0)
         rows = self._halving.held_out_rows(self._first.rung)
         return encoded.model(
             [run for own in runs.values() for run in own],
