@@ -169,7 +169,7 @@ def _extreme_rows(table: Table, roles: Roles) -> Table:
             continue
         is_kept[cells.is_null().arg_true()[:1].to_numpy()] = True
         if column.kind in ("number", "date") and cells.count():
-            is_kept[[cells.arg_min(), cells.arg_max()]] = True
+            is_kept[cells.arg_min()] = is_kept[cells.arg_max()] = True
         may_be_classes = column.name in roles.target and roles.task != "regression"
         if column.kind == "category" or (may_be_classes and cells.n_unique() <= _MOST_CLASSES):
             is_first, is_last = cells.is_first_distinct(), cells.is_last_distinct()
