@@ -14,11 +14,13 @@ from plainprop.formatting import (
     NO_VALUE,
     counted,
     digits_to_tell_apart,
+    either,
     escape_controls,
     format_date,
     format_exact,
     format_number,
     format_percent,
+    numbered_rows,
     quoted,
     round_significant,
     shorten,
@@ -144,3 +146,6 @@ def test_control_characters_are_spelled_out_unless_kept():
 def test_lists_and_counts():
     assert str(quoted("abcd", most=2)) == '"a", "b" and 2 more'
     assert [str(counted(n, "row")) for n in (1, 1200)] == ["1 row", "1,200 rows"]
+    assert str(either("abc")) == "a or b or c"
+    assert str(numbered_rows([4])) == "row 4"
+    assert str(numbered_rows(range(1, 9))) == "rows 1, 2, 3, 4, 5, 6 and 2 more"

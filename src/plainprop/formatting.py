@@ -1,8 +1,9 @@
 """Numbers, names and users' text as they are shown to people. It loads nothing heavy."""
 
+import functools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -85,12 +86,28 @@ def escape_controls(text: str, keep: str = "") -> str:
     return _CONTROL_CHARACTERS.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
 
 
+def listed(items: Sequence[object], most: int = 6) -> Message:
+    """List fields for a message: '1, 2 and 3 more'."""
+    if len(items) > most:
+        return Message("{names} and {n:,} more", names=list(items[:most]), n=len(items) - most)
+    return Message("{names}", names=list(items))
+
+
 def quoted(names: Iterable[object], most: int = 6) -> Message:
     """List names for a message: '"a", "b" and 3 more'."""
-    shown = [Message('"{name}"', name=str(name)) for name in names]
-    if len(shown) > most:
-        return Message("{names} and {n:,} more", names=shown[:most], n=len(shown) - most)
-    return Message("{names}", names=shown)
+    return listed([Message('"{name}"', name=str(name)) for name in names], most)
+
+
+def numbered_rows(numbers: Sequence[int]) -> Message:
+    """Name rows for a message: 'row 4' or 'rows 4, 9 and 3 more'."""
+    if len(numbers) == 1:
+        return Message("row {number}", number=numbers[0])
+    return Message("rows {numbers}", numbers=listed(numbers))
+
+
+def either(choices: Iterable[object]) -> object:
+    """Join fields for a message: 'a or b or c'."""
+    return functools.reduce(lambda a, b: Message("{a} or {b}", a=a, b=b), choices)
 
 
 def counted(count: int, noun: str) -> Message:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from plainprop.errors import PlainpropError
+from plainprop.errors import Message, PlainpropError
 
 FilePath = str | os.PathLike[str]
 
@@ -24,7 +24,9 @@ def replacing(path: FilePath) -> Iterator[Path]:
     final, draft = Path(path).resolve(), draft_path(path)
     try:
         if final.exists() and not final.is_file():
-            raise PlainpropError(f'Cannot write "{path}": it is a folder or a device, not a file.')
+            raise PlainpropError(
+                'Cannot write "{path}": it is a folder or a device, not a file.', path=path
+            )
         draft.touch(exist_ok=False)
         try:
             if final.exists():
@@ -36,7 +38,10 @@ def replacing(path: FilePath) -> Iterator[Path]:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise PlainpropError(f'Cannot write "{path}": {error.strerror or error}.') from error
+        reason = error.strerror or str(error)
+        raise PlainpropError(
+            'Cannot write "{path}": {reason}.', path=path, reason=reason
+        ) from error
 
 
 def make_folder(path: FilePath) -> Path:
@@ -44,6 +49,8 @@ def make_folder(path: FilePath) -> Path:
     try:
         Path(path).mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        reason = "a file has that name" if Path(path).is_file() else error.strerror
-        raise PlainpropError(f'Cannot make the folder "{path}": {reason}.') from error
+        reason = Message("a file has that name") if Path(path).is_file() else error.strerror
+        raise PlainpropError(
+            'Cannot make the folder "{path}": {reason}.', path=path, reason=reason
+        ) from error
     return Path(path)

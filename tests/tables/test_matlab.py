@@ -84,7 +84,7 @@ def test_what_cannot_be_read_says_how_to_save_it(mat, saved):
         read_table(saved(b"MATLAB 7.3 MAT-file, Platform: PCWIN64".ljust(600)))
     with pytest.raises(PlainpropError, match="writetable"):
         read_table(mat(z=TABLE * 1j))
-    with pytest.raises(PlainpropError, match=r"damaged \.mat file"):
+    with pytest.raises(PlainpropError, match="damaged"):
         read_table(saved(mat(a=TABLE).read_bytes()[:200]))
     with pytest.raises(PlainpropError, match="does not apply to a text file"):
         read_table(saved("a,b\n1,2\n"), variable="a")

@@ -29,7 +29,7 @@ ROWS = [(1.5, "a", 10), (2.5, "b", 25), (4.5, "a", 30), (3.5, "b", 47)]
         ('[{"a": 1}]', {}, "JSON"),
         (bytes(range(256)) * 4, {}, "not text"),
         (b"PK\x03\x04 and no more", {}, "damaged"),
-        (b"PAR1\x15 and no more", {}, "damaged Parquet"),
+        (b"PAR1\x15 and no more", {}, "damaged"),
         ("," * MAX_COLUMNS + "x\n", {}, "the limit is 50,000"),
         (CLEAN, {"date": "kind"}, 'holds dates, but row 2 has "a"'),
         (CLEAN, {"categorical": "prize"}, 'Did you mean "price"'),
@@ -49,9 +49,9 @@ def test_bad_input_gets_a_message(saved, content, options, message):
         ("header_row", 40, "past the end"),
         ("header_row", "top", "header_row takes"),
         ("separator", "::", "separator takes"),
-        ("encoding", "base64", "not a text encoding"),
+        ("encoding", "base64", "takes a text encoding"),
         ("sheet", 1, "sheet does not apply"),
-        ("decimal", "dot", "decimal must be"),
+        ("decimal", "dot", "decimal takes"),
     ],
 )
 def test_a_bad_option_is_named(saved, option, value, message):

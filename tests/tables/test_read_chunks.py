@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from plainprop.errors import PlainpropError
+from plainprop.errors import PlainpropError, capture_notices
 from plainprop.tables.read import estimated_shape, read_chunks, read_file
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -62,7 +62,8 @@ def test_estimated_shape(saved, workbook, monkeypatch):
     assert estimated_shape(workbook(s=[["a"], [1]])) is None
 
 
-def test_a_notice_comes_once_however_often_the_file_is_passed_over(saved, notices):
-    chunks = read_chunks(saved("\n".join(["A title", *lines()])), chunk_cells=400)
-    stacked(chunks)
-    assert notices().count("Passed over") == 1
+def test_a_notice_comes_once_however_often_the_file_is_passed_over(saved):
+    path = saved("\n".join(["A title", *lines(), "Total,1,1,,1"]))
+    with capture_notices() as notices:
+        stacked(read_chunks(path, chunk_cells=400))
+    assert [str(notice)[:8] for notice in notices] == ["Passed o", "Left out"]

@@ -43,8 +43,7 @@ def open_arff(text: str, encoding: str) -> TableSource:
     attributes = list(_parse_attributes(lines))
     if not attributes:
         raise PlainpropError("The ARFF file declares no @attribute before its @data.")
-    width = len(attributes)
-    check_width(width)
+    check_width(width := len(attributes))
     rows, weights = {}, {}
     for number, line in lines:
         rows[number], weights[number] = _parse_row(line, attributes)
@@ -63,8 +62,7 @@ def open_arff(text: str, encoding: str) -> TableSource:
     kinds = {name: a.kind for name, a in zip(names, attributes, strict=True) if a.kind}
     weight = names[-1] if has_weights else None
     layout = Layout("arff", encoding=encoding, separator=",")
-    blocks = [range(1, max(rows, default=0) + 1)]
-    return TableSource(layout, len(names), blocks, lambda *_: grid, None, kinds, weight)
+    return TableSource.from_grid(grid, layout, kinds=kinds, weight=weight)
 
 
 def _parse_attributes(lines: Iterator[tuple[int, str]]) -> Iterator[_Attribute]:
@@ -91,8 +89,10 @@ def _parse_attributes(lines: Iterator[tuple[int, str]]) -> Iterator[_Attribute]:
             yield _Attribute(name, date_format="".join(codes))
         else:
             raise PlainpropError(
-                f'Line {number} of the ARFF file is "{line[:60]}", but it must be @data or declare '
-                "an @attribute that is numeric, string, date or a {set of levels}."
+                'Line {line} of the ARFF file is "{text}", but it must be @data or declare '
+                "an @attribute that is numeric, string, date or levels in braces.",
+                line=number,
+                text=line[:60],
             )
 
 

@@ -7,18 +7,13 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message
 from plainprop.formatting import SECONDS_A_DAY
 from plainprop.tables import patterns
 from plainprop.tables.parse import HOURS, RawColumn, TypedColumn, consensus
 from plainprop.tables.patterns import DATE_FORMS, YEAR_MONTH
-from plainprop.tables.table import ColumnFormat
 
-_DATE_ORDERS = {
-    "dmy": {"a": "day", "b": "month", "c": "year"},
-    "mdy": {"a": "month", "b": "day", "c": "year"},
-    "ymd": {"a": "year", "b": "month", "c": "day"},
-}
+_DATE_PARTS = {"d": "day", "m": "month", "y": "year"}
 _EXCEL_EPOCH = datetime(1899, 12, 30)
 _UNIX_EPOCH = datetime(1970, 1, 1)
 _PART_HOUR_ZONES = {
@@ -46,24 +41,23 @@ def parse_iso_dates(cells: pl.Series) -> pl.Series | None:
     return values if values.null_count() == cells.null_count() else None
 
 
-def parse_dates(column: RawColumn, text: pl.Series) -> TypedColumn:
-    """Read a column of dates. `text` is its normalized cells, with null for missing values.
+def parse_dates(column: RawColumn) -> TypedColumn:
+    """Read a column of dates.
 
     Patterns find the parts, since a list of strptime formats takes 31.01.24 for a day in the year
     31, and knows no German months or Chinese weekdays.
     """
-    distinct = text.drop_nulls().unique(maintain_order=True)
+    distinct = column.text.drop_nulls().unique(maintain_order=True)
     lower = distinct.str.to_lowercase()
-    order = _choose_date_order(column, text, lower)
+    order = _choose_date_order(column, lower)
     parsed = pl.repeat(None, len(lower), dtype=pl.Datetime("us"), eager=True)
     for form, pattern in DATE_FORMS.items():
         if parsed.has_nulls() and lower.str.contains(pattern).any():
             parsed = parsed.fill_null(_parse_form(lower, form, order))
     parsed, zone = _apply_offsets(column, parsed, lower)
-    values = text.replace_strict(distinct, parsed, return_dtype=parsed.dtype)
-    column.reject(values.is_null() & text.is_not_null(), "dates")
-    as_dates = ColumnFormat(column.name, "date", date_order=order, zone=zone)
-    return TypedColumn(values if zone else _drop_midnight(values), as_dates)
+    days = column.text.replace_strict(distinct, parsed, return_dtype=parsed.dtype)
+    column.reject(days.is_null() & column.text.is_not_null(), Message("holds dates"))
+    return column.typed(days if zone else _drop_midnight(days), "date", date_order=order, zone=zone)
 
 
 def _apply_offsets(column: RawColumn, clock: pl.Series, text: pl.Series) -> tuple[pl.Series, str]:
@@ -99,10 +93,8 @@ def parse_months(column: RawColumn) -> TypedColumn | None:
 
     They are months if the user or the column's name says so, or if they fill over a year.
     """
-    text = patterns.normalize_cells(column.cells.cast(pl.String))
-    text = patterns.null_missing(text, patterns.MISSING_WORDS.union(column.na_values))
-    year, dotted, joined = text.str.extract_groups(YEAR_MONTH.pattern).struct.unnest()
-    if year.count() < text.count() or not text.count():
+    year, dotted, joined = column.text.str.extract_groups(YEAR_MONTH.pattern).struct.unnest()
+    if not 0 < year.count() == column.text.count():
         return None
     spellings = set(dotted.drop_nulls().unique())
     if any(month.startswith("0") for month in spellings) and spellings.isdisjoint("23456789"):
@@ -115,13 +107,10 @@ def parse_months(column: RawColumn) -> TypedColumn | None:
         return None
     may_be_october = spellings == {"1"} or not spellings.isdisjoint({"9", "11", "12"})
     if may_be_october and "10" not in spellings and (doubtful := dotted == "1").any():
-        raise PlainpropError(
-            f'In column "{column.name}", {column.cite(doubtful)}: that may be January, or October '
-            "without its last zero. Write the months as 2019-01 and 2019-10",
-            *(() if column.known else (", or pass ", OptionRef("categorical", column.name))),
-            ".",
-        )
-    return TypedColumn(_first_days(months).alias(column.name), ColumnFormat(column.name, "date"))
+        doubt = Message("that may be January, or October without its last zero")
+        way = column.or_categorical(Message("Write the months as 2019-01 and 2019-10"))
+        column.refuse(doubtful, doubt, way)
+    return column.typed(_first_days(months).alias(column.name), "date")
 
 
 def _first_days(months: pl.Series) -> pl.Series:
@@ -147,13 +136,13 @@ def periods_to_dates(cells: pl.Series) -> pl.Series:
     return (counts * seconds * 1_000_000).cast(pl.Datetime("us")) if seconds else counts
 
 
-def _choose_date_order(column: RawColumn, text: pl.Series, distinct: pl.Series) -> str:
+def _choose_date_order(column: RawColumn, distinct: pl.Series) -> str:
     """Return which part of dates such as 01/02/24 is the day, or "" if there are no such dates."""
     context = column.context
     doubtful = distinct.filter(distinct.str.contains(DATE_FORMS["any order"]))
     if doubtful.is_empty() or context.options.date_order:
         return context.options.date_order or ""
-    tried = {order: _parse_form(doubtful, "any order", order) for order in _DATE_ORDERS}
+    tried = {order: _parse_form(doubtful, "any order", order) for order in ("dmy", "mdy", "ymd")}
     if doubtful.str.contains(r"^[0-9]+\.").all():
         del tried["mdy"]  # nobody who writes dots puts the month first
     n_failed = min(values.null_count() for values in tried.values())
@@ -163,9 +152,7 @@ def _choose_date_order(column: RawColumn, text: pl.Series, distinct: pl.Series) 
     trained = column.known.date_order if column.known else ""
     if "ymd" in fitting and len(fitting) > 1 and trained != "ymd":
         # 31/01/24 could be in 2031, but only if that draws the dates closer together.
-        spans = {
-            order: np.ptp(values.to_physical().to_numpy()) for order, values in fitting.items()
-        }
+        spans = {order: np.ptp(days.to_physical().to_numpy()) for order, days in fitting.items()}
         if spans.pop("ymd") >= min(spans.values()):
             del fitting["ymd"]
     first, *others = fitting
@@ -177,8 +164,8 @@ def _choose_date_order(column: RawColumn, text: pl.Series, distinct: pl.Series) 
                 return order
         if all(fitting[first].equals(fitting[other]) for other in others):
             return first
-    mask = text.str.to_lowercase().is_in(doubtful.implode())
-    doubt = "no date shows whether the day, the month or the year comes first"
+    mask = column.text.str.to_lowercase().is_in(doubtful.implode())
+    doubt = Message("no date shows whether the day, the month or the year comes first")
     column.ask(mask, doubt, "date_order", fitting)
 
 
@@ -186,7 +173,7 @@ def _parse_form(text: pl.Series, form: str, order: str) -> pl.Series:
     """Read the lower-case dates of one of `DATE_FORMS`, zones apart. The rest become null."""
     parts = text.str.extract_groups(DATE_FORMS[form]).struct.unnest()
     if form == "any order":
-        parts = parts.rename(_DATE_ORDERS[order])
+        parts = parts.rename({"abc"[k]: _DATE_PARTS[letter] for k, letter in enumerate(order)})
     year = pl.col("year").cast(pl.Int32)
     year += pl.when(year >= 100).then(0).when(year < 69).then(2000).otherwise(1900)  # as in POSIX
     day = pl.col("day") if "day" in parts.columns else pl.lit("1")
@@ -213,13 +200,13 @@ def _drop_midnight(values: pl.Series) -> pl.Series:
     return days if (days.cast(values.dtype) == values).all() else values
 
 
-def parse_times(column: RawColumn, text: pl.Series) -> TypedColumn:
+def parse_times(column: RawColumn) -> TypedColumn:
     """Read times of day and durations as hours: 9:15 is 9.25."""
-    parts = text.str.to_lowercase().str.extract_groups(patterns.TIME).struct.unnest()
+    parts = column.text.str.to_lowercase().str.extract_groups(patterns.TIME).struct.unnest()
     sign = pl.when(pl.col("minus").is_null()).then(1).otherwise(-1)
     hours = parts.select(sign * _clock_seconds() / 3600).to_series().alias(column.name)
-    column.reject(hours.is_null() & text.is_not_null(), "times")
-    return TypedColumn(hours, ColumnFormat(column.name, "number", unit=HOURS))
+    column.reject(hours.is_null() & column.text.is_not_null(), Message("holds times"))
+    return column.typed(hours, "number", unit=HOURS)
 
 
 def numbers_to_dates(numbers: pl.Series) -> pl.Series:

@@ -16,13 +16,13 @@ from xml.etree import ElementTree
 import polars as pl
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from plainprop.errors import CellText, OptionRef, PlainpropError
-from plainprop.formatting import quoted
+from plainprop.errors import CellText, Message, OptionRef, PlainpropError, notify
+from plainprop.formatting import either, quoted
 from plainprop.tables import layout, margins
-from plainprop.tables.layout import CellGrid, Row, TableSource
+from plainprop.tables.layout import CellGrid, TableSource
 from plainprop.tables.parse import level_text
 from plainprop.tables.patterns import NOTES_SHEET, VALUE_TYPES, cell_type
-from plainprop.tables.table import END_OF_FILE, ColumnFormat, Layout, Notify, ReadOptions, fold_name
+from plainprop.tables.table import END_OF_FILE, ColumnFormat, Layout, ReadOptions, fold_name
 
 _ZIP_MAGIC = b"PK\x03\x04"
 WORKBOOK_MAGIC = (_ZIP_MAGIC, b"\xd0\xcf\x11\xe0")
@@ -46,32 +46,27 @@ _Merge = tuple[tuple[int, int], tuple[int, int]]
 """The row and column, from 0, of a merged range's first and last cell."""
 
 
-def open_workbook(
-    data: bytes, options: ReadOptions, known: Sequence[ColumnFormat], notify: Notify
-) -> TableSource:
-    """Read the one sheet that holds the table, as one block."""
+def open_workbook(data: bytes, options: ReadOptions, known: Sequence[ColumnFormat]) -> TableSource:
+    """Read the one sheet that holds the table."""
     book = _Workbook(data, options)
-    if options.sheet is None:
-        name, grid = _choose_sheet(book, known, notify)
-    else:
-        name, grid = _find_sheet(book, str(options.sheet))
+    wanted = options.sheet
+    name, grid = _choose_sheet(book, known) if wanted is None else _find_sheet(book, str(wanted))
     if options.transpose:
-        grid = layout.transpose(map(Row, grid.numbers.tolist(), grid.cells.rows()), notify)
-    source = layout.open_grid(grid, Layout(book.format, name), options, known, notify)
+        grid = layout.transpose(grid.rows())
+    source = layout.open_grid(grid, Layout(book.format, name), options, known)
     if (formulas := book.unsaved.get(name)) and (header := source.header):
         # They do no harm in rows that are left out, such as a total.
-        kept = margins.drop_non_data_rows(grid, header, True, lambda *_: None)
+        kept = margins.drop_non_data_rows(grid, header, has_footer=True, quiet=True)
         left_out = set(grid.numbers) - set(kept.numbers)
         first, last = options.parse_rows()
-        rows = range(max(first, header.start), last + 1)
-        if unsaved := [
-            cell
-            for cell, row in formulas.items()
-            if options.transpose or (row in rows and row not in left_out)
-        ]:
+        first = max(first, header.start)
+        rows = {row for row in formulas.values() if first <= row <= last} - left_out
+        if unsaved := [cell for cell, row in formulas.items() if options.transpose or row in rows]:
             raise PlainpropError(
-                f'Sheet "{name}" has formulas with no saved value, in {quoted(unsaved)}. '
-                "Open the workbook in Excel or LibreOffice, let it calculate, and save it again."
+                'Sheet "{name}" has formulas with no saved value, in {cells}. '
+                "Open the workbook in Excel or LibreOffice, let it calculate, and save it again.",
+                name=name,
+                cells=quoted(unsaved),
             )
     return source
 
@@ -89,8 +84,10 @@ class _Workbook:
             size = sum(member.file_size for member in self._archive.infolist())
             if size > MAX_UNPACKED_BYTES:
                 raise PlainpropError(
-                    f"The workbook unpacks to {size >> 20:,} MB, and the limit is "
-                    f"{MAX_UNPACKED_BYTES >> 20:,} MB. Save the table as CSV or Parquet."
+                    "The workbook unpacks to {size:,} MB, and the limit is {most:,} MB. "
+                    "Save the table as CSV or Parquet.",
+                    size=size >> 20,
+                    most=MAX_UNPACKED_BYTES >> 20,
                 )
             self.format = "xlsx" if "xl/workbook.xml" in self._archive.namelist() else "xlsb"
             if "content.xml" in self._archive.namelist():
@@ -155,10 +152,8 @@ def _to_text(rows: Iterable[Sequence[object]], options: ReadOptions) -> pl.Serie
 
 def _are_first_days(column: Sequence[object]) -> bool:
     """Return whether all dates are in a calendar's first month, as times from 24:00 on are."""
-    days = (cell for cell in column if isinstance(cell, date))
-    return datetime in map(type, column) and all(
-        d.year in (1900, 1904) and d.month == 1 for d in days
-    )
+    months = ((cell.year, cell.month) for cell in column if isinstance(cell, date))
+    return datetime in map(type, column) and all(m in ((1900, 1), (1904, 1)) for m in months)
 
 
 def _spell(cell: object, is_among_times: bool) -> str | None:
@@ -185,36 +180,43 @@ def _find_sheet(book: _Workbook, wanted: str) -> tuple[str, CellGrid]:
         alike = [names[int(wanted) - 1]]
     if alike and (grid := book.load(alike[0])):
         return alike[0], grid
-    fault = f'Sheet "{alike[0]}" is empty' if alike else f'There is no sheet "{wanted}"'
-    raise PlainpropError(f"{fault}. The sheets are {quoted(names, 12)}.")
+    raise PlainpropError(
+        'There is no sheet "{name}" with any cells. The sheets for {--sheet} are {sheets}.',
+        name=wanted,
+        sheets=quoted(names, 12),
+    )
 
 
-def _choose_sheet(
-    book: _Workbook, known: Sequence[ColumnFormat], notify: Notify
-) -> tuple[str, CellGrid]:
+def _choose_sheet(book: _Workbook, known: Sequence[ColumnFormat]) -> tuple[str, CellGrid]:
     """Return the one visible sheet that holds a table, with a notice if others are passed over."""
     visible = [name for name, s in book.sheets.items() if s.visible == SheetVisibleEnum.Visible]
     grids = {name: grid for name in visible if (grid := book.load(name))}
     if not grids:
-        text = f"The sheets {quoted(book.sheets, 12)} are empty or hidden. For a hidden one, pass "
-        raise PlainpropError(text, OptionRef("sheet"), ".")
+        raise PlainpropError(
+            "The sheets {sheets} are empty or hidden. For a hidden one, pass {--sheet}.",
+            sheets=quoted(book.sheets, 12),
+        )
     ratings = {name: _rate_sheet(name, grid, known) for name, grid in grids.items()}
     best, *as_good = [name for name in grids if ratings[name] == max(ratings.values())]
     if as_good:
-        parts: list[str | OptionRef] = []
-        for name in [best, *as_good][:12]:
-            size = f" ({grids[name].numbers[-1]:,} rows by {grids[name].cells.width:,})"
-            parts += [" or ", OptionRef("sheet", name), size]
-        raise PlainpropError("The workbook has several sheets with tables. Pass ", *parts[1:], ".")
+        sheets = either(_offer_sheet(name, grids[name]) for name in [best, *as_good][:12])
+        raise PlainpropError(
+            "The workbook has several sheets with tables. Pass {sheets}.", sheets=sheets
+        )
     if others := [name for name in grids if name != best]:
-        passed = CellText(f", and passed over {quoted(others)}")
-        notify(f'Read sheet "{best}"', passed, ". ", OptionRef("sheet"), " picks another.")
+        passed = CellText(", and passed over {sheets}", sheets=quoted(others))
+        notify('Read sheet "{name}"{passed}. {--sheet} picks another.', name=best, passed=passed)
     return best, grids[best]
+
+
+def _offer_sheet(name: str, grid: CellGrid) -> Message:
+    option, height, width = OptionRef("sheet", name), grid.numbers[-1], grid.cells.width
+    return Message("{option} ({n:,} rows by {width:,})", option=option, n=height, width=width)
 
 
 def _rate_sheet(name: str, grid: CellGrid, known: Sequence[ColumnFormat]) -> tuple[bool, ...]:
     """Return whether a sheet has a model's names, is a table, and is more than notes."""
-    rows = layout.top_rows(grid)
+    rows = layout.top_rows(grid.rows())
     cells = [cell for row in rows[: layout.MAX_TITLE_ROWS] for cell in row.filled]
     wanted = {fold_name(column.name) for column in known if column.is_required}
     is_table = sum(len(row.filled) > 1 for row in rows) > 1
@@ -224,12 +226,15 @@ def _rate_sheet(name: str, grid: CellGrid, known: Sequence[ColumnFormat]) -> tup
     return wanted.issubset(map(fold_name, cells)), is_table, not is_notes
 
 
-def _check_extent(sheet: str, n_cells: int, corner: str) -> None:
+def _check_extent(sheet: str, n_cells: int, last_row: int) -> None:
     """Refuse a sheet that calamine, which keeps every cell up to the farthest, could not hold."""
     if n_cells > MAX_SHEET_CELLS:
         raise PlainpropError(
-            f'Sheet "{sheet}" reaches to {corner}, and the limit is {MAX_SHEET_CELLS:,} cells. '
-            "Delete any stray cells far from the table, or save it as CSV."
+            'Sheet "{name}" reaches to row {row:,}, and past the limit of {most:,} cells. '
+            "Delete any stray cells far from the table, or save it as CSV.",
+            name=sheet,
+            row=last_row,
+            most=MAX_SHEET_CELLS,
         )
 
 
@@ -256,13 +261,11 @@ def _close_gaps(name: str, xml: bytes) -> tuple[bytes, list[int], list[int]]:
     indices = {letters: _column_index(letters) for letters in {letters for letters, _ in filled}}
     # One empty column still sets notes apart from the table.
     columns = sorted({index + step for index in indices.values() for step in (0, 1)})
-    _check_extent(name, len(numbers) * len(columns), f"row {max(numbers, default=0):,}")
+    _check_extent(name, len(numbers) * len(columns), max(numbers, default=0))
 
     def move(cell: re.Match[bytes]) -> bytes:
         place = bisect_left(numbers, int(cell[2])), bisect_left(columns, indices[cell[1]])
-        return cell[0].replace(
-            b'"%s%s"' % cell.groups(), b'"%s"' % xl_rowcol_to_cell(*place).encode()
-        )
+        return cell[0].replace(cell[1] + cell[2], xl_rowcol_to_cell(*place).encode(), 1)
 
     return _XLSX_FILLED_CELL.sub(move, xml), numbers, columns
 
@@ -280,9 +283,7 @@ def _scan_xlsx(archive: zipfile.ZipFile, name: str) -> tuple[str, bytes, dict[st
     n_formulas = xml.count(b"<f>") + xml.count(b"<f ")
     blank_or_zero = _XLSX_FORMULA.findall(xml) if n_formulas else []
     # Some programs save 0 for every formula, and leave the sums to whoever opens the file.
-    asks_for_sums = any(
-        c.get("fullCalcOnLoad") in ("1", "true") for c in book.iterfind("{*}calcPr")
-    )
+    asks_for_sums = {c.get("fullCalcOnLoad") for c in book.iterfind("{*}calcPr")} & {"1", "true"}
     zeros_are_unsaved = asks_for_sums and len(blank_or_zero) == n_formulas
     unsaved = {
         (column + row).decode(): int(row)
@@ -310,7 +311,7 @@ def _scan_ods(content: bytes) -> dict[str, list[_Merge]]:
                     end += int(cell.get(f"{_ODS}number-columns-repeated", 1))
                     if len(cell) or any(key.endswith("value-type") for key in cell.attrib):
                         width = max(width, end)
-                        _check_extent(name, width * height, f"row {height:,} and column {width:,}")
+                        _check_extent(name, width * height, height)
                     if (span := int(cell.get(f"{_ODS}number-rows-spanned", 1))) > 1:
                         merges[name].append(((row, column), (row + span - 1, column)))
                 element.clear()

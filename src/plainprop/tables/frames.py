@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plainprop.errors import PlainpropError
+from plainprop.errors import Message, PlainpropError
 from plainprop.formatting import counted, quoted
 from plainprop.tables import table
 from plainprop.tables.dates import zone_name
 from plainprop.tables.forks import fork_safe
 from plainprop.tables.infer_types import infer_column_types
 from plainprop.tables.parse import ReadContext, level_text
-from plainprop.tables.table import ColumnFormat, Table
+from plainprop.tables.table import ColumnFormat, Kind, Table
+
+_Columns = Sequence[Any] | np.ndarray
 
 _MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 
@@ -45,29 +47,23 @@ def read_frame(
         frame = _select_known(columns, names, named, known)
     else:
         frame = _join_columns(list(map(_to_series, names, columns)))
-    context = ReadContext(
-        range(1, frame.height + 1),
-        named,
-        categorical=_resolve(names, categorical),
-        keep=_resolve(names, keep),
-        known={column.name: column for column in known},
-    )
-    typed, formats = infer_column_types(frame, context)
-    return Table(typed, formats, context.row_numbers, named=named)
+    kinds: dict[str, Kind] = dict.fromkeys(_resolve(names, categorical), "category")
+    numbers, by_name = range(1, frame.height + 1), {column.name: column for column in known}
+    context = ReadContext(numbers, named, kinds, _resolve(names, keep), by_name)
+    return infer_column_types(frame, context)
 
 
 def _select_known(
-    columns: Sequence[Any] | np.ndarray,
-    names: list[str],
-    named: bool,
-    known: Sequence[ColumnFormat],
+    columns: _Columns, names: list[str], named: bool, known: Sequence[ColumnFormat]
 ) -> pl.DataFrame:
     """Return a model's columns in its order. One that it can do without may be all null."""
     indices = table.match_columns(names, named, known)
     if absent := [c.name for c in known if c.is_required and c.name not in indices]:
         raise PlainpropError(
-            f"The table lacks {counted(len(absent), 'column')} that the model needs: "
-            f"{quoted(absent)}. Its columns are {quoted(names, 12)}."
+            "The table lacks {columns} that the model needs: {absent}. Its columns are {names}.",
+            columns=counted(len(absent), "column"),
+            absent=quoted(absent),
+            names=quoted(names, 12),
         )
     found = {name: _to_series(name, columns[index]) for name, index in indices.items()}
     height = len(next(iter(found.values()), ()))
@@ -76,14 +72,16 @@ def _select_known(
 
 
 def _join_columns(columns: list[pl.Series]) -> pl.DataFrame:
-    try:
-        return pl.DataFrame(columns)
-    except pl.exceptions.ShapeError as error:
+    if len(set(map(len, columns))) > 1:
         odd = next(column for column in columns if len(column) != len(columns[0]))
         raise PlainpropError(
-            f'Column "{odd.name}" has {counted(len(odd), "value")}, but '
-            f'"{columns[0].name}" has {len(columns[0]):,}. All columns must be equally long.'
-        ) from error
+            'Column "{name}" has {values}, but "{first}" has {n:,}. They must be equally long.',
+            name=odd.name,
+            values=counted(len(odd), "value"),
+            first=columns[0].name,
+            n=len(columns[0]),
+        )
+    return pl.DataFrame(columns)
 
 
 def _resolve(names: list[str], wanted: Sequence[str | int]) -> set[str]:
@@ -95,13 +93,14 @@ def _resolve(names: list[str], wanted: Sequence[str | int]) -> set[str]:
         elif -len(names) <= column < len(names):
             chosen.add(names[column])
         else:
+            last = len(names) - 1
             raise PlainpropError(
-                f"There is no column {column}: positions run from 0 to {len(names) - 1}."
+                "There is no column {k}: positions run from 0 to {n}.", k=column, n=last
             )
     return chosen
 
 
-def _split_columns(X: Any) -> tuple[Sequence[object] | None, Sequence[Any] | np.ndarray]:
+def _split_columns(X: Any) -> tuple[Sequence[object] | None, _Columns]:
     """Return a table's labels, or None if it has none, and its columns as they are."""
     if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
         dtypes = set(X.dtypes)
@@ -116,41 +115,47 @@ def _split_columns(X: Any) -> tuple[Sequence[object] | None, Sequence[Any] | np.
         frame = X if isinstance(X, pl.DataFrame) else pl.DataFrame(X)
         return frame.columns, frame.get_columns()
     if isinstance(X, Mapping):
-        # A dict of single values is one row.
-        return list(X), [
-            [v] if np.isscalar(v) or not hasattr(v, "__len__") else v for v in X.values()
-        ]
+        return list(X), [v if _is_sequence(v) else [v] for v in X.values()]  # it may be one row
     if isinstance(X, list | tuple):
         return _transpose_rows(X)
     array = X if np.ma.isMaskedArray(X) else np.asarray(X)
     if (fields := array.dtype.names) and array.ndim == 1:
         return fields, [array[name] for name in fields]
     if array.ndim != 2:
-        raise _not_a_table_error(f"{type(X).__name__} with {counted(array.ndim, 'dimension')}")
+        size = counted(array.ndim, "dimension")
+        raise _not_a_table_error(Message("a {type} with {size}", type=type(X).__name__, size=size))
     return list(X.columns) if hasattr(X, "columns") else None, array.T
 
 
 def _transpose_rows(rows: Sequence[Any]) -> tuple[Sequence[object] | None, Sequence[Any]]:
     if not rows:
-        raise _not_a_table_error("list with no rows")
+        raise _not_a_table_error(Message("a list with no rows"))
     if all(isinstance(row, Mapping) for row in rows):
         labels = list(dict.fromkeys(label for row in rows for label in row))
         return labels, [[row.get(label) for row in rows] for label in labels]
     for number, row in enumerate(rows, start=1):
-        if isinstance(row, str | bytes | Mapping) or not hasattr(row, "__len__"):
-            raise _not_a_table_error("list of single values")
+        if isinstance(row, Mapping) or not _is_sequence(row):
+            raise _not_a_table_error(Message("a list of single values"))
         if len(row) != len(rows[0]):
             raise PlainpropError(
-                f"Row {number} has {counted(len(row), 'cell')}, but row 1 has {len(rows[0]):,}. "
-                "Give every row the same cells, with None for a missing value."
+                "Row {row} has {cells}, but row 1 has {n:,}. "
+                "Give every row the same cells, with None for a missing value.",
+                row=number,
+                cells=counted(len(row), "cell"),
+                n=len(rows[0]),
             )
     return getattr(rows[0], "_fields", None), list(zip(*rows, strict=True))
 
 
-def _not_a_table_error(got: str) -> PlainpropError:
+def _is_sequence(value: object) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes)
+
+
+def _not_a_table_error(got: Message) -> PlainpropError:
     return PlainpropError(
-        f"Expected a table of rows and columns, but got a {got}. Reshape your data: "
-        "[[1, 2, 3]] is one row, and [[1], [2], [3]] is one column."
+        "Expected a table of rows and columns, but got {got}. Reshape your data: "
+        "[[1, 2, 3]] is one row, and [[1], [2], [3]] is one column.",
+        got=got,
     )
 
 
@@ -232,7 +237,7 @@ def _from_objects(name: str, cells: Sequence[Any]) -> pl.Series:
 def _check_cell_type(name: str, found: type) -> None:
     # scikit-learn's estimator checks ask for these types of error and these words.
     if issubclass(found, complex | np.complexfloating):
-        raise PlainpropError(f'Complex data not supported: column "{name}" holds some.')
+        raise PlainpropError('Complex data not supported: column "{name}" holds some.', name=name)
     is_single = issubclass(found, str | bytes) or found.__name__ in _MISSING_TYPES
     if issubclass(found, Collection) and not is_single:
         raise TypeError(

@@ -1,31 +1,23 @@
 """Finding the table among a file's cells: its header, and where its rows begin."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from plainprop.arrays import Indices
-from plainprop.errors import CellText, OptionRef, PlainpropError
+from plainprop.arrays import Indices, Mask
+from plainprop.errors import CellText, Message, OptionRef, PlainpropError, notify
 from plainprop.formatting import counted, shorten
-from plainprop.tables import patterns
+from plainprop.tables import patterns, table
 from plainprop.tables.patterns import VALUE_TYPES, cell_type, is_lab_result
-from plainprop.tables.table import (
-    ColumnFormat,
-    Kind,
-    Layout,
-    Notify,
-    ReadOptions,
-    check_width,
-    fold_name,
-    make_names_unique,
-)
+from plainprop.tables.table import ColumnFormat, Kind, Layout, ReadOptions, fold_name
 
-TOP_ROWS = 200
+_TOP_ROWS = 200
 """How many filled rows are looked at to find the header."""
 MAX_TITLE_ROWS = 40
 
@@ -50,21 +42,34 @@ class CellGrid:
         return CellGrid(frame, np.array(list(numbers), dtype=np.int64), ragged)
 
     @property
-    def is_ragged(self) -> np.ndarray:
+    def is_ragged(self) -> Mask:
         """A mask of the ragged rows."""
         return np.isin(self.numbers, self.ragged)
 
-    def filter(self, mask: np.ndarray) -> "CellGrid":
+    def filter(self, mask: Mask) -> "CellGrid":
         """Keep the rows where `mask` is true."""
         if mask.all():
             return self
         return replace(self, cells=self.cells.filter(pl.Series(mask)), numbers=self.numbers[mask])
 
+    def take(self, numbers: Indices) -> "CellGrid":
+        """Return the rows with these numbers. One that the grid lacks is blank."""
+        is_held = np.isin(numbers, self.numbers)
+        if is_held.all():
+            return self.filter(np.isin(self.numbers, numbers))
+        rows = pl.Series(np.searchsorted(self.numbers, numbers)).set(pl.Series(~is_held), None)
+        return CellGrid(self.cells.select(pl.all().gather(rows)), numbers)
+
     def select(self, columns: Mapping[int, str]) -> "CellGrid":
         """Keep the columns at these indices, under these names."""
         cells = self.cells[:, list(columns)]
-        cells.columns = make_names_unique(list(columns.values()))
+        cells.columns = table.make_names_unique(list(columns.values()))
         return replace(self, cells=cells)
+
+    def rows(self) -> Iterator["Row"]:
+        """Yield the rows of a grid of text."""
+        for number, cells in zip(self.numbers, self.cells.iter_rows(), strict=True):
+            yield Row(int(number), [cell or "" for cell in cells])
 
     def row_text(self, row: int) -> list[str]:
         """Return a row's cells as normalized text."""
@@ -93,7 +98,7 @@ class Header:
     """The first of the file's rows that may hold data."""
     value_columns: frozenset[int] = frozenset()
     """The columns, from 0, that were seen to hold numbers or dates."""
-    notice: tuple[str | OptionRef, ...] = ()
+    notices: tuple[Message, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,12 @@ class TableSource:
     """The column that holds the weights which the file gives its rows."""
     variables: Mapping[str, range] = field(default_factory=dict)
     """For a .mat file, the columns that each variable became, counted from 1."""
+
+    @staticmethod
+    def from_grid(grid: CellGrid, layout: Layout, **others: Any) -> "TableSource":
+        """Return cells that are all in memory as one block."""
+        blocks = [range(1, grid.numbers.max(initial=0) + 1)]
+        return TableSource(layout, grid.cells.width, blocks, lambda *_: grid, **others)
 
 
 @dataclass(frozen=True)
@@ -223,64 +234,64 @@ def _steps_evenly(row: Row) -> bool:
     return bool(abs(steps).max() <= tolerance * abs(steps).min())
 
 
-def transpose(lines: Iterable[Row], notify: Notify) -> CellGrid:
+def transpose(lines: Iterable[Row]) -> CellGrid:
     """Return the grid whose columns are a file's rows, less the blank ones and any titles."""
     rows = [row for row in lines if row.filled]
     n_titles = next((k for k, row in enumerate(rows) if len(row.filled) > 1), 0)
     if n_titles:
-        notify(f"Passed over {counted(n_titles, 'row')} above the table.")
+        notify(
+            "Passed over {rows} above the table{title}.", rows=counted(n_titles, "row"), title=""
+        )
     rows = rows[n_titles:]
-    check_width(len(rows))
+    table.check_width(len(rows))
     height = max((k + 1 for row in rows for k, cell in enumerate(row.cells) if cell), default=0)
     if short := next((row for row in rows if 1 < len(row.cells) < height), None):
         raise PlainpropError(
-            f"Line {short.number:,} has {len(short.cells):,} cells, but another has {height:,}. "
-            "Give every line a cell for each sample, even if it is empty."
+            "Line {line:,} has {n:,} cells, but another has {most:,}. "
+            "Give every line a cell for each sample, even if it is empty.",
+            line=short.number,
+            n=len(short.cells),
+            most=height,
         )
     cells = pl.Series([row[k] or None for row in rows for k in range(height)], dtype=pl.String)
     return CellGrid.from_columns(cells, len(rows), range(1, height + 1))
 
 
-def ask_which_way(reason: str) -> PlainpropError:
+def ask_which_way(reason: Message) -> PlainpropError:
     """Return the error for a table whose samples may be its rows or its columns."""
-    columns, rows = OptionRef("transpose", True), OptionRef("transpose", False)
-    return PlainpropError(f"{reason}. Pass ", columns, " for columns, or ", rows, " for rows.")
+    yes, no = OptionRef("transpose", True), OptionRef("transpose", False)
+    return PlainpropError(
+        "{reason}. Pass {yes} for columns, or {no} for rows.", reason=reason, yes=yes, no=no
+    )
 
 
 def open_grid(
-    grid: CellGrid,
-    where: Layout,
-    options: ReadOptions,
-    known: Sequence[ColumnFormat],
-    notify: Notify,
+    grid: CellGrid, where: Layout, options: ReadOptions, known: Sequence[ColumnFormat]
 ) -> TableSource:
-    """Find the header among cells of text that are all in memory, and return them as one block."""
-    top = top_rows(grid.filter(grid.numbers >= min(options.parse_header_row() or (1,))))
-    header = find_header(top, options, known, notify)
-    where, blocks = replace(where, header_rows=header.rows), [range(1, grid.numbers[-1] + 1)]
-    return TableSource(where, grid.cells.width, blocks, lambda *_: grid, header)
+    """Find the header among cells of text that are all in memory."""
+    first = min(options.parse_header_row() or (1,))
+    header = find_header(top_rows(grid.rows(), first), options, known)
+    return TableSource.from_grid(grid, replace(where, header_rows=header.rows), header=header)
 
 
-def top_rows(grid: CellGrid) -> list[Row]:
-    """Return a grid's first filled rows, with their cells stripped."""
-    pairs = zip(grid.numbers.tolist(), grid.cells.head(TOP_ROWS).rows(), strict=False)
-    rows = (Row(k, [(cell or "").strip(patterns.SPACES) for cell in cells]) for k, cells in pairs)
-    return [row for row in rows if row.filled]
+def top_rows(rows: Iterable[Row], first: int = 1) -> list[Row]:
+    """Return the first filled rows from the number `first` on, with their cells stripped."""
+    rows = (row for row in rows if row.number >= first)
+    stripped = (Row(r.number, [cell.strip(patterns.SPACES) for cell in r.cells]) for r in rows)
+    return list(islice((row for row in stripped if row.filled), _TOP_ROWS))
 
 
-def find_header(
-    top: Sequence[Row], options: ReadOptions, known: Sequence[ColumnFormat], notify: Notify
-) -> Header:
-    """Work out the header from a file's first filled rows, whose cells have been stripped."""
+def find_header(top: Sequence[Row], options: ReadOptions, known: Sequence[ColumnFormat]) -> Header:
+    """Work out the header from a file's `top_rows`."""
     first, last = options.parse_rows()
     chosen = options.parse_header_row()
     if chosen:
         rows = {row.number: row for row in top}
         if blank := [number for number in chosen if number not in rows]:
             raise PlainpropError(
-                OptionRef("header_row"),
-                f" names row {blank[0]}, but that row is blank or past the end. "
+                "{--header-row} names row {row}, but that row is blank or past the end. "
                 "Count the rows from 1, blank ones included.",
+                row=blank[0],
             )
         header = _join_header([rows[number] for number in chosen])
         profile = _Profile([row for row in top if header.start <= row.number <= last])
@@ -295,13 +306,16 @@ def find_header(
         header = _fit_to_model(header, profile, known) if known else header
     else:
         header = Header((), (), first) if first > 1 else _no_header(profile, index)
+    notices = header.notices
     skipped = [row for row in top if row.number < min(header.rows, default=header.start)]
     if skipped and first == 1:
-        title = CellText(f', starting with "{shorten(skipped[0].filled[0], 40)}"')
-        notify(f"Passed over {counted(len(skipped), 'row')} above the table", title, ".")
-    if header.notice:
-        notify(*header.notice)
-    return replace(header, value_columns=frozenset(profile.value_types))
+        title = CellText(', starting with "{cell}"', cell=shorten(skipped[0].filled[0], 40))
+        count = counted(len(skipped), "row")
+        notices = (
+            Message("Passed over {rows} above the table{title}.", rows=count, title=title),
+            *notices,
+        )
+    return replace(header, value_columns=frozenset(profile.value_types), notices=notices)
 
 
 def _skip_preamble(profile: _Profile, start: int) -> int:
@@ -334,9 +348,12 @@ def _detect_header(profile: _Profile, index: int) -> Header:
             return _header_from_pair(profile, upper, row)
     if profile.has_names(row):
         return _join_header([row])
-    text = f"Row {row.number} was taken for the header, though it holds numbers. "
-    notice = (text, "If it is data, pass ", OptionRef("header_row", 0), ".")
-    return replace(_join_header([row]), notice=notice)
+    notice = Message(
+        "Row {row} was taken for the header, though it holds numbers. "
+        "If it is data, pass {--header-row 0}.",
+        row=row.number,
+    )
+    return replace(_join_header([row]), notices=(notice,))
 
 
 def _no_header(profile: _Profile, index: int) -> Header:
@@ -375,10 +392,13 @@ def _header_from_pair(profile: _Profile, upper: Row, lower: Row) -> Header:
         return _join_header([lower])
     if not names_all(upper) and not (holds_units and all(upper[c] for c in profile.used[1:])):
         return _join_header([upper, lower])
-    text = f"Row {lower.number} was taken for units or notes under the header, and left out. "
-    both = OptionRef("header_row", f"{upper.number},{lower.number}")
-    notice = (text, both, " joins it to the names.")
-    return replace(_join_header([upper]), start=lower.number + 1, notice=notice)
+    notice = Message(
+        "Row {row} was taken for units or notes under the header, and left out. "
+        "{option} joins it to the names.",
+        row=lower.number,
+        option=OptionRef("header_row", f"{upper.number},{lower.number}"),
+    )
+    return replace(_join_header([upper]), start=lower.number + 1, notices=(notice,))
 
 
 def _join_header(rows: Sequence[Row]) -> Header:

@@ -8,20 +8,18 @@ import numpy as np
 import polars as pl
 
 from plainprop.arrays import Indices, Mask
-from plainprop.errors import CellText
+from plainprop.errors import CellText, Message, notify
 from plainprop.formatting import quoted, shorten
 from plainprop.tables import patterns
 from plainprop.tables.layout import CellGrid, Header
 from plainprop.tables.patterns import cell_type, is_blank
-from plainprop.tables.table import ColumnFormat, Layout, Notify, fold_name
+from plainprop.tables.table import ColumnFormat, Layout, fold_name
 
 _MAX_FOOTER_ROWS = 12
 
 
-def drop_non_data_rows(
-    grid: CellGrid, header: Header, has_footer: bool, notify: Notify
-) -> CellGrid:
-    """Leave out blank rows, and with a notice any titles, totals, notes and repeated headers.
+def drop_non_data_rows(grid: CellGrid, header: Header, has_footer: bool, quiet: bool) -> CellGrid:
+    """Leave out blank rows, titles, totals, notes and repeated headers; unless `quiet`, say so.
 
     `has_footer` says that these rows end the table, where its totals and notes would be.
     """
@@ -30,20 +28,23 @@ def drop_non_data_rows(
     is_data = np.ones(grid.cells.height, dtype=bool)
     is_data[_blank_rows(columns[:1], only_first_cell)] = False
 
-    def drop(found: Iterable[int], reason: str) -> None:
-        if rows := [row for row in found if is_data[row]]:
-            is_data[rows] = False
+    def drop(found: Iterable[int], reason: Message) -> None:
+        rows = [row for row in found if is_data[row]]
+        is_data[rows] = False
+        if rows and not quiet:
             label = shorten(next(filter(None, grid.row_text(rows[0])), ""), 40)
-            more = f", and {len(rows) - 1:,} more like it" if len(rows) > 1 else ""
-            place = f"Left out row {grid.numbers[rows[0]]}"
-            notify(place, CellText(f' ("{label}")'), f"{more}: {reason}.")
+            cell = CellText(' ("{cell}")', cell=label)
+            place = Message("row {row}{cell}", row=int(grid.numbers[rows[0]]), cell=cell)
+            if len(rows) > 1:
+                place = Message("{place}, and {n:,} more like it", place=place, n=len(rows) - 1)
+            notify("Left out {place}: {reason}.", place=place, reason=reason)
 
-    drop(_find_repeated_headers(grid, header), "it repeats the header")
-    drop(_find_titles(grid, header, only_first_cell), "it is a title or a note")
-    drop(patterns.find_rows(columns[:3], patterns.SUBTOTAL), "it is a total")
+    drop(_find_repeated_headers(grid, header), Message("it repeats the header"))
+    drop(_find_titles(grid, header, only_first_cell), Message("it is a title or a note"))
+    drop(patterns.find_rows(columns[:3], patterns.SUBTOTAL), Message("it is a total"))
     if has_footer:
         footer = _find_footer(grid, header, np.flatnonzero(is_data))
-        drop(footer, "it is a total or a note under the table")
+        drop(footer, Message("it is a total or a note under the table"))
     return grid.filter(is_data)
 
 
@@ -58,10 +59,7 @@ def with_blank_rows(grid: CellGrid, layout: Layout, first: int, has_footer: bool
     if layout.format == "text":
         is_filler = is_blank_row(grid) & grid.is_ragged & has_footer
         return grid.filter(~np.logical_and.accumulate(is_filler[::-1])[::-1])
-    numbers = np.arange(first, grid.numbers.max(initial=0) + 1)
-    sources = pl.Series(dtype=pl.Int64).clear(len(numbers))
-    sources.scatter(grid.numbers - first, np.arange(len(grid.numbers)))
-    return CellGrid(grid.cells.select(pl.all().gather(sources)), numbers)
+    return grid.take(np.arange(first, grid.numbers.max(initial=0) + 1))
 
 
 def _blank_rows(columns: list[pl.Series], rows: Indices) -> Indices:
@@ -156,7 +154,7 @@ def _holds(statistic: Callable, cells: list[str], grid: CellGrid, rows: Indices)
 
 
 def find_table_columns(
-    grid: CellGrid, header: Header, known: Sequence[ColumnFormat], notify: Notify, with_notes: bool
+    grid: CellGrid, header: Header, known: Sequence[ColumnFormat], with_notes: bool
 ) -> dict[int, str]:
     """Return the index and name of the table's columns, and `with_notes` of those beside it."""
     columns = grid.filter(~grid.is_ragged).cells.get_columns()
@@ -178,6 +176,6 @@ def find_table_columns(
         last += 1
     if beside := [columns[column] for column in filled if column > last]:
         notes = [cells.filter(~is_blank(cells))[0] for cells in beside]
-        examples = CellText(f", such as {quoted(notes)}")
-        notify("Left out the cells without a header beside the table", examples, ".")
+        cells = CellText(", such as {cells}", cells=quoted(notes))
+        notify("Left out the cells without a header beside the table{cells}.", cells=cells)
     return {column: names.get(column, "") for column in filled if column <= last}

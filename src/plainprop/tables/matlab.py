@@ -2,27 +2,25 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message, OptionRef, PlainpropError, notify
 from plainprop.tables.layout import CellGrid, TableSource, ask_which_way, open_grid
 from plainprop.tables.parse import level_text
-from plainprop.tables.table import ColumnFormat, Layout, Notify, ReadOptions, check_width
+from plainprop.tables.table import ColumnFormat, Layout, ReadOptions, check_width
 
 MAT_MAGIC = b"MATLAB 5.0 MAT-file"
 _FEW_COLUMNS = 30
 """A wide matrix with more rows than this could as well be samples of spectra or images."""
 
 
-def open_mat(
-    data: bytes, options: ReadOptions, known: Sequence[ColumnFormat], notify: Notify
-) -> TableSource:
-    """Read the variables that the user named, or else the only one, as one block."""
+def open_mat(data: bytes, options: ReadOptions, known: Sequence[ColumnFormat]) -> TableSource:
+    """Read the variables that the user named, or else the only one."""
     from scipy.io import loadmat  # slow to load
 
     with warnings.catch_warnings(action="ignore"):  # SciPy calls every object "None", and warns
@@ -32,23 +30,35 @@ def open_mat(
     spans = {}
     for name, is_turned in _find_turned(matrices, options.transpose, known).items():
         rows = matrices[name].T if is_turned else matrices[name]
-        check_width(len(columns) + rows.shape[1])
-        if len(variables) > 1 or is_turned:
-            last = f" to {len(columns) + rows.shape[1]}" if rows.shape[1] > 1 else ""
-            place = f"column{'s' if last else ''} {len(columns) + 1}{last}"
-            way = (
-                ("each column (", OptionRef("transpose", True), ")") if is_turned else ("each row",)
-            )
-            notify(f'Read "{name}" as {place}, from a sample in ', *way, ".")
-        spans[name] = range(len(columns) + 1, len(columns) + rows.shape[1] + 1)
+        span = spans[name] = range(len(columns) + 1, len(columns) + rows.shape[1] + 1)
+        check_width(span[-1])
         columns += map(_to_cells, rows.T)
+        if is_turned or len(variables) > 1:
+            place = Message("columns {first} to {last}", first=span[0], last=span[-1])
+            place = place if len(span) > 1 else Message("column {first}", first=span[0])
+            turned = Message("each column ({option})", option=OptionRef("transpose", True))
+            way = turned if is_turned else Message("each row")
+            notify(
+                'Read "{name}" as {place}, from a sample in {way}.', name=name, place=place, way=way
+            )
     cells = pl.DataFrame({f"column_{k}": own for k, own in enumerate(columns, start=1)})
     grid, layout = CellGrid(cells, np.arange(1, cells.height + 1)), Layout("mat", header_rows=())
     if pl.String in cells.dtypes or options.header_row is not None:  # there may be a header
         text = pl.DataFrame(list(map(level_text, cells)))
-        return open_grid(replace(grid, cells=text), layout, options, known, notify)
-    blocks = [range(1, cells.height + 1)]
-    return TableSource(layout, cells.width, blocks, lambda *_: grid, variables=spans)
+        return open_grid(replace(grid, cells=text), layout, options, known)
+    return TableSource.from_grid(grid, layout, variables=spans)
+
+
+def refuse_variables(columns: Sequence[str | int], variables: Mapping[str, range]) -> None:
+    """Raise if a variable's name was given where a column is wanted."""
+    for name, span in variables.items():
+        if name in columns:
+            several = Message("each of {first} to {last}", first=span[0], last=span[-1])
+            raise PlainpropError(
+                'A .mat file\'s columns go by number. In place of "{name}", give {numbers}.',
+                name=name,
+                numbers=several if len(span) > 1 else span[0],
+            )
 
 
 def _list_variables(values: dict[str, Any]) -> Iterator[tuple[str, np.ndarray | None]]:
@@ -61,9 +71,7 @@ def _list_variables(values: dict[str, Any]) -> Iterator[tuple[str, np.ndarray | 
         elif value.dtype.names and value.size == 1:
             fields = zip(value.dtype.names, value.item(), strict=True)
             yield from _list_variables({f"{name}.{field}": own for field, own in fields})
-        elif (
-            value.dtype.kind == "U" and value.size
-        ):  # a matrix of letters, whose rows SciPy has joined
+        elif value.dtype.kind == "U" and value.size:  # letters, whose rows SciPy has joined
             yield name, np.char.rstrip(value).reshape(-1, 1)
         else:
             is_flat = value.dtype != object or all(np.size(cell) <= 1 for cell in value.flat)
@@ -78,16 +86,22 @@ def _choose_variables(variables: dict[str, Any], wanted: Sequence[str]) -> dict[
     names = wanted or (large if len(large) == 1 else [])
     if names and matrices.keys() >= set(names):
         return {name: matrices[name] for name in names}
-    absent = next((name for name in wanted if name not in matrices), None)
-    parts: list[str | OptionRef] = [f'There is no matrix "{absent}". ' if absent else ""]
-    if listed := sorted(matrices, key=lambda name: -matrices[name].size):
-        more = f" and {len(listed) - 16:,} smaller ones" if len(listed) > 16 else ""
-        parts += [
-            f"The file holds {_list_sizes(matrices, listed[:16])}{more}. Name the table with "
-        ]
-        parts += [OptionRef("variable"), ", or several to join side by side. "]
-    advice = "A MATLAB table, string, sparse or 3-D array cannot be read: save it with writetable."
-    raise PlainpropError(*parts, advice if len(matrices) < len(variables) or not listed else "")
+    error = Message(
+        "A MATLAB table, string, sparse or 3-D array cannot be read: save it with writetable."
+    )
+    if matrices:
+        largest = sorted(matrices, key=lambda name: -matrices[name].size)
+        sizes: object = _list_sizes({name: matrices[name] for name in largest[:16]})
+        if len(largest) > 16:
+            sizes = Message("{sizes} and {n:,} smaller ones", sizes=sizes, n=len(largest) - 16)
+        error = Message(
+            "The file holds {sizes}. Name the table with {--variable}, "
+            "or several to join side by side. {others}",
+            sizes=sizes,
+            others=error if len(matrices) < len(variables) else "",
+        )
+    absent = [Message('There is no matrix "{name}". ', name=n) for n in wanted if n not in matrices]
+    raise PlainpropError("{absent}{error}", absent=absent[:1], error=error)
 
 
 def _find_turned(
@@ -95,26 +109,30 @@ def _find_turned(
 ) -> dict[str, bool]:
     """Return for each matrix whether it has a sample in each column."""
     first, *others = matrices.values()
-    n_cells, sizes = sum(m.size for m in matrices.values()), _list_sizes(matrices, list(matrices))
+    n_cells, sizes = sum(m.size for m in matrices.values()), _list_sizes(matrices)
     ways = [False, True] if transpose is None and n_cells > 1 else [bool(transpose)]
     ways = [way for way in ways if all(first.shape[way] in m.shape for m in others)]
     if not ways:
-        raise PlainpropError(f"{sizes} do not have the same number of samples. Name ones that do.")
+        raise PlainpropError(
+            "{sizes} do not have the same number of samples. Name ones that do, with {--variable}.",
+            sizes=sizes,
+        )
     if first.shape[0] == first.shape[1]:  # it lies as the others do
         ways = [way for way in ways if all(m.shape[way] == len(first) for m in others)] or ways
     widths = {len(known), *(column.table_width for column in known)}
     fitting = [way for way in ways if n_cells // first.shape[way] in widths]
-    is_wide = first.shape[1] > first.shape[0]
-    if len(fitting) > 1 or (
-        not fitting and len(ways) > 1 and is_wide and len(first) > _FEW_COLUMNS
-    ):
-        raise ask_which_way(f"The samples of {sizes} could be rows or columns")
+    is_doubtful = len(ways) > 1 and _FEW_COLUMNS < first.shape[0] < first.shape[1]
+    if len(fitting) > 1 or (is_doubtful and not fitting):
+        raise ask_which_way(Message("The samples of {sizes} could be rows or columns", sizes=sizes))
     way = max(fitting or ways, key=first.shape.__getitem__)
     return {name: (m.shape[way] == first.shape[way]) == way for name, m in matrices.items()}
 
 
-def _list_sizes(matrices: dict[str, np.ndarray], names: Sequence[str]) -> str:
-    return ", ".join('"{}" ({:,} by {:,})'.format(name, *matrices[name].shape) for name in names)
+def _list_sizes(matrices: dict[str, np.ndarray]) -> list[Message]:
+    return [
+        Message('"{name}" ({height:,} by {width:,})', name=name, height=len(m), width=m.shape[1])
+        for name, m in matrices.items()
+    ]
 
 
 def _to_cells(column: np.ndarray) -> pl.Series:

@@ -4,16 +4,17 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NoReturn
 
 import polars as pl
 
-from plainprop.errors import CellText, OptionRef, PlainpropError, notify
-from plainprop.formatting import quoted, shorten
+from plainprop.errors import CellText, Message, OptionRef, PlainpropError, notify
+from plainprop.formatting import either, quoted, shorten
 from plainprop.tables import patterns
 from plainprop.tables.patterns import SPACES
-from plainprop.tables.table import ColumnFormat, Kind, Layout, Notify, ReadOptions, fold_name
+from plainprop.tables.table import ColumnFormat, Kind, Layout, ReadOptions, fold_name
 
 HOURS = "hours"
 """The unit of times of day and durations."""
@@ -22,9 +23,7 @@ _FRACTION_EXPONENTS = {"%": "e-2", "‰": "e-3"}
 _MAX_CELLS_IN_PYTHON = 64
 _UNTIDY_LEVEL = rf"^$|^[{SPACES}']|[\s{SPACES}]$|\s\s|[\s&&[^ ]]|\.0+$|\p{{M}}|[\u1100-\u11ff]"
 
-
-class AmbiguousColumnError(PlainpropError):
-    """A column reads in two ways. The table's other columns may yet settle which."""
+TypedColumn = tuple[pl.Series, ColumnFormat]
 
 
 @dataclass(frozen=True)
@@ -32,18 +31,17 @@ class ReadContext:
     """What is known about a table, and what the user or a model says of its columns by name."""
 
     row_numbers: Sequence[int]
-    named: bool = True
+    named: bool
+    kinds: Mapping[str, Kind]
+    """What the user, or else the file itself, declares."""
+    keep: Collection[str]
+    """Columns that are never taken for identifiers."""
+    known: Mapping[str, ColumnFormat]
+    """Columns that must read as they did before."""
+    unused: Collection[str] = ()
+    """Columns that no model will see, so that a mistyped cell leaves them as text."""
     layout: Layout = field(default_factory=Layout)
     options: ReadOptions = field(default_factory=ReadOptions)
-    notify: Notify = notify
-    categorical: Collection[str] = ()
-    dates: Collection[str] = ()
-    unused: Collection[str] = ()
-    """Columns that no model will see, so that their faults do not matter."""
-    keep: Collection[str] = ()
-    known: Mapping[str, ColumnFormat] = field(default_factory=dict)
-    kinds: Mapping[str, Kind] = field(default_factory=dict)
-    """What the file itself declares of its columns."""
     neighbors: Sequence[ColumnFormat] | None = None
     """The columns that left no doubt, or None while they are still being read."""
 
@@ -57,6 +55,12 @@ class ReadContext:
         """Whether numbers came with their types."""
         return self.layout.format in ("memory", "parquet")
 
+    def kind_of(self, name: str) -> Kind | None:
+        """Return the kind that a column must be read as, if any."""
+        known = self.known.get(name)
+        kind = known.kind if known and known.is_required else self.kinds.get(name)
+        return None if kind == "identifier" else kind
+
 
 class RawColumn:
     """A column that is yet to be converted."""
@@ -65,73 +69,79 @@ class RawColumn:
         self.cells = cells
         self.context = context
         self.name = name = cells.name
+        self.kind = context.kind_of(name)
         known = context.known.get(name)
         self.known = known if known and known.is_required else None
         """How a model reads it, if one uses it."""
         self.is_unused = name in context.unused or (bool(context.known) and not self.known)
-        self.na_values = [*context.options.gap]
+        self.na_values = [*context.options.gap, *(known.na_values.splitlines() if known else ())]
         """The spellings of a missing value that the user declared, now or in training."""
-        self.kind: Kind | None = None
-        """The kind that it must take, if any."""
-        if self.known:
-            self.kind = self.known.kind
-            self.na_values += self.known.na_values.splitlines()
-        elif name in context.categorical:
-            self.kind = "category"
-        elif name in context.dates:
-            self.kind = "date"
-        elif context.kinds.get(name) == "number":
-            self.kind = "number"
 
-    def notify(self, *parts: object) -> None:
-        """Tell the user, unless the column is not used."""
-        if not self.is_unused:
-            self.context.notify(*parts)
+    @cached_property
+    def missing_words(self) -> frozenset[str]:
+        """What means a missing value among numbers or dates, in lower case."""
+        return patterns.MISSING_WORDS | {patterns.normalize_cell(w).lower() for w in self.na_values}
 
-    def cite(self, mask: pl.Series) -> str:
+    @cached_property
+    def text(self) -> pl.Series:
+        """The cells as normalized text, with null for `missing_words`."""
+        text = patterns.normalize_cells(self.cells.cast(pl.String))
+        return patterns.null_missing(text, self.missing_words)
+
+    def typed(self, values: pl.Series, kind: Kind, **how: Any) -> TypedColumn:
+        """Return converted values with their format. `how` are its other fields."""
+        return values, ColumnFormat(self.name, kind, **how)
+
+    def cite(self, mask: pl.Series) -> Message:
         """Return text such as 'row 14 has "23..5"' for the first few cells in `mask`."""
-        rows = mask.arg_true()
-        cited = ", ".join(
-            f'row {self.context.row_numbers[row]} has "{shorten(str(self.cells[row]), 40)}"'
-            for row in rows.head(3)
-        )
-        return f"{cited} (and {len(rows) - 3:,} more)" if len(rows) > 3 else cited
+        rows, numbers = mask.arg_true(), self.context.row_numbers
+        cells = {numbers[row]: shorten(str(self.cells[row]), 40) for row in rows.head(3)}
+        cited = [Message('row {row} has "{cell}"', row=row, cell=cells[row]) for row in cells]
+        if len(rows) > 3:
+            return Message("{cells} (and {n:,} more)", cells=cited, n=len(rows) - 3)
+        return Message("{cells}", cells=cited)
 
-    def reject(self, misfits: pl.Series, holds: str) -> None:
-        """Raise for any cells in `misfits`, in a column that `holds` "dates" or the like."""
+    def reject(self, misfits: pl.Series, holds: Message) -> None:
+        """Raise for any cells in `misfits`, in a column that `holds` dates or the like."""
         rows = misfits.arg_true()
         if rows.is_empty():
             return
-        cause = f'Column "{self.name}" holds {holds}, but {self.cite(misfits)}. '
-        ways: list[str | OptionRef] = [
-            "Correct the cell" if len(rows) == 1 else "Correct the cells"
-        ]
+        way = Message("Correct the cell") if len(rows) == 1 else Message("Correct the cells")
         if not self.context.in_memory:
             gap = OptionRef("gap", shorten(str(self.cells[rows[0]]).strip(), 40))
-            ways += [", or pass ", gap, " if it means a missing value"]
+            way = Message("{way}, or pass {gap} if it means a missing value", way=way, gap=gap)
             if rows[0] > 2 and len(self.cells) - rows[0] <= 2 * len(rows):
                 above = OptionRef("rows", f":{self.context.row_numbers[rows[0] - 1]}")
-                ways += [", or pass ", above, " if the table ends there"]
-        if self.known is None:
-            name = [self.name] if self.context.in_memory else self.name
-            ways += [", or pass ", OptionRef("categorical", name)]
-        raise PlainpropError(cause, *ways, ".")
+                way = Message("{way}, or pass {rows} if the table ends there", way=way, rows=above)
+        raise PlainpropError(
+            'Column "{name}" {holds}, but {cells}. {way}.',
+            name=self.name,
+            holds=holds,
+            cells=self.cite(misfits),
+            way=self.or_categorical(way),
+        )
 
-    def ask(self, mask: pl.Series, doubt: str, option: str, choices: Iterable[str]) -> NoReturn:
-        """Raise the error that asks the user to choose a value of `option`."""
-        cause = f'In column "{self.name}", {self.cite(mask)}: {doubt}. '
+    def or_categorical(self, way: Message) -> Message:
+        """Add to a way out that the column may be read as levels, unless a model fixes its kind."""
+        option = OptionRef("categorical", [self.name] if self.context.in_memory else self.name)
+        return way if self.known else Message("{way}, or pass {option}", way=way, option=option)
+
+    def refuse(self, mask: pl.Series, doubt: Message, way: Message) -> NoReturn:
+        """Raise for cells that read in two ways."""
+        raise PlainpropError(
+            'In column "{name}", {cells}: {doubt}. {way}.',
+            name=self.name,
+            cells=self.cite(mask),
+            doubt=doubt,
+            way=way,
+        )
+
+    def ask(self, mask: pl.Series, doubt: Message, option: str, choices: Iterable[str]) -> NoReturn:
+        """Raise for cells that read in two ways, between which a value of `option` chooses."""
         if self.context.in_memory:
-            raise AmbiguousColumnError(f"{cause}Convert the column to numbers or dates first.")
-        ways = [part for choice in choices for part in (" or ", OptionRef(option, choice))]
-        raise AmbiguousColumnError(cause, "Pass ", *ways[1:], ".")
-
-
-@dataclass(frozen=True)
-class TypedColumn:
-    """A converted column."""
-
-    values: pl.Series
-    format: ColumnFormat
+            self.refuse(mask, doubt, Message("Convert the column to numbers or dates first"))
+        options = either(OptionRef(option, choice) for choice in choices)
+        self.refuse(mask, doubt, Message("Pass {options}", options=options))
 
 
 def consensus(choices: Iterable[str]) -> str:
@@ -151,7 +161,7 @@ def clean_numbers(column: RawColumn, values: pl.Series) -> pl.Series:
     if values.dtype.is_integer():
         return values
     if not math.isfinite(values.sum()):
-        column.reject(values.is_infinite(), "finite numbers")
+        column.reject(values.is_infinite(), Message("holds finite numbers"))
         values = values.fill_nan(None)
     if column.context.is_typed or any(value % 1 for value in filter(None, values[:8].to_list())):
         return values
@@ -197,16 +207,15 @@ def find_unit(cells: Iterable[str]) -> tuple[str, int]:
     return units.most_common(1)[0] if units else ("", 0)
 
 
-def parse_numbers(column: RawColumn, text: pl.Series) -> TypedColumn:
-    """Read a column of numbers. `text` is its normalized cells, with null for missing values."""
-    unit = _choose_unit(column, text)
-    holds = f"numbers in {unit}" if unit else "numbers"
-    bare = text
+def parse_numbers(column: RawColumn) -> tuple[pl.Series, str, str]:
+    """Return a column's numbers, its decimal mark and its unit."""
+    unit = _choose_unit(column)
+    bare = column.text
     if unit:
         escaped = pl.escape_regex(unit)
         bare = bare.str.replace(rf"\s?{escaped}(\)?)$", "$1")
         bare = bare.str.replace(rf"^(\(?[-+]?){escaped}\s?", "$1")
-    has_unit = bare.str.len_bytes() < text.str.len_bytes()
+    has_unit = bare.str.len_bytes() < column.text.str.len_bytes()
     if bare.str.contains("[-)]$").any():  # accountants write -12.5 as (12.5) or as 12.5-
         bare = bare.str.replace(r"^\(([0-9.].*)\)$", "-$1").str.replace("^([0-9].*)-$", "-$1")
 
@@ -217,7 +226,8 @@ def parse_numbers(column: RawColumn, text: pl.Series) -> TypedColumn:
         misfits |= has_unit & bare.str.contains("[eE]")
         if column.known is None:  # beside 5%, a bare 7 may be 7% or 700%
             misfits |= ~has_unit & bare.str.contains("[1-9]")
-    column.reject(misfits, holds)
+    in_unit = Message("holds numbers in {unit}", unit=unit)
+    column.reject(misfits, in_unit if unit else Message("holds numbers"))
     if fits["."].all() and fits[","].all():
         decimal = _choose_decimal(column, bare)
 
@@ -230,14 +240,14 @@ def parse_numbers(column: RawColumn, text: pl.Series) -> TypedColumn:
     values = digits.cast(pl.Int64, strict=False)
     if values.null_count() > digits.null_count():
         values = digits.cast(pl.Float64)
-    return TypedColumn(values, ColumnFormat(column.name, "number", decimal, unit))
+    return values, decimal, unit
 
 
-def _choose_unit(column: RawColumn, text: pl.Series) -> str:
+def _choose_unit(column: RawColumn) -> str:
     """Return the unit that the column shares. One that few cells carry is more likely a slip."""
     if column.known and column.known.unit:
         return column.known.unit
-    sample = [cell for cell in patterns.sample_cells(text, 200) if cell != "0"]
+    sample = [cell for cell in patterns.sample_cells(column.text, 200) if cell != "0"]
     unit, count = find_unit(sample)
     is_in_name = re.search(rf"(?<![a-zA-Z]){re.escape(unit)}(?![a-zA-Z])", column.name[1:])
     if column.known:
@@ -263,20 +273,22 @@ def _choose_decimal(column: RawColumn, bare: pl.Series) -> str:
         if decimal := consensus(other.decimal for other in context.neighbors) or trained:
             return decimal
         if separator == ",":
-            column.notify(
-                f'The commas in column "{column.name}" were read as thousands marks',
-                CellText(f" ({column.cite(has_mark)})"),
-                ". If they are decimal marks, pass ",
-                OptionRef("decimal", "comma"),
-                ".",
-            )
+            if not column.is_unused:
+                notify(
+                    'The commas in column "{name}" were read as thousands marks{cells}. '
+                    "If they are decimal marks, pass {--decimal comma}.",
+                    name=column.name,
+                    cells=CellText(" ({cells})", cells=column.cite(has_mark)),
+                )
             return "."
         # A true number on a sheet has no zeros at its end, and fixed decimals show on 950 too.
         has_fixed_decimals = separator and has_mark.all()
         has_odd_zeros = not has_fixed_decimals and bare.str.contains(r"\.[0-9]{2}0$").any()
         if not (has_commas or has_odd_zeros or separator == ";"):
             return "."
-    doubt = f"the {'comma' if has_commas else 'point'} may part thousands or begin a fraction"
+    doubt = Message("the point may part thousands or begin a fraction")
+    if has_commas:
+        doubt = Message("the comma may part thousands or begin a fraction")
     column.ask(has_mark, doubt, "decimal", ("point", "comma"))
 
 
@@ -304,18 +316,49 @@ def parse_levels(column: RawColumn) -> TypedColumn:
 
     Letter case is left alone in a known column, whose levels the model matches for itself.
     """
-    known = column.known
     if column.cells.dtype == pl.Boolean:
-        return TypedColumn(column.cells, ColumnFormat(column.name, "category"))
+        return column.typed(column.cells, "category")
     text = level_text(column.cells)
+    levels = text if column.known and len(text) <= _MAX_CELLS_IN_PYTHON else _distinct(text)
+    is_typed = column.cells.dtype in (pl.Categorical, pl.Enum)
+    is_declared = is_typed or column.kind == "category"
+    changes, keeps_zeros = _tidy_levels(column, levels, is_declared)
+    if changes:
+        text = text.replace(changes)
+    if column.known:
+        return text, column.known
+    levels = _distinct(text) if changes else levels
+    slips = None if is_declared else _find_slips(text, levels)
+    if slips and not column.is_unused:
+        common = quoted(dict.fromkeys(slips.values()))
+        cells = CellText(": {rare} became {common}", rare=quoted(slips), common=common)
+        notify(
+            'In column "{name}", rare spellings became the common ones{cells}.',
+            name=column.name,
+            cells=cells,
+        )
+    values = text.replace(slips) if slips else column.cells if is_typed and not changes else text
+    # Programs differ in the case of true and false, so that never means anything.
+    is_exact = slips is None and len(boolean_levels(levels[:2].to_list())) < len(levels)
+    digits = _padded_length(levels)
+    return column.typed(
+        values, "category", digits=digits, is_exact=is_exact, keeps_zeros=keeps_zeros
+    )
+
+
+def _distinct(text: pl.Series) -> pl.Series:
+    return text.drop_nulls().unique() if text.has_nulls() else text.unique()
+
+
+def _tidy_levels(column: RawColumn, levels: pl.Series, is_declared: bool) -> tuple[dict, bool]:
+    """Return the new spelling of each untidy level, and whether 1 and 1.0 must stay apart."""
+    known = column.known
     na_values = patterns.MISSING_MARKS.union(column.na_values)
-    levels = suspects = text.unique() if len(text) > _MAX_CELLS_IN_PYTHON else text
+    suspects = levels
     if len(levels) > _MAX_CELLS_IN_PYTHON:
         suspects = levels.filter(levels.str.contains(_UNTIDY_LEVEL) | levels.is_in(na_values))
     spaced = {level: patterns.tidy_text(level) for level in {*suspects.to_list()} - {None}}
     whole = {level: re.sub(r"^(-?[0-9]+)\.0+$", r"\1", level) for level in spaced.values()}
-    is_typed = column.cells.dtype in (pl.Categorical, pl.Enum)
-    is_declared = is_typed or column.kind == "category"
     keeps_zeros = known.keeps_zeros if known else is_declared and _would_merge(whole, levels)
     tidy = {
         level: None if not new or new in na_values else new if keeps_zeros else whole[new]
@@ -323,27 +366,8 @@ def parse_levels(column: RawColumn) -> TypedColumn:
     }
     if known and known.digits:
         # Excel drops the zeros of 007 whenever it saves a CSV file.
-        codes = filter(str.isdecimal, levels.drop_nulls())
-        tidy |= {code: code.zfill(known.digits) for code in codes}
-    if changes := {level: spelling for level, spelling in tidy.items() if spelling != level}:
-        levels = text = text.replace(changes)
-    if known:
-        return TypedColumn(text, known)
-    levels = levels.unique().drop_nulls()
-    slips = None if is_declared else _find_slips(text, levels)
-    if slips:
-        text = text.replace(slips)
-        column.notify(
-            f'In column "{column.name}", rare spellings became the common ones',
-            CellText(f": {quoted(slips)} became {quoted(dict.fromkeys(slips.values()))}"),
-            ".",
-        )
-    elif is_typed and not changes:
-        text = column.cells
-    # Programs differ in the case of true and false, so that never means anything.
-    is_exact = slips is None and len(boolean_levels(levels[:2].to_list())) < len(levels)
-    as_levels = ColumnFormat(column.name, "category", digits=_padded_length(levels))
-    return TypedColumn(text, replace(as_levels, is_exact=is_exact, keeps_zeros=keeps_zeros))
+        tidy |= {code: code.zfill(known.digits) for code in levels if code and code.isdecimal()}
+    return {level: new for level, new in tidy.items() if new != level}, keeps_zeros
 
 
 def _would_merge(renames: dict[str, str], levels: pl.Series) -> bool:

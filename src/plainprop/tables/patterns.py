@@ -221,5 +221,7 @@ def cell_type(cell: str) -> CellType:
 
 def sample_cells(cells: pl.Series, count: int) -> list[str]:
     """Return about `count` of a column's filled cells, evenly spaced."""
-    filled = cells.drop_nulls()
-    return filled.gather_every(max(len(filled) // count, 1)).to_list()
+    filled = cells.drop_nulls() if cells.has_nulls() else cells
+    return (
+        filled.gather_every(len(filled) // count) if len(filled) >= 2 * count else filled
+    ).to_list()

@@ -10,17 +10,16 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message, OptionRef, PlainpropError
 from plainprop.formatting import counted, quoted
+from plainprop.translation import N_
 
 if TYPE_CHECKING:
     import polars as pl
 
 Kind = Literal["number", "category", "date", "identifier", "empty"]
-Notify = Callable[..., None]
-"""Takes the parts of a notice, as `errors.notify` does."""
 
 MAX_COLUMNS = 50_000
 END_OF_FILE = sys.maxsize
@@ -34,61 +33,61 @@ def _option(default: Any, text: str) -> Any:
 class ReadOptions:
     """How to read a file. Whatever is left out is worked out from the file itself."""
 
-    sheet: str | None = _option(None, "The workbook's sheet, by name or by position from 1.")
-    variable: tuple[str, ...] = _option((), "A .mat file's variable. Several go side by side.")
-    transpose: bool | None = _option(None, "The file has a sample in each column.")
+    sheet: str | None = _option(None, N_("The workbook's sheet, by name or by position from 1."))
+    variable: tuple[str, ...] = _option((), N_("A .mat file's variable. Several go side by side."))
+    transpose: bool | None = _option(None, N_("The file has a sample in each column."))
     header_row: str | None = _option(
-        None, "The row that names the columns: 0 for none, 1,2 to join two."
+        None, N_("The row that names the columns: 0 for none, 1,2 to join two.")
     )
-    rows: str | None = _option(None, "The file's rows that hold the data, such as 3:98 or 3:.")
-    separator: str | None = _option(None, "What parts the cells: a character, tab or space.")
-    encoding: str | None = _option(None, "The text encoding, such as utf-8, gbk or cp1252.")
-    date: tuple[str, ...] = _option((), "A column of dates, also as 20240131 or Excel's serials.")
+    rows: str | None = _option(None, N_("The file's rows that hold the data, such as 3:98 or 3:."))
+    separator: str | None = _option(None, N_("What parts the cells: a character, tab or space."))
+    encoding: str | None = _option(None, N_("The text encoding, such as utf-8, gbk or cp1252."))
+    date: tuple[str, ...] = _option((), N_("A column of dates, even as 20240131 or 45322."))
     date_order: Literal["dmy", "mdy", "ymd"] | None = _option(
-        None, "How to read 01/02/24: day, month or year first."
+        None, N_("How to read 01/02/24: day, month or year first.")
     )
     decimal: Literal["point", "comma"] | None = _option(
-        None, "The decimal mark: 1,234 is over a thousand with point, and near 1 with comma."
+        None, N_("The decimal mark: 1,234 is over a thousand with point, and near 1 with comma.")
     )
-    gap: tuple[str, ...] = _option((), "A cell's text that means a missing value, such as -999.")
+    gap: tuple[str, ...] = _option((), N_("A cell that means a missing value, such as -999."))
 
     def __post_init__(self) -> None:
         choices = {"date_order": ("dmy", "mdy", "ymd"), "decimal": ("point", "comma")}
         for name, allowed in choices.items():
-            if (value := getattr(self, name)) not in (None, *allowed):
-                raise PlainpropError(
-                    OptionRef(name), f' must be one of {quoted(allowed)}, but got "{value}".'
-                )
+            if getattr(self, name) not in (None, *allowed):
+                self.reject(name, Message("one of {choices}", choices=quoted(allowed)))
+
+    def reject(self, name: str, accepted: Message) -> NoReturn:
+        """Raise for an option whose value is not of the `accepted` form."""
+        fields = {"option": OptionRef(name), "accepted": accepted, "value": getattr(self, name)}
+        raise PlainpropError('{option} takes {accepted}, but got "{value}".', **fields)
+
+    def refuse(self, kind: Message, *names: str) -> None:
+        """Raise if one of these options is set, which do not apply to this `kind` of file."""
+        if given := [OptionRef(n) for n in names if getattr(self, n) not in (None, (), False)]:
+            raise PlainpropError(
+                "{option} does not apply to {kind}. Leave it out.", option=given[0], kind=kind
+            )
 
     def parse_header_row(self) -> tuple[int, ...] | None:
         """Return the rows that were named as the header: () for none, and None if left open."""
         if self.header_row is None:
             return None
-        parts = str(self.header_row).replace(" ", "").split(",")
-        if parts == ["0"]:
-            return ()
-        if all(re.fullmatch("[1-9][0-9]{0,8}", part) for part in parts):
-            return tuple(sorted(set(map(int, parts))))
-        raise PlainpropError(
-            OptionRef("header_row"),
-            " takes a row number from 1, two such as 1,2, or 0 for no header, "
-            f'but got "{self.header_row}".',
-        )
+        text = str(self.header_row).replace(" ", "")
+        if re.fullmatch("0|[1-9][0-9]{0,8}(,[1-9][0-9]{0,8})*", text):
+            return tuple(sorted(set(map(int, text.split(","))) - {0}))
+        accepted = Message("a row number from 1, two such as 1,2, or 0 for no header")
+        self.reject("header_row", accepted)
 
     def parse_rows(self) -> tuple[int, int]:
         """Return the first and last of the file's rows that may hold data, counted from 1."""
-        if self.rows is None:
-            return 1, END_OF_FILE
-        match = re.fullmatch(r"([0-9]{0,12})(?:([:-])([0-9]{0,12}))?", self.rows.replace(" ", ""))
-        if match and match[0]:
+        text = ":" if self.rows is None else self.rows.replace(" ", "")
+        if text and (match := re.fullmatch(r"([0-9]{0,12})(?:([:-])([0-9]{0,12}))?", text)):
             first = int(match[1] or 1)
             last = int(match[3] or END_OF_FILE) if match[2] else first
             if 1 <= first <= last:
                 return first, last
-        raise PlainpropError(
-            OptionRef("rows"),
-            f' takes the first and last row, from 1, such as 3:98, but got "{self.rows}".',
-        )
+        self.reject("rows", Message("the first and last row, from 1, such as 3:98"))
 
 
 @dataclass(frozen=True)
@@ -160,9 +159,7 @@ class Table:
     named: bool = True
     """Whether the columns came with names."""
     layout: Layout = field(default_factory=Layout)
-    typed_cells: Callable[[], "pl.DataFrame"] | None = field(
-        default=None, repr=False, compare=False
-    )
+    typed_cells: Callable[[], "pl.DataFrame"] | None = None
     not_data: tuple[int, ...] = ()
     """Where every row was asked for, the frame's rows that are blank, totals or notes."""
     weight: str | None = None
@@ -177,10 +174,11 @@ def check_width(width: int) -> None:
     """Refuse a table past the limit on columns."""
     if width > MAX_COLUMNS:
         raise PlainpropError(
-            f"The table has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "If each column is a sample, pass ",
-            OptionRef("transpose", True),
-            ".",
+            "The table has {n:,} columns, and the limit is {most:,}. "
+            "If each column is a sample, pass {option}.",
+            n=width,
+            most=MAX_COLUMNS,
+            option=OptionRef("transpose", True),
         )
 
 
@@ -219,15 +217,22 @@ def find_column(names: Sequence[str], wanted: str | int) -> str:
         if len(alike) == 1:
             return alike[0]
         if alike:
-            raise PlainpropError(f'"{text}" could mean {quoted(alike)}. Spell it exactly.')
+            raise PlainpropError(
+                '"{name}" could mean {names}. Spell it exactly.', name=text, names=quoted(alike)
+            )
     if text.strip().isdecimal() and 1 <= int(text) <= len(names):
         return names[int(text) - 1]
     spellings = {fold_name(name): name for name in names}
     close = [spellings[name] for name in difflib.get_close_matches(fold_name(text), spellings)]
-    hint = f"Did you mean {quoted(close)}?" if close else f"The columns are {quoted(names, 12)}."
+    hint = Message("The columns are {names}.", names=quoted(names, 12))
+    if close:
+        hint = Message("Did you mean {names}?", names=quoted(close))
     # In quotes, since Python's callers count from 0 where they are given an int.
     raise PlainpropError(
-        f'There is no column "{text}". {hint} A position from "1" to "{len(names)}" also works.'
+        'There is no column "{name}". {hint} A position from "1" to "{n}" also works.',
+        name=text,
+        hint=hint,
+        n=len(names),
     )
 
 
@@ -263,6 +268,9 @@ def _match_by_position(width: int, named: bool, known: Sequence[ColumnFormat]) -
         if width == len(expected):
             return {name: index for index, name in enumerate(expected)}
     raise PlainpropError(
-        f"The table has {counted(width, 'column')}, but the model expects {len(required):,}: "
-        f"{quoted(required)}. Without names to match, they must come in that order."
+        "The table has {columns}, but the model expects {n:,}: {names}. "
+        "Without names to match, they must come in that order.",
+        columns=counted(width, "column"),
+        n=len(required),
+        names=quoted(required),
     )

@@ -23,13 +23,13 @@ import chardet
 import numpy as np
 import polars as pl
 
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message, PlainpropError
 from plainprop.parallel import map_threads
 from plainprop.tables import layout, patterns
-from plainprop.tables.layout import TOP_ROWS, CellGrid, Header, Row, TableSource, find_header
+from plainprop.tables.layout import CellGrid, Header, Row, TableSource, find_header
 from plainprop.tables.parse import cast_plain_numbers
 from plainprop.tables.patterns import VALUE_TYPES, cell_type
-from plainprop.tables.table import ColumnFormat, Layout, Notify, ReadOptions, check_width, fold_name
+from plainprop.tables.table import ColumnFormat, Layout, ReadOptions, check_width, fold_name
 
 _MIN_BLOCK_BYTES = 1 << 16
 _MAX_BLOCK_BYTES = 1 << 20
@@ -66,9 +66,14 @@ class _Block:
 class TextFile:
     """A text file as blocks that can be read in any order."""
 
-    def __init__(self, file: Path | bytes, encoding: str | None) -> None:
+    def __init__(self, file: Path | bytes, options: ReadOptions) -> None:
         self._load(file)
-        self.encoding = self._codec = _check_encoding(encoding or self._detect_encoding())
+        encoding = options.encoding or self._detect_encoding()
+        try:
+            "a".encode(encoding)
+        except (LookupError, ValueError):
+            options.reject("encoding", Message("a text encoding, such as utf-8, gbk or cp1252"))
+        self.encoding = self._codec = codecs.lookup(encoding).name.removesuffix("-sig")
         # Blocks are cut at the byte of "\n", so UTF-16, and lines that end in "\r", are converted.
         is_wide = self.encoding.startswith(("utf-16", "utf-32"))
         if is_wide or self.blocks[-1].lines.stop <= 2:
@@ -78,9 +83,7 @@ class TextFile:
         if len(re.findall(rb"[\0-\x08\x0e-\x19]", start)) > max(4, 0.05 * len(start)):
             raise PlainpropError(
                 "The file is not text, nor a workbook or Parquet file. Save the table as CSV or "
-                "xlsx, or set ",
-                OptionRef("encoding"),
-                ".",
+                "xlsx, or set {--encoding}."
             )
 
     def read_text(self, blocks: Sequence[_Block]) -> str:
@@ -91,9 +94,10 @@ class TextFile:
         except UnicodeError as error:
             line = blocks[0].lines.start + data.count(b"\n", 0, getattr(error, "start", 0))
             raise PlainpropError(
-                f"Line {line:,} is not {self._codec} text. Set ",
-                OptionRef("encoding"),
-                " to the file's own, such as utf-8, gbk or cp1252.",
+                "Line {line:,} is not {codec} text. Set {--encoding} to the file's own, "
+                "such as utf-8, gbk or cp1252.",
+                line=line,
+                codec=self._codec,
             ) from error
         return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
@@ -106,7 +110,7 @@ class TextFile:
             stream.seek(blocks[0].start)
             data = stream.read(blocks[-1].stop - blocks[0].start)
             if stream.tell() < blocks[-1].stop:
-                raise OSError("it changed while it was being read")
+                raise PlainpropError("The file changed while it was being read. Try again.")
         return data
 
     def _load(self, file: Path | bytes) -> None:
@@ -142,16 +146,6 @@ class TextFile:
         return chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
-def _check_encoding(encoding: str) -> str:
-    """Return Python's own name for a text encoding."""
-    try:
-        "a".encode(encoding)
-    except (LookupError, ValueError) as error:
-        option = OptionRef("encoding", "utf-8")
-        raise PlainpropError(f'"{encoding}" is not a text encoding. Try ', option, ".") from error
-    return codecs.lookup(encoding).name.removesuffix("-sig")
-
-
 def _count_byte(data: bytes, character: str) -> int:
     """Count an ASCII character, several times as fast as `bytes.count`."""
     if ord(character) not in data:
@@ -160,7 +154,7 @@ def _count_byte(data: bytes, character: str) -> int:
 
 
 def open_delimited(
-    file: TextFile, options: ReadOptions, known: Sequence[ColumnFormat], notify: Notify
+    file: TextFile, options: ReadOptions, known: Sequence[ColumnFormat]
 ) -> TableSource:
     """Open a text file whose cells are parted by a separator."""
     header_rows = options.parse_header_row() or (0,)
@@ -168,15 +162,12 @@ def open_delimited(
     separator = _choose_separator(text, options, known)
     where = Layout("text", None, file.encoding, separator)
     if options.transpose:
-        grid = layout.transpose(_split_rows(file.read_text(file.blocks), separator), notify)
-        return layout.open_grid(grid, where, options, known, notify)
+        grid = layout.transpose(_split_rows(file.read_text(file.blocks), separator))
+        return layout.open_grid(grid, where, options, known)
     first_line = max(header_rows[0], 2 if _EXCEL_SEP_LINE.match(text) else 1)
-    rows = (row for row in _split_rows(text, separator) if row.number >= first_line)
-    stripped = (Row(r.number, [cell.strip(patterns.SPACES) for cell in r.cells]) for r in rows)
-    top = list(islice((row for row in stripped if row.filled), TOP_ROWS))
+    top = _mark_comments(layout.top_rows(_split_rows(text, separator), first_line), separator)
     check_width(max((len(row.cells) for row in top), default=0))
-    top = _mark_comments(top, separator)
-    header, row_length = _fit_to_rows(find_header(top, options, known, notify), top, options)
+    header, row_length = _fit_to_rows(find_header(top, options, known), top, options)
     point_is_decimal = separator == "," and options.decimal != "comma"
     parser = _Parser(file, separator, header, row_length, point_is_decimal)
     where = replace(where, header_rows=header.rows)
@@ -209,8 +200,10 @@ def _split_rows(text: str, separator: str, first_line: int = 1) -> Iterator[Row]
             done = reader.line_num
     except csv.Error as error:
         raise PlainpropError(
-            f'Line {first_line + done:,} has a quote (") that is never closed, or a cell of '
-            f"over {csv.field_size_limit():,} characters. Correct that line."
+            'Line {line:,} has a quote (") that is never closed, or a cell of '
+            "over {most:,} characters. Correct that line.",
+            line=first_line + done,
+            most=csv.field_size_limit(),
         ) from error
 
 
@@ -256,42 +249,36 @@ def _fit_to_rows(header: Header, top: list[Row], options: ReadOptions) -> tuple[
     if usual == n_names + 1 and (is_count or are_names):
         return replace(header, names=("", *header.names)), usual
     raise PlainpropError(
-        f"The header in row {header.rows[-1]} has {n_named:,} names, but most rows have {usual:,} "
-        f"cells, as row {usual_rows[0].number} does. Give every row the same cells, or pass ",
-        OptionRef("separator"),
-        " or ",
-        OptionRef("header_row"),
-        ".",
+        "The header in row {row} has {n:,} names, but most rows have {usual:,} cells, as row "
+        "{other} does. Give every row the same cells, or pass {--separator} or {--header-row}.",
+        row=header.rows[-1],
+        n=n_named,
+        usual=usual,
+        other=usual_rows[0].number,
     )
 
 
+@dataclass
 class _Parser:
     """Cuts the blocks of a file into cells."""
 
-    def __init__(
-        self,
-        file: TextFile,
-        separator: str,
-        header: Header,
-        row_length: int,
-        point_is_decimal: bool,
-    ) -> None:
-        self._file = file
-        self._separator = separator
-        self._character = _RUNS.get(separator, separator)
-        self._first_line = header.start
-        self._point_is_decimal = point_is_decimal
+    file: TextFile
+    separator: str
+    header: Header
+    row_length: int
+    point_is_decimal: bool
+
+    def __post_init__(self) -> None:
+        self._character = _RUNS.get(self.separator, self.separator)
         # The two lengths differ where only the header, or only the rows, end in a separator.
-        self._row_length = row_length
-        self._header_length = len(header.names) or row_length
-        self._n_filled = min(row_length, self._header_length)
-        self.width = max(row_length, self._header_length)
+        self._header_length = len(self.header.names) or self.row_length
+        self._n_filled, self.width = sorted((self.row_length, self._header_length))
 
     def read(self, blocks: range, as_text: bool) -> CellGrid:
         """Read consecutive blocks. Unless `as_text`, plain numbers are parsed on the way."""
         dtypes = {} if as_text else self._number_dtypes
-        wanted = self._file.blocks[blocks.start : blocks.stop]
-        step = max(1, _POLARS_BYTES // max(self._file.blocks[0].stop, 1))
+        wanted = self.file.blocks[blocks.start : blocks.stop]
+        step = max(1, _POLARS_BYTES // max(self.file.blocks[0].stop, 1))
         runs = [wanted[start : start + step] for start in range(0, len(wanted), step)]
         # One run is read and checked while Polars parses another. Each thread holds a run's bytes.
         n_threads = min(pl.thread_pool_size(), 4)
@@ -304,14 +291,14 @@ class _Parser:
 
         Parsing those columns as numbers is several times as fast as checking them as text.
         """
-        blocks = self._file.blocks
+        blocks = self.file.blocks
         if len(blocks) < 3:
             return {}
         n_rows = max(4, 5000 // self.width)
         spaced = {len(blocks) * eighths // 8 for eighths in (1, 4, 7)}
         sample = self._to_grid(row for b in spaced for row in islice(self._rows(blocks[b]), n_rows))
         text = map(_strip_missing, sample.filter(~sample.is_ragged).cells)
-        numbers = (cast_plain_numbers(cells, ".", self._point_is_decimal) for cells in text)
+        numbers = (cast_plain_numbers(cells, ".", self.point_is_decimal) for cells in text)
         return {cells.name: cells.dtype for cells in numbers if cells is not None}
 
     def _parse(self, blocks: list[_Block], dtypes: dict[str, pl.DataType]) -> Iterator[CellGrid]:
@@ -332,12 +319,12 @@ class _Parser:
         """Return the cells if every line is one whole row, and otherwise None."""
         lines = range(blocks[0].lines.start, blocks[-1].lines.stop)
         separator = self._character
-        if lines.start < self._first_line or not separator.isascii():
+        if lines.start < self.header.start or not separator.isascii():
             return None
-        if self._separator in _RUNS:
-            data = _collapse_runs(self._file.read_text(blocks), self._separator).encode()
+        if self.separator in _RUNS:
+            data = _collapse_runs(self.file.read_text(blocks), self.separator).encode()
         else:
-            data = self._file.read_utf8(blocks)
+            data = self.file.read_utf8(blocks)
         text_schema = {str(column): pl.String() for column in range(self.width)}
         for schema in (text_schema | dtypes, text_schema):
             with suppress(pl.exceptions.PolarsError):
@@ -353,8 +340,8 @@ class _Parser:
         return CellGrid(cells, np.arange(lines.start, lines.stop))
 
     def _rows(self, block: _Block) -> Iterator[Row]:
-        rows = _split_rows(self._file.read_text([block]), self._separator, block.lines.start)
-        return (row for row in rows if row.number >= self._first_line)
+        rows = _split_rows(self.file.read_text([block]), self.separator, block.lines.start)
+        return (row for row in rows if row.number >= self.header.start)
 
     def _to_grid(self, rows: Iterable[Row]) -> CellGrid:
         """Bring rows to one width, and mark the ragged ones."""
@@ -373,10 +360,10 @@ class _Parser:
         return CellGrid.from_columns(pl.Series(flat, dtype=pl.String), self.width, fitted, ragged)
 
     def _is_ragged(self, cells: Sequence[str]) -> bool:
-        if len(cells) == self._header_length < self._row_length:
+        if len(cells) == self._header_length < self.row_length:
             return not cells[-1].strip()  # a short row with the usual separator at its end
         has_extra_cells = bool("".join(cells[self._n_filled :]).strip())
-        return has_extra_cells or len(cells) not in (self._row_length, self._header_length)
+        return has_extra_cells or len(cells) not in (self.row_length, self._header_length)
 
     def _cast_numbers(self, cells: pl.DataFrame, dtypes: dict[str, pl.DataType]) -> pl.DataFrame:
         """Cast the columns in `dtypes` from text, wherever that loses no cell."""
@@ -384,7 +371,7 @@ class _Parser:
         for name, dtype in dtypes.items():
             text = _strip_missing(columns[name])
             # With other separators, a late 1.234 among whole numbers may be over a thousand.
-            for choice in (dtype, pl.Float64()) if self._point_is_decimal else (dtype,):
+            for choice in (dtype, pl.Float64()) if self.point_is_decimal else (dtype,):
                 values = text.cast(choice, strict=False)
                 if values.null_count() == text.null_count():
                     columns[name] = values
@@ -425,10 +412,7 @@ def _choose_separator(text: str, options: ReadOptions, known: Sequence[ColumnFor
         return "\t" if is_one_input else _detect_separator(text)
     name = _SEPARATOR_NAMES.get(name.lower(), name)
     if name not in _RUNS and (len(name) != 1 or name in '"\r\n'):
-        raise PlainpropError(
-            OptionRef("separator"),
-            f' takes one character, or "tab", "tabs" or "space", but got "{name}".',
-        )
+        options.reject("separator", Message('one character, or "tab", "tabs" or "space"'))
     return name
 
 

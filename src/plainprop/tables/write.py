@@ -31,9 +31,6 @@ _FORMULA = r"^\s*[-+=@]"
 _HARMLESS = (
     r"^\s*(?:[-+]+|[-+][$€£¥]?[.,]?[0-9][0-9.,'\s]*(?:[eE][-+]?[0-9]+)?[\p{L}%‰°℃$€£¥/]*)\s*$"
 )
-_EXCEL_ROWS = 1_048_576
-_EXCEL_COLUMNS = 16_384
-_EXCEL_CELL_LENGTH = 32_767
 
 
 def check_suffix(path: FilePath) -> str:
@@ -41,8 +38,9 @@ def check_suffix(path: FilePath) -> str:
     suffix = Path(path).suffix.lower()
     if suffix not in (*_SUFFIXES, *_SEPARATORS):
         raise PlainpropError(
-            f'Cannot tell which format to write "{path}" in. '
-            f"End it with one of {quoted(_SUFFIXES)}."
+            'Cannot tell which format to write "{path}" in. End it with one of {suffixes}.',
+            path=path,
+            suffixes=quoted(_SUFFIXES),
         )
     return suffix
 
@@ -86,16 +84,8 @@ def writing_chunks(path: FilePath | None, is_ascii: bool = False) -> Iterator[Ap
 
 
 def _write_to_stdout(text: str) -> None:
-    if sys.stdout.isatty():
-        # An escape sequence in a cell would otherwise be run by the terminal.
-        shown = escape_controls(text, keep="\t\n")
-        encoding = sys.stdout.encoding or "utf-8"
-        sys.stdout.write(shown.encode(encoding, "replace").decode(encoding))
-    elif hasattr(sys.stdout, "buffer"):
-        sys.stdout.flush()
-        sys.stdout.buffer.write(text.encode())
-    else:
-        sys.stdout.write(text)
+    # An escape sequence in a cell would be run by a terminal.
+    sys.stdout.write(escape_controls(text, keep="\t\n") if sys.stdout.isatty() else text)
     sys.stdout.flush()
 
 
@@ -189,10 +179,10 @@ def _sheet_appender(book: Any, title: str | None = None) -> Append:
 
     def append(frame: pl.DataFrame) -> None:
         nonlocal n_rows
-        if max(n_rows, 1) + frame.height > _EXCEL_ROWS or frame.width > _EXCEL_COLUMNS:
+        if max(n_rows, 1) + frame.height > sheet.xls_rowmax or frame.width > sheet.xls_colmax:
             raise PlainpropError(
-                f"An Excel sheet holds at most {_EXCEL_ROWS:,} rows and {_EXCEL_COLUMNS:,} "
-                "columns, and this table has more. Write it as .csv or .parquet."
+                "An Excel sheet holds at most 1,048,576 rows and 16,384 columns, "
+                "and this table has more. Write it as .csv or .parquet."
             )
         columns = [_to_excel_values(_flatten(cells)) for cells in frame]
         if not n_rows:
@@ -219,10 +209,11 @@ def _to_excel_values(cells: pl.Series) -> list:
         return cells.cast(pl.String).to_list()
     if cells.dtype not in _TEXT_TYPES:
         return (cells.fill_nan(None) if cells.dtype.is_float() else cells).to_list()
-    if (cells.cast(pl.String).str.len_chars() > _EXCEL_CELL_LENGTH).any():
+    if (cells.cast(pl.String).str.len_chars() > 32_767).any():
         raise PlainpropError(
-            f'Column "{cells.name}" has a cell of over {_EXCEL_CELL_LENGTH:,} characters, which '
-            "Excel cannot hold. Write the table as .csv or .parquet."
+            'Column "{name}" has a cell of over 32,767 characters, which Excel cannot hold. '
+            "Write the table as .csv or .parquet.",
+            name=cells.name,
         )
     typed = _restore_type(null_missing(cells)) if cells.dtype == pl.String else cells
     if typed.dtype == cells.dtype:
