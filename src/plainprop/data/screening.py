@@ -129,7 +129,7 @@ def _are_codes(dataset: Dataset, rows: Indices) -> bool:
     if dataset.target.extents or not len(rows):
         return True
     runs = (np.count_nonzero(np.diff(ranks) == 1) for ranks in _rank_by_inputs(dataset, rows))
-    return len(rows) <= len(dataset) / 5 and max(runs, default=0) < 0.8 * len(rows)
+    return len(rows) <= len(dataset) / 5 and all(run < 0.8 * len(rows) for run in runs)
 
 
 def _are_slips(dataset: Dataset, rows: Indices) -> bool:

@@ -14,16 +14,13 @@ from plainprop.ensemble.config import (
     with_hidden_size,
 )
 from plainprop.ensemble.encoded import EncodedDataset
-from plainprop.ensemble.members import fit_blend, fit_members
+from plainprop.ensemble.members import SMALL_TABLE, fit_blend, fit_members
 from plainprop.kernels.layout import PLAIN
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
 from plainprop.options import Options
 from plainprop.training.job import TrainConfig
-
-_SMALL_TABLE = 2_400
-"""Below this many rows, one held-out part is too few rows to choose by, so all take turns."""
 
 QUADRATIC_ROWS = 300
 
@@ -32,25 +29,24 @@ def fit_auto(dataset: Dataset, options: Options, monitor: Monitor) -> Model:
     """Fit a blend of the candidate configs, or members of one config if the user shaped it."""
     config = make_config(base_config(dataset), options, dataset)
     encoded = EncodedDataset(dataset, options, config, monitor)
-    is_small = len(dataset) < _SMALL_TABLE
+    is_small = len(dataset) < SMALL_TABLE
     # A truth table such as XOR's needs every row; a few numbers can still choose a line.
     fewest_rows = 12 if dataset.target.classes else 6
     can_split = dataset.validation is not None or len(dataset) >= fewest_rows
-    count = 6 if is_small else 4
     shaping = (*CONFIG_OPTIONS, "init", "members", "validation")
     if can_split and all(getattr(options, name) is None for name in shaping):
-        splits = encoded.splits(4, 1 / 4) if is_small else encoded.splits(1, 1 / 6)
+        n_folds = 4 if len(dataset) < 200 else 3
+        splits = encoded.splits(n_folds, 1 / n_folds) if is_small else encoded.splits(1, 1 / 6)
         if len(splits[0].test):
             configs = [
                 make_config(c, options, dataset) for c in candidate_configs(dataset, options)
             ]
             surface = quadratic_config(encoded, configs[-1])
-            return fit_blend(encoded, [surface, *configs] if surface else configs, splits, count)
+            return fit_blend(encoded, [surface, *configs] if surface else configs, splits)
 
     n_inputs = len(encoded.units(config))
     config = with_hidden_size(config, options, n_inputs, encoded.samples.n_outputs)
-    if isinstance(options.init, Network):
-        count = 1
+    count = 1 if isinstance(options.init, Network) else 6 if is_small else 4
     fraction = options.validation
     if fraction is None:
         fraction = 1 / 6 if can_split else 0.0
@@ -98,24 +94,26 @@ def candidate_configs(dataset: Dataset, options: Options) -> list[TrainConfig]:
     For amounts, some have a log link.
     """
     has_classes = bool(dataset.target.classes)
-    is_small, n_outputs = len(dataset) < _SMALL_TABLE, len(dataset.target.output_names)
+    is_small, n_outputs = len(dataset) < SMALL_TABLE, len(dataset.target.output_names)
     epochs, steps = (40, 400) if is_small else (60, 600)
-    sharp = base_config(dataset, 0.12, 24, epochs, steps * (1.5 if has_classes else 3))
+    sharp = base_config(dataset, 0.12, 24, epochs, steps * (1 if has_classes else 3))
     smooth = base_config(dataset, 0.2, 0, epochs, steps)
-    cautious = base_config(dataset, 0.03, 4, epochs, steps)
-    # Three narrow layers cost half as much as two wide ones, and do as well for a few outputs.
-    narrow = (32, 32, 32)
-    if is_small:
-        # With too many columns for bins, the sharp one would add nothing.
+    cautious = replace(base_config(dataset, 0.03, 4, epochs, steps), dropout=0.2 * has_classes)
+    if n_outputs <= (12 if is_small else 2):  # narrow layers do as well, at a fraction of the cost
+        sharp = replace(sharp, hidden=(32, 32) if is_small and has_classes else (32, 32, 32))
+        if is_small:
+            smooth, cautious = (replace(c, hidden=(32, 32)) for c in (smooth, cautious))
+    elif n_outputs > 12 and not is_small:
+        sharp, smooth = (replace(c, hidden=(128, 128)) for c in (sharp, smooth))
+    networks = [sharp, smooth]
+    if is_small:  # with too many columns for bins, the sharp one would add nothing
         networks = [sharp, smooth, cautious] if sharp.bins >= 3 else [smooth, cautious]
-        networks = [replace(c, hidden=narrow) if n_outputs <= 12 else c for c in networks]
-    elif n_outputs > 12:
-        networks = [replace(config, hidden=(128, 128)) for config in (sharp, smooth)]
-    else:
-        networks = [replace(sharp, hidden=narrow) if n_outputs <= 2 else sharp, smooth]
     smoothing = min(0.03, 30 / len(dataset)) if has_classes else 0.0  # few rows prove no certainty
+    wait = 0.25 if is_small else 0.4  # a single trial must not give up before its rate falls
     configs = [
-        replace(c, label_smoothing=smoothing, patience=math.ceil(0.4 * c.max_epochs), averaging=0.2)
+        replace(
+            c, label_smoothing=smoothing, patience=math.ceil(wait * c.max_epochs), averaging=0.2
+        )
         for c in networks
     ]
     line = linear_config(dataset)

@@ -22,6 +22,9 @@ from plainprop.training.job import Job, Run, TrainConfig
 from plainprop.training.ridge import solve_ridge
 from plainprop.training.trainer import train_many
 
+SMALL_TABLE = 2_400
+"""Below this many rows, one held-out part is too few rows to choose by, so all take turns."""
+
 _TINY_TABLE = 120
 """Below this many rows, picking an epoch by a fold flatters the score on that fold."""
 
@@ -30,7 +33,7 @@ _DESIGN_ROWS = 100
 SURFACE_MARGIN = 1.3
 """A line's squared error must be this many times a quadratic surface's for that to replace it."""
 
-_PRIOR_ROWS = 10.0
+_PRIOR_ROWS = 20.0
 """A blend's prior counts as much as this many rows' squared error: little, unless rows are few."""
 
 
@@ -53,12 +56,12 @@ def fit_members(encoded: EncodedDataset, config: TrainConfig, count: int, fracti
 
 
 def fit_blend(
-    encoded: EncodedDataset, configs: Sequence[TrainConfig], splits: Sequence[Split], count: int
+    encoded: EncodedDataset, configs: Sequence[TrainConfig], splits: Sequence[Split]
 ) -> Model:
-    """Weigh the configs by their held-out predictions, and refit about `count` members of them."""
+    """Weigh the configs by their held-out predictions, and train members of them on all rows."""
     options, monitor = encoded.options, encoded.monitor
     splits = list(dict.fromkeys(splits))
-    monitor.plan(len(configs) * len(splits) + count)
+    monitor.plan(len(configs) * len(splits) + (6 if len(encoded.dataset) < SMALL_TABLE else 3))
     pairs = [(config, split) for config in configs for split in splits]
     jobs = [even_batch_job(encoded, config, split, k) for k, (config, split) in enumerate(pairs)]
     runs = train_many(jobs, options, monitor, n_needed=1)
@@ -77,29 +80,50 @@ def fit_blend(
     rows = np.concatenate([split.test for split in splits])
     y_pred = np.concatenate(list(map(encoded.predict_raw, scored, [s.test for _, s in pairs])))
     y_pred = y_pred.reshape(len(configs), len(rows), -1)
-    is_linear = np.array([config.kind != "network" for config in configs])
     if configs[0].solver == "ridge" and len(rows) == len(encoded.dataset) <= _DESIGN_ROWS:
         for k in (0, -1):
             y_pred[k] = predict_by_many_folds(encoded, configs[k])[rows]
     weights = _choose_weights(encoded, configs, y_pred, rows)
-    intervals = encoded.intervals(np.tensordot(weights, y_pred, 1), rows)
 
-    chosen = [k for k in np.argsort(-weights, kind="stable") if weights[k]]
-    networks_weight = sum(weights[k] for k in chosen if not is_linear[k])
-    n_refits = {
-        k: 1 if is_linear[k] else max(round(count * weights[k] / networks_weight), 1)
-        for k in chosen
-    }
-    jobs = [job for k in chosen for job in refit_jobs(encoded, trials[k], n_refits[k])]
-    refits = iter(train_many(jobs, options, monitor))
+    plan = _plan_members(encoded, trials, weights)
+    refits = iter(train_many([job for jobs in plan.values() for job in jobs], options, monitor))
     members, member_weights = [], []
-    for k in chosen:
-        own = _finish_refits([next(refits) for _ in range(n_refits[k])], trials[k])
-        if len(splits) == 1 and not (encoded.dataset.ordered or is_linear[k]):
-            own += trials[k]  # on a large table a trial is too good and too costly to throw away
-        members += own
-        member_weights += [float(weights[k]) / len(own)] * len(own)
+    for k, jobs in plan.items():
+        members += _finish_refits([next(refits) for _ in jobs], trials[k])
+        member_weights += [float(weights[k]) / len(jobs)] * len(jobs)
+    intervals = encoded.intervals(np.tensordot(weights, y_pred, 1), rows)
     return encoded.model(members, member_weights, intervals)
+
+
+def _plan_members(
+    encoded: EncodedDataset, trials: Sequence[Sequence[Run]], weights: Floats
+) -> dict[int, list[Job]]:
+    """Return the jobs on all rows for each config that has a weight, the heaviest first."""
+    chosen = [k for k in np.argsort(-weights, kind="stable").tolist() if weights[k]]
+    networks = [k for k in chosen if trials[k][0].job.config.kind == "network"]
+    plan = {}
+    for k in chosen:
+        if k not in networks:
+            plan[k] = refit_jobs(encoded, trials[k], 1)
+        elif len(encoded.dataset) < SMALL_TABLE:
+            count = max(round(6 * weights[k] / weights[networks].sum()), 1)
+            plan[k] = refit_jobs(encoded, trials[k], count)
+        else:  # on a large table, a trial is too good and too costly to throw away
+            fresh = refit_jobs(encoded, trials[k], int(k == networks[0]))
+            plan[k] = [*fresh, _continue_on_all_rows(encoded, trials[k][0])]
+    return plan
+
+
+def _continue_on_all_rows(encoded: EncodedDataset, trial: Run) -> Job:
+    """Return a job that goes on from a trial's weights, for about half its best epochs.
+
+    Its rate starts a fifth of the way into the schedule, and falls to 0 at its stop.
+    """
+    (job,) = refit_jobs(encoded, [trial], 1)
+    stop = max(0.45 * job.stop_fraction, 1 / job.config.max_epochs)
+    span = 0.2, 0.2 + 0.8 / stop
+    start = trial.trained.network
+    return replace(job, seed=job.seed + 1_000, start=start, stop_fraction=stop, schedule_span=span)
 
 
 def even_batch_job(
