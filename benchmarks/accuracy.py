@@ -1,6 +1,9 @@
 """The default's error against the peers' recorded scores.
 
 python benchmarks/accuracy.py TABLES PEER_SCORES.csv [--seed N] [--only NAME ...]
+
+Where the folder's index.csv names a deviance for each table, the error is taken by that, and the
+last column's range gives the worst table.
 """
 
 import argparse

@@ -8,7 +8,15 @@ import pytest
 import safetensors
 import safetensors.numpy
 
-from plainprop import BPClassifier, BPRegressor, PlainpropError, load, model_file, read_table
+from plainprop import (
+    BPClassifier,
+    BPRegressor,
+    PlainpropError,
+    PlainpropNotice,
+    load,
+    model_file,
+    read_table,
+)
 
 
 @pytest.fixture(scope="module")
@@ -189,3 +197,17 @@ def test_files_of_released_versions_open_whole(path, tmp_path):
     new = leaves(new)
     assert {at: new.get(at) for at in leaves(old)} == leaves(old)
     np.testing.assert_equal(new_arrays, old_arrays)
+
+
+@pytest.mark.parametrize("name", ["v1-compact", "v1-pruned", "v1-searched", "v1-chunked"])
+def test_a_version_1_model_withstands_a_code_and_a_typo_in_an_update(name):
+    table = read_table(RELEASED.parent.parent / "examples" / "mixes.csv")
+    X, y = table.drop("strength"), table["strength"]
+    model = load(RELEASED / f"{name}.bpn")
+    before = model.score(X, y)
+    coded = X[:3].with_columns(water=X["water"][:3].scatter(2, 999999))
+    with pytest.warns(PlainpropNotice, match='"strength" in row 1'):
+        model.partial_fit(coded, y[:3].scatter(0, 9999999))
+    assert model.score(X, y) > before - 0.05
+    assert np.isfinite(model.sensitivity(X, "water")["output"].to_numpy()).all()
+    assert np.isfinite(model.optimize().settings["cement"])

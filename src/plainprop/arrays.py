@@ -26,6 +26,11 @@ def sample_rows(n_rows: int, most: int, seed: int = 0) -> Indices:
     return np.sort(np.random.default_rng(seed).choice(n_rows, most, replace=False))
 
 
+def to_slots(positions: Floats) -> Indices:
+    """Number levels or classes from 1, with 0 for one that is missing (NaN) or unknown (-1)."""
+    return np.fmax(positions, -1).astype(np.int64) + 1
+
+
 def mean_and_std(values: Floats, weights: Floats | None) -> tuple[float, float]:
     """Return the weighted mean and standard deviation of (rows,) values, without any NaN."""
     if (is_blank := np.isnan(values)).any():

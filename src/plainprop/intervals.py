@@ -12,7 +12,7 @@ import numpy as np
 from plainprop.arrays import Floats, sample_rows
 from plainprop.data.dataset import Dataset
 from plainprop.data.effects import estimate_penalty
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import PlainpropError
 from plainprop.formatting import counted
 
 _MOST_ERRORS = 1_000
@@ -70,15 +70,18 @@ class Intervals:
         """Refuse a coverage that is no fraction, or that so few errors cannot vouch for."""
         if not (isinstance(coverage, Real) and 0 < coverage < 1):
             raise PlainpropError(
-                OptionRef("coverage"),
-                f" is a fraction between 0 and 1, such as 0.9 for 90%, not {coverage!r}.",
+                "{--coverage} is a fraction between 0 and 1, such as 0.9 for 90%, not {value}.",
+                value=repr(coverage),
             )
         count = len(self.errors)
         if (needed := math.ceil(coverage / (1 - coverage) - 1e-9)) > count:
             raise PlainpropError(
-                f"A coverage of {coverage:g} takes the errors of {needed:,} held-out rows, and "
-                f"this model keeps those of {counted(count, 'row')}. Ask for "
-                f"{math.floor(1000 * count / (count + 1)) / 1000:g} or less."
+                "A coverage of {coverage:g} takes the errors of {needed:,} held-out rows, and this "
+                "model keeps those of {rows}. Ask for {most:g} or less.",
+                coverage=coverage,
+                needed=needed,
+                rows=counted(count, "row"),
+                most=math.floor(1000 * count / (count + 1)) / 1000,
             )
 
     def bounds(self, values: Floats, y_pred: Floats, coverage: float) -> tuple[Floats, Floats]:
@@ -94,10 +97,11 @@ class Intervals:
             below = -above
         spread = self.spread.evaluate(values, y_pred)
         low, high = y_pred + np.minimum(below, 0) * spread, y_pred + np.maximum(above, 0) * spread
-        if self.spread.ranges:  # a prediction beyond the range shows that the range has moved
+        if self.spread.ranges:  # an interval wholly beyond the range shows that the range has moved
             least, most = np.array(self.spread.ranges).T
-            low = np.where(y_pred >= least, np.maximum(low, least), low)
-            high = np.where(y_pred <= most, np.minimum(high, most), high)
+            is_within = (low <= most) & (high >= least)
+            low = np.where(is_within, np.maximum(low, np.minimum(least, y_pred)), low)
+            high = np.where(is_within, np.minimum(high, np.maximum(most, y_pred)), high)
         return low, high
 
 

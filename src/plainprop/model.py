@@ -202,16 +202,12 @@ class Model:
         target, coding = usual.with_threshold(positive, threshold), self.coding
         if target.positives and not coding.multiclass:  # an output is for the positive class
             flips = np.not_equal(target.positives, self.target.positives)
-            shift, scale = np.where(
-                flips, [1 - coding.shift, -coding.scale], [coding.shift, coding.scale]
-            )
-            coding = replace(coding, shift=shift, scale=scale)
+            shift = np.where(flips, 1 - coding.shift, coding.shift)
+            coding = replace(coding, shift=shift, scale=np.where(flips, -1, 1) * coding.scale)
         changed = replace(self, target=target, coding=coding, options=options)
-        is_same = (target.positives, target.threshold) == (
-            self.target.positives,
-            self.target.threshold,
-        )
-        return changed if is_same else changed.with_metadata(evaluation=None)
+        if target.positives == self.target.positives and target.threshold == self.target.threshold:
+            return changed
+        return changed.with_metadata(evaluation=None)
 
     def arrange(self, dataset: Dataset, ordered: bool = False) -> Dataset:
         """Return further rows in the kind of order that the training rows had, or in time order."""
@@ -244,7 +240,7 @@ class Model:
             odd = values[is_unusual]
             odd = values if np.isinf(odd).any() else odd  # the error counts rows in the whole table
             if notice := check_inputs(self.encoder, odd).notice():
-                notify(notice)
+                notify("{notice}", notice=notice)
         return y_pred
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -263,9 +259,9 @@ class Model:
         if self.intervals is None:
             raise PlainpropError(
                 "This model has no intervals: they come from rows held out of training, and it "
-                "held none out or has learned more since. Train it again with some held out, as ",
-                OptionRef("validation", 0.2),
-                " does.",
+                "held none out or has learned more since. Train it again with some held out, as "
+                "{example} does.",
+                example=OptionRef("validation", 0.2),
             )
         low, high = self.intervals.bounds(values, y_pred, coverage)
         return np.maximum(low, self.coding.readout(self.target)["least"]), high

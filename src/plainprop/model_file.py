@@ -6,7 +6,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
@@ -102,7 +102,7 @@ _converter.register_structure_hook(Message, lambda data, _: _read_notice(data))
 def _read_notice(data: Any) -> Message:
     """Return a stored notice. Version 1 has only its English text."""
     notice = Message("{text}", text=data) if isinstance(data, str) else from_data(data)
-    _require(isinstance(notice.render(str), str), "a notice")
+    notice.render(str)  # a damaged one must fail now, not when it is shown
     return notice
 
 
@@ -123,46 +123,60 @@ def save_model(model: Model, path: FilePath) -> None:
 def load_model(path: FilePath, may_forecast: bool = False) -> Model:
     """Read and check a model file. A forecaster's is refused, unless the caller can use one."""
     if not Path(path).is_file():
-        raise PlainpropError(f'There is no model file "{path}".')
+        raise PlainpropError('There is no model file "{path}".', path=str(path))
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             _check_format(metadata, path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except OSError as error:
-        raise PlainpropError(f'Cannot read "{path}": {error}.') from error
+        raise PlainpropError(
+            'Cannot read "{path}": {cause}.', path=str(path), cause=error
+        ) from error
     except (safetensors.SafetensorError, TypeError) as error:
         raise PlainpropError(
-            f'"{path}" is not a plainprop model, or it was cut short ({error}).'
+            '"{path}" is not a plainprop model, or it was cut short ({cause}).',
+            path=str(path),
+            cause=error,
         ) from error
     try:
-        _require(metadata["sha256"] == _checksum(metadata["model"], arrays), "its checksum")
+        if metadata["sha256"] != _checksum(metadata["model"], arrays):
+            raise PlainpropError("something is wrong with its checksum")
         model = _read_model(json.loads(metadata["model"]), arrays)
-        _check_consistency(model)
+        if wrong := next((key for key, holds in _list_checks(model) if not holds), None):
+            raise PlainpropError("something is wrong with its {key}", key=wrong)
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise _damaged(path, error) from error
     if model.metadata.forecaster and not may_forecast:
         raise PlainpropError(
-            f'"{path}" is a forecaster, which only `predict` and `inspect` take. For its backtest '
-            "and report, run `forecast` again."
+            '"{path}" is a forecaster, which only `predict` and `inspect` take. For its backtest '
+            "and report, run `forecast` again.",
+            path=str(path),
         )
     return model
 
 
 def _damaged(path: FilePath, cause: object) -> PlainpropError:
-    return PlainpropError(f'The model file "{path}" is damaged ({cause}). Copy or train it again.')
+    return PlainpropError(
+        'The model file "{path}" is damaged ({cause}). Copy or train it again.',
+        path=str(path),
+        cause=cause,
+    )
 
 
 def _check_format(metadata: Mapping[str, str], path: FilePath) -> None:
     if metadata.get("format") != "plainprop":
-        raise PlainpropError(f'"{path}" is not a plainprop model.')
+        raise PlainpropError('"{path}" is not a plainprop model.', path=str(path))
     version = metadata.get("version", "")
     if not re.fullmatch("[1-9][0-9]{0,8}", version):
-        raise _damaged(path, "something is wrong with its format version")
+        raise _damaged(path, Message("something is wrong with its format version"))
     if int(version) > FORMAT_VERSION:
         raise PlainpropError(
-            f'"{path}" has format version {version}, which is newer than this plainprop reads '
-            f"({FORMAT_VERSION}). Upgrade plainprop."
+            '"{path}" has format version {version}, which is newer than this plainprop reads '
+            "({newest}). Upgrade plainprop.",
+            path=str(path),
+            version=version,
+            newest=FORMAT_VERSION,
         )
 
 
@@ -239,7 +253,7 @@ def _to_float32_if_exact(array: NDArray[Any]) -> NDArray[Any]:
 def _read_model(description: dict[str, Any], arrays: Arrays) -> Model:
     schema = _converter.structure(description["schema"], Schema)
     target = description["target"]
-    target["extents"] = list(map(tuple, target.get("extents", ())))
+    target["extents"] = list(map(tuple, target.get("extents", _guess_extents(description, arrays))))
     target |= {key: tuple(value) for key, value in target.items() if isinstance(value, list)}
     target["classes"] = tuple(np.array(c["labels"], dtype=c["dtype"]) for c in target["classes"])
     options = description["options"]
@@ -272,6 +286,15 @@ def _read_model(description: dict[str, Any], arrays: Arrays) -> Model:
         arrays.get("rehearsal"),
         _converter.structure(description["notes"], Metadata),
     )
+
+
+def _guess_extents(description: dict[str, Any], arrays: Arrays) -> list[tuple[float, float, float]]:
+    """Return wide `Target.extents` for version 1, which tells of its targets only their scaling."""
+    is_scaled = description["members"][0]["recipe"]["scaling"] != "none"
+    if description["target"]["classes"] or "online" in description["notes"] or not is_scaled:
+        return []
+    pairs = zip(arrays["coding.shift"].tolist(), arrays["coding.scale"].tolist(), strict=True)
+    return [(shift - 3 * scale, shift + 3 * scale, 100.0) for shift, scale in pairs]
 
 
 def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
@@ -310,38 +333,31 @@ def _read_member(description: dict[str, Any], arrays: Arrays) -> Member:
     )
 
 
-def _check_consistency(model: Model) -> None:
-    """Check that the parts fit together. Kernels follow indices without checking them."""
+def _list_checks(model: Model) -> Iterator[tuple[str, bool]]:
+    """Yield parts of the file, each with whether it fits the others. Kernels check no index."""
     features, units, target = model.encoder.features, model.encoder.input_units, model.target
-    columns, n_outputs = model.schema.columns, len(model.coding.scale)
+    columns, lookups = model.schema.columns, model.encoder.lookups
     used = [f.name for f in model.schema.formats if f.kind not in ("identifier", "empty")]
-    _require(used == model.schema.names and 0 < len(columns) <= len(features), "its columns")
-    _require(_are_indices(features["column"], len(columns)), "its features")
-    _require(_are_indices(units["feature"], len(features)), "its units")
-    _require(_are_indices(units["kind"], LOGGED + 1), "its units")
+    yield "columns", used == model.schema.names and 0 < len(columns) <= len(features)
+    yield "features", _are_indices(features["column"], len(columns))
+    yield "units", _are_indices(units["feature"], len(features))
+    yield "units", _are_indices(units["kind"], LOGGED + 1)
     ends = np.append(features["lookup_at"], features["lookup_at"] + features["n_levels"])
-    lookups = model.encoder.lookups
-    _require(
-        lookups.dtype == float and lookups.ndim == 1 and _are_indices(ends, len(lookups) + 1),
-        "its lookups",
-    )
-    _require(_are_indices(np.array([0, *model.coding.amounts]), n_outputs), "its amounts")
-    n_predicted = len(target.output_names)
+    yield "lookups", lookups.dtype == float and lookups.ndim == 1
+    yield "lookups", _are_indices(ends, len(lookups) + 1)
+    n_outputs, n_predicted = len(model.coding.scale), len(target.output_names)
+    yield "amounts", _are_indices(np.array([0, *model.coding.amounts]), n_outputs)
     shared_output = n_predicted == 2 and target.positives in ((0,), (1,)) and n_outputs == 1
-    _require(n_predicted > 0 and (n_outputs == n_predicted or shared_output), "its outputs")
-    _require(model.coding.shift.shape == model.coding.scale.shape == (n_outputs,), "its scaling")
-    _require(abs(sum(member.ensemble_weight for member in model.members) - 1) < 1e-6, "its members")
+    yield "target", n_predicted > 0 and (n_outputs == n_predicted or shared_output)
+    yield "extents", np.shape(target.extents) in ((0,), (n_outputs, 3))
+    yield "coding", model.coding.shift.shape == model.coding.scale.shape == (n_outputs,)
+    yield "members", abs(sum(member.ensemble_weight for member in model.members) - 1) < 1e-6
     for member in model.members:
         sizes = member.network.sizes
-        _require((sizes[0], sizes[-1]) == (len(units), n_outputs), "a network's shape")
-        _require(_are_indices(member.inputs, len(units)), "a network's inputs")
-        _require(member.history.shape[1:] == (len(HISTORY_COLUMNS),), "a history")
+        yield "weights", (sizes[0], sizes[-1]) == (len(units), n_outputs)
+        yield "inputs", _are_indices(member.inputs, len(units))
+        yield "history", member.history.shape[1:] == (len(HISTORY_COLUMNS),)
 
 
 def _are_indices(indices: NDArray[Any], count: int) -> bool:
     return len(indices) > 0 and bool(((indices >= 0) & (indices < count)).all())
-
-
-def _require(holds: bool, what: str) -> None:
-    if not holds:
-        raise ValueError(f"something is wrong with {what}")

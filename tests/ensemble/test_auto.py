@@ -45,7 +45,8 @@ def test_a_trend_continues_past_the_training_range(rows, bend):
     y = 2 * X[:, 0] + bend * 20 * np.sin(X[:, 1] / 16) + noise
     asked = np.array([[120.0, 50.0]])
     expected = 240 + bend * 20 * np.sin(50 / 16)
-    assert BPRegressor().fit(X, y).predict(asked)[0] == pytest.approx(expected, rel=0.05)
+    answers = [BPRegressor(random_state=seed).fit(X, y).predict(asked)[0] for seed in range(3)]
+    assert np.mean(answers) == pytest.approx(expected, rel=0.05)
 
 
 @pytest.mark.parametrize("rows", [15, 40, 100])

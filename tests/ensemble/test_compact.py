@@ -98,3 +98,12 @@ def test_the_history_starts_from_untrained_weights(friedman, validation, seed):
     assert len(history) <= model.model_.members[0].config.max_epochs
     assert history["training_loss"][0] > 2 * history["training_loss"][-1]
     assert history["validation_loss"].null_count() == (0 if validation else len(history))
+
+
+def test_a_compact_line_takes_the_log_of_a_long_tailed_input_as_the_baseline_does():
+    random = np.random.default_rng(0)
+    X = random.lognormal(0, 1.5, (400, 2))
+    y = 40 + 8 * np.log(X[:, 0]) + random.normal(0, 1, 400)
+    model = BPRegressor(preset="compact", hidden=()).fit(X[:300], y[:300])
+    assert model.score(X[300:], y[300:]) > 0.95
+    assert model.networks_[0].sizes == (4, 1)

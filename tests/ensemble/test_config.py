@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from plainprop import BPClassifier, PlainpropError
+from plainprop import BPClassifier, BPRegressor, PlainpropError
 from plainprop.ensemble.config import even_batch_size
 from plainprop.errors import OptionRef
 
@@ -31,3 +31,13 @@ def test_a_refusal_carries_its_options():
     with pytest.raises(PlainpropError) as caught:
         BPClassifier(schedule="adaptive").fit(*XOR)
     assert caught.value.options == [OptionRef("schedule", "adaptive"), OptionRef("solver", "gd")]
+
+
+def test_a_solver_that_cannot_be_monotone_names_one_that_can():
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    with pytest.raises(PlainpropError, match='Use solver="lbfgs"'):
+        BPRegressor(increasing=[0], solver="lm").fit(X, X[:, 0])
+    assert (
+        BPRegressor(increasing=[0], solver="lbfgs", members=1).fit(X, X[:, 0]).score(X, X[:, 0])
+        > 0.9
+    )

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plainprop.arrays import Floats, Indices, Mask, sample_rows
+from plainprop.arrays import Floats, Indices, Mask, sample_rows, to_slots
 from plainprop.data.fingerprint import Hashes, row_hashes
 from plainprop.data.order import Order
 from plainprop.data.outliers import find_core
 from plainprop.data.repeats import Related, find_repeats, relate
 from plainprop.data.schema import Column, Schema, read_inputs, refuse_infinities
 from plainprop.data.targets import Target, Task, fill_blanks, is_amount, read_targets
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import Message, PlainpropError, notify
 from plainprop.formatting import counted, quoted
 from plainprop.kernels.columns import iter_blocks, widen_ranges
 from plainprop.options import Options, refuse_options
@@ -39,7 +39,7 @@ class Distribution:
         else:
             running = np.cumsum(self.weights)
             at = np.searchsorted(running, (fractions - 1e-12) * running[-1])
-        return self.values[np.clip(at, 0, len(self.values) - 1)]
+        return self.values.take(at, mode="clip")
 
     def within(self, low: float, high: float) -> "Distribution":
         """Return the part from `low` to `high`."""
@@ -48,7 +48,7 @@ class Distribution:
 
     def level_frequencies(self, n_levels: int) -> Floats:
         """Return the fraction of rows at each level. Unknown levels count towards the whole."""
-        counts = np.bincount(self.values.astype(np.int64) + 1, self.weights, n_levels + 1)
+        counts = np.bincount(to_slots(self.values), self.weights, n_levels + 1)
         return counts[1:] / counts.sum()
 
 
@@ -179,7 +179,7 @@ def make_dataset(
     dataset = _add_weights_and_groups(dataset, sample_weight, groups)
     if validation_data is None:
         return dataset
-    refuse_options(options, ("validation",), "validation_data is given")
+    refuse_options(options, ("validation",), Message("validation_data is given"))
     if not isinstance(validation_data, tuple | list) or len(validation_data) != 2:
         raise PlainpropError("validation_data must be a pair: (X, y).")
     return replace(dataset, validation=make_dataset_like(schema, target, *validation_data))
@@ -197,10 +197,13 @@ def make_dataset_like(
     """Read and check further rows, for columns and classes that are already settled."""
     dataset = Dataset(schema, schema.values(X), target, target.encode(y))
     if target.classes and (unknown := np.flatnonzero((dataset.y_true < 0).any(axis=1))).size:
-        odd = "not exactly one target on" if target.one_hot else "a class that training never saw"
+        odd = Message("a class that training never saw")
         raise PlainpropError(
-            f"y has {odd} in {counted(len(unknown), 'row')}, first in "
-            f"row {unknown[0] + 1}. Leave those rows out, or train on them too."
+            "y has {what} in {rows}, first in row {row}. Leave those rows out, or train on them "
+            "too.",
+            what=Message("not exactly one target on") if target.one_hot else odd,
+            rows=counted(len(unknown), "row"),
+            row=int(unknown[0]) + 1,
         )
     return _add_weights_and_groups(dataset, sample_weight, groups)
 
@@ -220,8 +223,10 @@ def _add_weights_and_groups(dataset: Dataset, sample_weight: Any, groups: Any) -
 def _check_length(name: str, column: NDArray[Any], n_rows: int) -> None:
     if column.shape != (n_rows,):
         raise PlainpropError(
-            f"X has {counted(n_rows, 'row')}, so {name} needs as many, but its shape is "
-            f"{column.shape}."
+            "X has {rows}, so {name} needs as many, but its shape is {shape}.",
+            rows=counted(n_rows, "row"),
+            name=name,
+            shape=str(column.shape),
         )
 
 
@@ -237,12 +242,14 @@ def _read_weights(sample_weight: Any, n_rows: int) -> Floats:
     try:
         weights = np.asarray(sample_weight, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise PlainpropError(f"Row weights must be numbers: {error}.") from error
+        raise PlainpropError("Row weights must be numbers: {cause}.", cause=str(error)) from error
     weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
     _check_length("sample_weight", weights, n_rows)
     if (bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))).size:
         raise PlainpropError(
-            f"A row's weight must be a number from 0, but row {bad[0] + 1} has {weights[bad[0]]}."
+            "A row's weight must be a number from 0, but row {row} has {weight}.",
+            row=int(bad[0]) + 1,
+            weight=float(weights[bad[0]]),
         )
     if not weights.any():
         raise PlainpropError("Every row's weight is zero, so there is nothing to learn from.")
@@ -258,25 +265,20 @@ def training_weights(
     target = dataset.target
     like = dataset if like is None else like
     if not target.classes:
-        options = Options(class_weight=class_weight)
-        refuse_options(options, ("class_weight",), "the target holds numbers")
+        reason = Message("the target holds numbers")
+        refuse_options(Options(class_weight=class_weight), ["class_weight"], reason)
     factors = np.zeros(len(dataset))
     for k, classes in enumerate(target.classes):
+        by_class = np.ones(len(classes) + 1)  # the first is for a blank or an unknown class
         if isinstance(class_weight, Mapping):
-            by_class = np.ones(len(classes))
             for label, weight in class_weight.items():
-                by_class[target.position(label, k)] = weight
+                by_class[target.position(label, k) + 1] = weight
         else:
-            slots = np.nan_to_num(like.y_true[:, k], nan=-1).astype(np.int64) + 1
-            totals = np.bincount(slots, like.weights, len(classes) + 1)
-            totals = totals[1:]
-            by_class = totals[totals > 0].mean() / np.where(totals > 0, totals, totals.sum())
-        by_class = np.append(by_class, 1.0)  # for -1: a blank, or a class that training lacked
-        factors += by_class[np.nan_to_num(dataset.y_true[:, k], nan=-1).astype(np.int64)] / len(
-            target.classes
-        )
+            totals = np.bincount(to_slots(like.y_true[:, k]), like.weights, len(by_class))[1:]
+            by_class[1:] = totals[totals > 0].mean() / np.where(totals > 0, totals, totals.sum())
+        factors += by_class[to_slots(dataset.y_true[:, k])] / len(target.classes)
     if not factors.any():
-        raise PlainpropError(OptionRef("class_weight"), " gives every row a weight of zero.")
+        raise PlainpropError("{--class-weight} gives every row a weight of zero.")
     return factors if dataset.weights is None else factors * dataset.weights
 
 
@@ -284,11 +286,12 @@ def notify_of_missing(dataset: Dataset) -> None:
     """Give one notice of the table's missing values, however many fits follow."""
     if names := [column.name for column in dataset.schema.columns if column.has_missing]:
         is_missing = np.isnan(dataset.values)
-        cells = counted(int(is_missing.sum()), "input cell")
-        rows = counted(int(is_missing.any(axis=1).sum()), "row")
         notify(
-            f"{cells} in {rows} left blank ({quoted(names)}). Those rows are used, and the "
-            "networks are told which cells are blank."
+            "{cells} in {rows} left blank ({names}). Those rows are used, and the networks are "
+            "told which cells are blank.",
+            cells=counted(int(is_missing.sum()), "input cell"),
+            rows=counted(int(is_missing.any(axis=1).sum()), "row"),
+            names=quoted(names),
         )
 
 

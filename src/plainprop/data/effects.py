@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices, Mask, Singles
+from plainprop.arrays import Floats, Indices, Mask, Singles, to_slots
 from plainprop.data.dataset import Dataset
 from plainprop.data.repeats import number_equal
 from plainprop.data.targets import perfect_predictions
@@ -61,11 +61,7 @@ def fit_effects(
     Only the targets of the rows that `is_known` marks are used, if it is given.
     """
     columns = dataset.raw_schema.columns
-    levels = {
-        k: np.nan_to_num(dataset.values[:, k], nan=-1).astype(np.int64) + 1  # 0 for no level
-        for k, column in enumerate(columns)
-        if column.levels
-    }
+    levels = {k: to_slots(dataset.values[:, k]) for k, c in enumerate(columns) if c.levels}
     weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights
     weights = weights / weights.mean() * (True if is_known is None else is_known)
     numbers = np.clip(np.nan_to_num(numbers[:, : min(len(dataset) // 10, _MOST_NUMBERS)]), -3, 3)

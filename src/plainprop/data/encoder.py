@@ -14,7 +14,8 @@ from plainprop.arrays import Array, Floats, Indices, Mask, Records, mean_and_std
 from plainprop.data.dataset import Distribution
 from plainprop.data.effects import LevelEffects, find_common_levels
 from plainprop.data.schema import UNKNOWN, Column, Schema, refuse_infinities
-from plainprop.formatting import counted, quoted
+from plainprop.errors import Message
+from plainprop.formatting import quoted
 from plainprop.kernels.layout import (
     FEATURE,
     LARGEST_FEATURE,
@@ -35,6 +36,8 @@ _LONG_TAIL = 6.0
 
 _OPEN_END = 0.375
 """The outer bins go on by this fraction of all bins, so that a trend continues past the range."""
+
+_PERCENTILES = np.linspace(0.005, 0.995, 100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,8 +197,9 @@ def choose_units(
 ) -> Records:
     """Return the input units of one network. `signs` are those of the monotone columns.
 
-    With `transform` "plain" a number's feature goes in as it is; "squashed" softens its outliers;
-    "standard" gives it mean 0 and deviation 1, and cuts it off well past the training range.
+    With `transform` "plain" a number's feature goes in as it is; "logged" adds the log of a long
+    tail, as the next two do; "squashed" softens its outliers; "standard" gives it mean 0 and
+    deviation 1, and cuts it off well past the training range.
     """
     units: list[_Unit] = []
     looked_up = set(features["column"][features["n_levels"] > 0].tolist())
@@ -276,9 +280,9 @@ def _piecewise_linear_units(
     k: int, scaled: Distribution, fill: float, bins: int
 ) -> Iterator[_Unit]:
     """Yield a unit for each bin between quantiles. It rises by 1 there, and has a mean near 0."""
-    fractions = np.linspace(0, 1, bins + 1)
+    fractions = np.arange(bins + 1) / bins
     cuts = scaled.quantiles(fractions)
-    if len(np.unique(cuts)) < 4:  # most rows share a value: spend the bins on the others
+    if len(set(cuts.tolist())) < 4:  # most rows share a value: spend the bins on the others
         cuts = Distribution(np.unique(scaled.values), None).quantiles(fractions)
     edges = [float(squash(cuts[0]))]
     for edge in squash(cuts[1:]).tolist():
@@ -287,9 +291,9 @@ def _piecewise_linear_units(
     if len(edges) < 3:
         return
     starts, slopes = np.array(edges[:-1]), 1.0 / np.diff(edges)
-    percentiles = squash(scaled.quantiles(np.linspace(0.005, 0.995, 100)))
-    means = np.clip((percentiles[:, None] - starts) * slopes, 0, 1).mean(axis=0)
-    for position, (start, slope, mean) in enumerate(zip(starts, slopes, means, strict=True)):
+    percentiles = squash(scaled.quantiles(_PERCENTILES))
+    means = ((percentiles[:, None] - starts) * slopes).clip(0, 1).mean(axis=0)
+    for position, (start, slope, mean) in enumerate(np.array([starts, slopes, means]).T.tolist()):
         low = -_OPEN_END * bins if position == 0 else 0.0
         high = 1.0 + _OPEN_END * bins if position == len(starts) - 1 else 1.0
         yield _Unit(k, SQUASHED, 0.0, fill, slope, -start * slope - mean, low - mean, high - mean)
@@ -316,20 +320,21 @@ class InputWarnings:
     unknown_levels: Mask
     out_of_range: Mask
 
-    def notice(self) -> str:
-        """Return one text with all the counts, or "" if nothing is odd."""
-        findings = (
-            (self.missing, "a blank input"),
-            (self.unknown_levels, "a level that the model does not know"),
-            (self.out_of_range, "a value far outside the training range"),
-        )
-        sentences = []
-        for mask, what in findings:
-            if n_rows := int(mask.any(axis=1).sum()):
+    def notice(self) -> Message | None:
+        """Return one message with all the counts, or None if nothing is odd."""
+        notice = None
+        for mask, what in (
+            (self.missing, Message("a blank input")),
+            (self.unknown_levels, Message("a level that the model does not know")),
+            (self.out_of_range, Message("a value far outside the training range")),
+        ):
+            if n := int(mask.any(axis=1).sum()):
                 names = quoted(self.names[k] for k in np.flatnonzero(mask.any(axis=0)))
-                verb = "has" if n_rows == 1 else "have"
-                sentences.append(f"{counted(n_rows, 'row')} {verb} {what} ({names}).")
-        return " ".join(sentences)
+                found = Message("{n:,} rows have {what} ({names}).", n=n, what=what, names=names)
+                if n == 1:
+                    found = Message("1 row has {what} ({names}).", what=what, names=names)
+                notice = Message("{first} {then}", first=notice, then=found) if notice else found
+        return notice
 
 
 def check_inputs(encoder: Encoder, values: Floats) -> InputWarnings:

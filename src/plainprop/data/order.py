@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices
+from plainprop.arrays import Floats, Indices, to_slots
 from plainprop.data.schema import Column
 
 _CALENDAR = {
@@ -68,8 +68,7 @@ def read_order(
         if column.name not in names:
             continue
         if column.kind == "category":
-            numbers = np.array([*map(_number_period, column.levels), np.nan])
-            cells = numbers[np.nan_to_num(cells, nan=-1).astype(np.int64)]
+            cells = np.array([np.nan, *map(_number_period, column.levels)])[to_slots(cells)]
         times += cells * (calendar_days(column.name) if len(names) > 1 else 1)
     is_known = ~np.isnan(times)
     if not names or not is_known.any():

@@ -15,7 +15,7 @@ from plainprop.data.order import calendar_days, find_time_order
 from plainprop.data.schema import Column, read_inputs
 from plainprop.data.screening import drop_typos, find_target_limits, screen_dataset
 from plainprop.data.targets import MOST_CLASSES, Task
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import Message, OptionRef, PlainpropError, notify
 from plainprop.formatting import quoted
 from plainprop.options import COLUMN_OPTIONS, Options, Roles
 from plainprop.tables.table import Table, find_column
@@ -70,8 +70,9 @@ def prepare_table(table: Table, roles: Roles, options: Options) -> PreparedTable
     has_role |= {roles.group} - set(roles.keep)
     if not (inputs := [name for name in names if name not in has_role]):
         raise PlainpropError(
-            f"No column is left to predict {quoted(roles.target)} from. `plainprop inspect` shows "
-            "how the file is read."
+            "No column is left to predict {names} from. `plainprop inspect` shows how the file "
+            "is read.",
+            names=quoted(roles.target),
         )
     named: dict[str, Any] = {
         name: tuple(find_column(names, column) for column in getattr(options, name) or ())
@@ -114,9 +115,8 @@ def resolve_roles(roles: Roles, names: Sequence[str]) -> Roles:
     """Return the roles with every column spelled as in `names`, and check that none clash."""
     if not roles.target:
         raise PlainpropError(
-            "Say which column to predict with ",
-            OptionRef("target"),
-            f". The columns are {quoted(names, 12)}.",
+            "Say which column to predict with {--target}. The columns are {names}.",
+            names=quoted(names, 12),
         )
 
     def find_all(columns: Sequence[str]) -> tuple[str, ...]:
@@ -138,7 +138,10 @@ def resolve_roles(roles: Roles, names: Sequence[str]) -> Roles:
     ):
         if both := [name for name in getattr(roles, role) if name in other_columns]:
             raise PlainpropError(
-                f"{quoted(both)} cannot be both ", OptionRef(role), " and ", OptionRef(other), "."
+                "{names} cannot be both {one} and {other}.",
+                names=quoted(both),
+                one=OptionRef(role),
+                other=OptionRef(other),
             )
     return roles
 
@@ -149,7 +152,7 @@ def answered_rows(table: Table, targets: Sequence[str]) -> tuple[Indices, Indice
     rows = np.flatnonzero(~is_blank)
     if not len(rows):
         raise PlainpropError(
-            f"No row has a value for {quoted(targets)}. Check ", OptionRef("target"), "."
+            "No row has a value for {names}. Check {--target}.", names=quoted(targets)
         )
     is_blank[list(table.ragged)] = False
     return rows, np.flatnonzero(is_blank)
@@ -176,50 +179,53 @@ def row_roles(table: Table, roles: Roles, rows: Indices) -> dict[str, Any]:
         weights = table.frame[roles.weight].gather(rows).cast(pl.Float64, strict=False).to_numpy()
         if (bad := np.flatnonzero(~(weights >= 0))).size:
             raise PlainpropError(
-                f'The weights in "{roles.weight}" must be numbers from 0, but '
-                f"are not in {row_list(table, rows[bad])}. Correct them."
+                'The weights in "{name}" must be numbers from 0, but are not in {rows}. Correct '
+                "them.",
+                name=roles.weight,
+                rows=row_list(table, rows[bad]),
             )
         arguments["sample_weight"] = weights
     return arguments
 
 
-def row_list(table: Table, rows: Sequence[int] | Indices, most: int = 5) -> str:
+def row_list(table: Table, rows: Sequence[int] | Indices, most: int = 5) -> Message:
     """List rows as the user counts them: 'row 14', or 'rows 3, 8 and 120 more'."""
-    shown = ", ".join(str(table.row_numbers[int(row)]) for row in rows[:most])
-    more = f" and {len(rows) - most:,} more" if len(rows) > most else ""
-    return f"{'row' if len(rows) == 1 else 'rows'} {shown}{more}"
+    shown = [int(table.row_numbers[int(row)]) for row in rows[:most]]
+    if len(rows) > most:
+        return Message("rows {numbers} and {n:,} more", numbers=shown, n=len(rows) - most)
+    if len(rows) == 1:
+        return Message("row {number}", number=shown[0])
+    return Message("rows {numbers}", numbers=shown)
 
 
 def _check_targets(table: Table, roles: Roles, rows: Indices) -> None:
+    """Refuse a target of dates, of IDs, or of text where numbers were asked for."""
     for name in roles.target:
         cells = table.frame[name]
         if cells.dtype.is_temporal():
             raise PlainpropError(
-                f'The target "{name}" holds dates. Predict a number, such as the days since '
-                "another date, or pass ",
-                OptionRef("categorical", name),
-                " for classes.",
+                'The target "{name}" holds dates. Predict a number, such as the days since '
+                "another date, or pass {option} for classes.",
+                name=name,
+                option=OptionRef("categorical", name),
             )
-        if cells.dtype == pl.String and 20 <= len(rows) == cells.drop_nulls().n_unique():
+        if cells.dtype != pl.String:
+            continue
+        if 20 <= len(rows) == cells.drop_nulls().n_unique():
             raise PlainpropError(
-                f'The target "{name}" has other text in every row, as an ID has, so no class can '
-                "be learned. Check ",
-                OptionRef("target"),
-                ".",
+                'The target "{name}" has other text in every row, as an ID has, so no class can '
+                "be learned. Check {--target}.",
+                name=name,
             )
-        if roles.task == "regression" and cells.dtype == pl.String:
-            own = cells.gather(rows)
-            text = rows[
-                (own.cast(pl.Float64, strict=False).is_null() & own.is_not_null()).to_numpy()
-            ]
-            if len(text):
-                raise PlainpropError(
-                    OptionRef("task", "regression"),
-                    f' needs numbers, but "{name}" has "{cells[int(text[0])]}" '
-                    f"in {row_list(table, text[:1])}. For classes, leave ",
-                    OptionRef("task"),
-                    " out.",
-                )
+        text = (cells.cast(pl.Float64, strict=False).is_null() & cells.is_not_null()).arg_true()
+        if roles.task == "regression" and len(text):
+            raise PlainpropError(
+                '{--task regression} needs numbers, but "{name}" has "{cell}" in {row}. For '
+                "classes, leave {--task} out.",
+                name=name,
+                cell=cells[text[0]],
+                row=row_list(table, [text[0]]),
+            )
 
 
 def guess_task(y: pl.DataFrame, options: Options) -> Task:
@@ -227,8 +233,10 @@ def guess_task(y: pl.DataFrame, options: Options) -> Task:
     if labels := [cells.name for cells in y if not cells.dtype.is_numeric()]:
         if amounts := [c.name for c in y if c.dtype.is_numeric() and c.drop_nulls().n_unique() > 2]:
             raise PlainpropError(
-                f"One model cannot predict both classes ({quoted(labels)}) and numbers "
-                f"({quoted(amounts)}). Train one for each kind."
+                "One model cannot predict both classes ({labels}) and numbers ({amounts}). Train "
+                "one for each kind.",
+                labels=quoted(labels),
+                amounts=quoted(amounts),
             )
         return "classification"
     if all(cells.drop_nulls().n_unique() <= 2 for cells in y):
@@ -282,17 +290,17 @@ def notify_of_leakage(prepared: PreparedTable) -> None:
     dataset = prepared.dataset
     for k, target in enumerate(dataset.target.names):
         if copies := copies_of_target(dataset, k):
-            names = f"Each of {quoted(copies)}" if len(copies) > 1 else quoted(copies)
+            names = quoted(copies)
             notify(
-                f'{names} alone gives away "{target}", as a copy of the target would. If '
-                "it is not known before the target is, leave it out with ",
-                OptionRef("ignore"),
-                ".",
+                '{names} alone gives away "{target}", as a copy of the target would. If it is not '
+                "known before the target is, leave it out with {--ignore}.",
+                names=Message("Each of {names}", names=names) if len(copies) > 1 else names,
+                target=target,
             )
     dates = [column.name for column in dataset.raw_schema.columns if column.kind == "date"]
     if dates and not dataset.ordered and prepared.roles.test is None:
         notify(
-            f'"{dates[0]}" holds dates. To predict later rows from earlier ones, pass ',
-            OptionRef("ordered"),
-            ": a score from shuffled rows would flatter.",
+            '"{name}" holds dates. To predict later rows from earlier ones, pass {--ordered}: a '
+            "score from shuffled rows would flatter.",
+            name=dates[0],
         )

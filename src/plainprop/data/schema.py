@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from plainprop.arrays import Floats
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import Message, OptionRef, PlainpropError, notify
 from plainprop.formatting import SECONDS_A_DAY, counted, quoted
 from plainprop.tables.forks import fork_safe
 from plainprop.tables.frames import read_frame
@@ -76,15 +76,21 @@ class Schema:
             column = self.formats[int(column)].name
         if isinstance(column, str) and column in self.names:
             return self.names.index(column)
-        raise PlainpropError(f"The model has no input {column!r}; it has {quoted(self.names, 12)}.")
+        raise PlainpropError(
+            "The model has no input {column}; it has {names}.",
+            column=repr(column),
+            names=quoted(self.names, 12),
+        )
 
-    def values(self, X: Any, model_name: str = "the model") -> Floats:
+    def values(self, X: Any, model_name: str = "") -> Floats:
         """Return any table's values: (rows, columns). An array of floats is not copied."""
         array = _numeric_array(X)
         if array is not None and array.shape[1] != len(self.formats):
             raise PlainpropError(
-                f"X has {array.shape[1]} features, but {model_name} is expecting "
-                f"{len(self.formats)} features as input."
+                "X has {given} features, but {model} is expecting {needed} features as input.",
+                given=array.shape[1],
+                model=model_name or Message("the model"),
+                needed=len(self.formats),
             )
         if array is not None and self._takes_plain_arrays:
             return array
@@ -110,9 +116,10 @@ def read_inputs(
     """Return a training table's schema and values. `Dataset.schema` adds the columns' ranges."""
     array = _numeric_array(X)
     if array is not None and not array.size:
-        what = "feature" if len(array) else "sample"
         raise PlainpropError(
-            f"X has 0 {what}(s) (shape={array.shape}) while a minimum of 1 is required."
+            "X has 0 {what} (shape={shape}) while a minimum of 1 is required.",
+            what=Message("feature(s)") if len(array) else Message("sample(s)"),
+            shape=str(array.shape),
         )
     if array is not None and not categorical:
         check_width(array.shape[1])
@@ -127,10 +134,16 @@ def _read_table_inputs(
     X: Any, categorical: Sequence[str | int], keep: Sequence[str | int]
 ) -> tuple[Schema, Floats]:
     table = X if isinstance(X, Table) else read_frame(X, categorical=categorical, keep=keep)
-    keep_it = OptionRef("keep", "COLUMN" if table is X else ["COLUMN"])
-    way_out = (" (", keep_it, " uses it all the same)")
-    _notify_left_out(table, "identifier", "only names the rows", *way_out)
-    _notify_left_out(table, "empty", "holds no values")
+    if names := [column.name for column in table.formats if column.kind == "identifier"]:
+        notify(
+            "Left out {names}: {it} only names the rows ({keep} uses it all the same).",
+            names=quoted(names),
+            it=Message("it") if len(names) == 1 else Message("each"),
+            keep=OptionRef("keep", "COLUMN" if table is X else ["COLUMN"]),
+        )
+    if names := [column.name for column in table.formats if column.kind == "empty"]:
+        it = Message("it") if len(names) == 1 else Message("each")
+        notify("Left out {names}: {it} holds no values.", names=quoted(names), it=it)
     columns = []
     for column in table.formats:
         if column.kind == "category":
@@ -139,16 +152,12 @@ def _read_table_inputs(
             columns.append(Column(column.name, column.kind))
     if not columns or not table.frame.height:
         raise PlainpropError(
-            f"There is nothing to learn from: the table has {counted(table.frame.height, 'row')} "
-            f"and {counted(len(columns), 'input column')}."
+            "There is nothing to learn from: the table has {rows} and {columns}.",
+            rows=counted(table.frame.height, "row"),
+            columns=counted(len(columns), "input column"),
         )
     schema = Schema(tuple(columns), table.formats, table.named)
     return schema, _frame_to_values(table.frame, columns, table.formats)
-
-
-def _notify_left_out(table: Table, kind: str, *reason: str | OptionRef) -> None:
-    if names := [column.name for column in table.formats if column.kind == kind]:
-        notify(f"Left out {quoted(names)}: {'it' if len(names) == 1 else 'each'} ", *reason, ".")
 
 
 def _category_column(cells: pl.Series) -> Column:
@@ -160,8 +169,11 @@ def _category_column(cells: pl.Series) -> Column:
         common = counts
     if common.height > MOST_LEVELS:
         raise PlainpropError(
-            f'"{cells.name}" has {common.height:,} levels, and the limit is {MOST_LEVELS:,}. '
-            "Leave it out, or join its rarest levels."
+            '"{name}" has {n:,} levels, and the limit is {most:,}. Leave it out, or join its '
+            "rarest levels.",
+            name=cells.name,
+            n=common.height,
+            most=MOST_LEVELS,
         )
     levels = tuple(common["level"].sort())
     return Column(cells.name, "category", levels, has_rare_levels=len(levels) < counts.height)
@@ -173,8 +185,10 @@ def _numeric_array(X: Any) -> Floats | None:
         if hasattr(X, "toarray"):
             if math.prod(X.shape) > _MOST_SPARSE_CELLS:
                 raise PlainpropError(
-                    f"A sparse X is made dense, up to {_MOST_SPARSE_CELLS:,} cells, but its shape "
-                    f"is {X.shape}. Pass categories as columns of levels, not one-hot."
+                    "A sparse X is made dense, up to {most:,} cells, but its shape is {shape}. "
+                    "Pass categories as columns of levels, not one-hot.",
+                    most=_MOST_SPARSE_CELLS,
+                    shape=str(X.shape),
                 )
             X = X.toarray()
         if isinstance(X, np.ma.MaskedArray):
@@ -191,8 +205,9 @@ def _numeric_array(X: Any) -> Floats | None:
         raise PlainpropError("Complex data not supported: pass the two parts as two columns.")
     if X.ndim != 2:
         raise PlainpropError(
-            f"X must be rows by columns, but its shape is {X.shape}. Reshape your data with "
-            "reshape(-1, 1) for one column, or reshape(1, -1) for one row."
+            "X must be rows by columns, but its shape is {shape}. Reshape your data with "
+            "reshape(-1, 1) for one column, or reshape(1, -1) for one row.",
+            shape=str(X.shape),
         )
     if X.dtype.kind == "f":
         return X
@@ -260,6 +275,9 @@ def refuse_infinities(schema: Schema, values: Floats) -> None:
     rows, columns = np.nonzero(np.abs(values) > 1e307)
     if len(rows):
         raise PlainpropError(
-            f'Column "{schema.columns[columns[0]].name}" holds numbers, but its row {rows[0] + 1} '
-            f"is {values[rows[0], columns[0]]}. Correct the cell, or leave it blank (NaN)."
+            'Column "{name}" holds numbers, but its row {row} is {value}. Correct the cell, or '
+            "leave it blank (NaN).",
+            name=schema.columns[columns[0]].name,
+            row=int(rows[0]) + 1,
+            value=float(values[rows[0], columns[0]]),
         )

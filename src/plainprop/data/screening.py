@@ -45,7 +45,7 @@ def screen_dataset(
 
     named = {c if isinstance(c, str) else schema.formats[c].name for c in options.keep or ()}
     predictions = find_predictions(schema.names, dataset.target.columns)
-    reason = "its name says that it is a prediction of the target"
+    reason = Message("its name says that it is a prediction of the target")
     dataset = _leave_out(dataset, [name for name in predictions if name not in named], reason)
 
     columns, values = dataset.raw_schema.columns, dataset.values
@@ -61,7 +61,7 @@ def screen_dataset(
             counters.append(counter)
         elif dataset.target.classes or not orders.is_curve(counter, dataset.y_true):
             idle.append(name)
-    reason = "it counts the rows, and does not help on stretches of them that are held out"
+    reason = Message("it counts the rows, and does not help on stretches of them that are held out")
     dataset = _leave_out(dataset, idle, reason)
     if not order and counters and ordered is None:
         order = counters[0]
@@ -216,29 +216,34 @@ def _helps(dataset: Dataset, k: int) -> bool:
     return orders.helps_on_stretches(values[rows, k], values[rows][:, numbers], wanted, stretches)
 
 
-def _leave_out(dataset: Dataset, names: Sequence[str], reason: str) -> Dataset:
+def _leave_out(dataset: Dataset, names: Sequence[str], reason: Message) -> Dataset:
     if not 0 < len(names) < len(dataset.raw_schema.columns):
         return dataset
     notify(
-        f"Left out {quoted(names)}: {reason}. ", OptionRef("keep", "COLUMN"), " uses one anyway."
+        "Left out {names}: {why}. {--keep COLUMN} uses one anyway.", names=quoted(names), why=reason
     )
     return dataset.without(names)
 
 
 def notify_of_splits(dataset: Dataset) -> None:
-    """Say in one line what the splits that were made had to respect, if anything."""
-    parts: list[str | OptionRef] = []
-    if dataset.related and (kind := dataset.related.kind):
-        rows = f"The {counted(len(dataset), 'row')} hold {kind}"
-        parts.append(f"{rows} in {dataset.related.n_sets:,} sets, and no split parts a set. ")
+    """Say what the splits that were made had to respect, if anything."""
+    if (related := dataset.related) and related.kind:
+        kinds = {
+            "copies": Message("copies"),
+            "repeats": Message("repeats"),
+            "near-copies": Message("near-copies"),
+        }
+        notify(
+            "The {rows} hold {kind} in {n:,} sets, and no split parts a set.",
+            rows=counted(len(dataset), "row"),
+            kind=kinds[related.kind],
+            n=related.n_sets,
+        )
     if (order := dataset.order) and order.columns:
-        how = f"{quoted(order.columns)} counts the rows, so whole stretches are held out. "
+        names = quoted(order.columns)
+        how = Message("{names} counts the rows, so whole stretches are held out", names=names)
         if order.is_time:
-            how = (
-                f"The rows are in order of {quoted(order.columns)}, so splits hold out later ones. "
+            how = Message(
+                "The rows are in order of {names}, so splits hold out later ones", names=names
             )
-        parts += [how, OptionRef("ordered", False), " shuffles them."]
-    elif parts:
-        parts = [str(parts[0]).rstrip()]
-    if parts:
-        notify(*parts)
+        notify("{how}. {option} shuffles them.", how=how, option=OptionRef("ordered", False))

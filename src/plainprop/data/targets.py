@@ -15,7 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plainprop.arrays import Floats, Indices, Mask, Records, mean_and_std
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message, OptionRef, PlainpropError
 from plainprop.formatting import counted, quoted
 from plainprop.kernels.layout import LEAST_PROBABILITY, READOUT
 from plainprop.nn.activations import Activation
@@ -24,8 +24,6 @@ Task = Literal["classification", "regression"]
 MOST_CLASSES = 1_000
 RARE = 0.15
 """One of two classes is rare below this fraction of the rows."""
-
-_REGRESSION_HINT = "use BPRegressor, or on the command line --task regression."
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +94,9 @@ class Target:
         names, columns = _read_columns(y)
         if len(columns) != len(self.columns):
             raise PlainpropError(
-                f"The model has {counted(len(self.columns), 'target')}, but y has {len(columns)}."
+                "The model has {targets}, but y has {n}.",
+                targets=counted(len(self.columns), "target"),
+                n=len(columns),
             )
         if set(names) == set(self.columns):
             columns = [columns[names.index(name)] for name in self.columns]
@@ -105,9 +105,9 @@ class Target:
             is_on = np.column_stack([_class_positions(cells, on) == 0 for cells in columns])
             return np.where(is_on.sum(axis=1) == 1, is_on.argmax(axis=1), -1.0)[:, None]
         if self.classes:
-            y_true = _stack_columns(list(map(_class_positions, columns, self.classes)))
+            y_true = np.column_stack(list(map(_class_positions, columns, self.classes)))
         else:
-            y_true = _stack_columns(list(map(_read_numbers, self.names, columns)))
+            y_true = np.column_stack(list(map(_read_numbers, self.names, columns)))
         if not np.isfinite(y_true).all():
             _refuse_blanks(self.names, y_true)
         return y_true
@@ -117,7 +117,10 @@ class Target:
         classes = self.classes[target]
         if (at := int(_class_positions(np.array([label], dtype=object), classes)[0])) < 0:
             raise PlainpropError(
-                f'"{self.names[target]}" has no class "{label}"; it has {quoted(classes, 12)}.'
+                '"{name}" has no class "{label}"; it has {classes}.',
+                name=self.names[target],
+                label=str(label),
+                classes=quoted(classes, 12),
             )
         return at
 
@@ -125,11 +128,12 @@ class Target:
         """Return a copy with the user's choice of positive class and threshold."""
         for name, value in (("positive", positive), ("threshold", threshold)):
             if value is not None and not self.positives:
-                has = f"{len(self.classes[0])} classes" if self.classes else "numbers"
+                held = Message("{n} classes", n=len(self.output_names))
                 raise PlainpropError(
-                    OptionRef(name, value),
-                    f" cannot apply: it is for two classes, and the target holds {has}. "
+                    "{option} cannot apply: it is for two classes, and the target holds {what}. "
                     "Leave it unset.",
+                    option=OptionRef(name, value),
+                    what=held if self.classes else Message("numeric values"),
                 )
         positives = self.positives
         if positive is not None:
@@ -137,12 +141,13 @@ class Target:
         elif threshold is not None and self.rare is not None and self.rare not in positives:
             rare, common = self.output_names[self.rare], self.output_names[positives[0]]
             raise PlainpropError(
-                OptionRef("threshold", threshold),
-                f' would apply to "{common}", but the rare class is "{rare}". Say which is meant: ',
-                OptionRef("positive", rare),
-                " or ",
-                OptionRef("positive", common),
-                ".",
+                '{option} would apply to "{common}", but the rare class is "{rare}". Say which is '
+                "meant: {one} or {other}.",
+                option=OptionRef("threshold", threshold),
+                common=common,
+                rare=rare,
+                one=OptionRef("positive", rare),
+                other=OptionRef("positive", common),
             )
         return replace(self, positives=positives, threshold=float(threshold or 0.5))
 
@@ -152,7 +157,7 @@ def read_targets(y: Any, task: Task, declared: Any = None) -> tuple[Target, Floa
     names, columns = _read_columns(y)
     known = [cells[~_find_blanks(cells)] for cells in columns]
     if len(columns[0]) and (blank := [n for n, c in zip(names, known, strict=True) if not len(c)]):
-        raise PlainpropError(f"The target {quoted(blank)} is blank (NaN) in every row.")
+        raise PlainpropError("The target {names} is blank (NaN) in every row.", names=quoted(blank))
     if task == "regression":
         is_column = isinstance(y, np.ndarray) and y.ndim == 2
         target = Target(task, tuple(names), is_column=is_column and len(names) == 1)
@@ -165,8 +170,10 @@ def read_targets(y: Any, task: Task, declared: Any = None) -> tuple[Target, Floa
         classes = tuple(map(_require_two_classes, names, classes))
     elif len(classes[0]) < 2:
         raise PlainpropError(
-            f'"{names[0]}" has only one class, {quoted(classes[0])}, so there is nothing to tell '
-            "apart. Add rows of another class."
+            '"{name}" has only one class, {label}, so there is nothing to tell apart. Add rows of '
+            "another class.",
+            name=names[0],
+            label=quoted(classes[0]),
         )
     positives = (1,) * len(classes) if len(classes[0]) == 2 else ()
     target = Target(task, tuple(names), classes, positives)
@@ -197,11 +204,6 @@ def merge_one_hot(target: Target, y_true: Floats) -> tuple[Target, Floats]:
     return choice, (y_true == on).argmax(axis=1)[:, None].astype(np.float64)
 
 
-def _stack_columns(columns: list[Floats]) -> Floats:
-    """Return (rows, columns), without copying a single column."""
-    return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)
-
-
 def _read_columns(y: Any) -> tuple[list[str], list[NDArray[Any]]]:
     if y is None:
         raise PlainpropError("Training requires y to be passed, but the target y is None.")
@@ -214,7 +216,10 @@ def _read_columns(y: Any) -> tuple[list[str], list[NDArray[Any]]]:
         name = getattr(y, "name", None)
         return [name if isinstance(name, str) and name else "y"], [cells]
     if cells.ndim != 2 or not cells.shape[1]:
-        raise PlainpropError(f"y must be one column or several, but its shape is {cells.shape}.")
+        shape = str(cells.shape)
+        raise PlainpropError(
+            "y must be one column or several, but its shape is {shape}.", shape=shape
+        )
     names = ["y"] if cells.shape[1] == 1 else [f"y_{k + 1}" for k in range(cells.shape[1])]
     return names, list(cells.T)
 
@@ -247,8 +252,11 @@ def _refuse_blanks(names: Sequence[str], y_true: Floats) -> None:
     is_bad = np.isinf(y_true) | np.isnan(y_true).all(axis=1, keepdims=True)
     if len(rows := np.flatnonzero(is_bad.any(axis=1))):
         raise PlainpropError(
-            f'The target "{names[is_bad[rows[0]].argmax()]}" is blank (NaN) or infinity in '
-            f"{counted(len(rows), 'row')}, first in row {rows[0] + 1}. Leave those rows out."
+            'The target "{name}" is blank (NaN) or infinity in {rows}, first in row {row}. Leave '
+            "those rows out.",
+            name=names[is_bad[rows[0]].argmax()],
+            rows=counted(len(rows), "row"),
+            row=int(rows[0]) + 1,
         )
 
 
@@ -257,48 +265,58 @@ def _read_numbers(name: str, cells: NDArray[Any]) -> Floats:
         cells = np.where(_find_blanks(cells), np.nan, cells)
     try:
         if cells.dtype.kind in "mM":
-            raise TypeError("it holds dates or durations")
+            raise PlainpropError("it holds dates or durations")
         return np.asarray(cells, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise PlainpropError(
-            f'The target "{name}" must hold numbers ({error}). For classes, use BPClassifier, '
-            "or on the command line --task classification."
+            'The target "{name}" must hold numbers ({cause}). For classes, use BPClassifier, or '
+            "on the command line --task classification.",
+            name=name,
+            cause=error,
         ) from error
 
 
 def _find_classes(name: str, cells: NDArray[Any], extra: list[NDArray[Any]]) -> NDArray[Any]:
     if cells.dtype.kind == "f" and np.isinf(cells).any():
-        raise PlainpropError(f'The target "{name}" holds infinity. Leave those rows out.')
+        raise PlainpropError('The target "{name}" holds infinity. Leave those rows out.', name=name)
     distinct = np.array(list(set(cells.tolist())), dtype=object) if cells.dtype == object else cells
     try:
         classes = np.unique(np.concatenate([distinct, *extra]))
     except TypeError as error:
         raise PlainpropError(
-            f'The classes of "{name}" mix text and numbers: {quoted(distinct)}. Use one kind.'
+            'The classes of "{name}" mix text and numbers: {classes}. Use one kind.',
+            name=name,
+            classes=quoted(distinct),
         ) from error
     has_fractions = classes.dtype.kind == "f" and bool((classes % 1).any())
     if has_fractions and len(classes) > min(20, len(cells) / 2):
         raise PlainpropError(
-            f'Unknown label type: continuous. "{name}" holds {len(classes):,} different fractions '
-            f"rather than classes. For numbers, {_REGRESSION_HINT}"
+            'Unknown label type: continuous. "{name}" holds {n:,} different fractions rather than '
+            "classes. For numbers, use BPRegressor, or on the command line --task regression.",
+            name=name,
+            n=len(classes),
         )
     if len(classes) > MOST_CLASSES:
         raise PlainpropError(
-            f'"{name}" has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Check '
-            f"that it is the target; for numbers, {_REGRESSION_HINT}"
+            '"{name}" has {n:,} classes, and the limit is {most:,}. Check that it is the target; '
+            "for numbers, use BPRegressor, or on the command line --task regression.",
+            name=name,
+            n=len(classes),
+            most=MOST_CLASSES,
         )
     return classes
 
 
 def _require_two_classes(name: str, classes: NDArray[Any]) -> NDArray[Any]:
-    if set(classes.tolist()) <= {0, 1}:
-        return np.array(
-            [0, 1], np.array(classes.tolist()).dtype
-        )  # a label may never be on in a small table
+    if set(classes.tolist()) <= {0, 1}:  # a label may never be on in a small table
+        return np.array([0, 1], np.array(classes.tolist()).dtype)
     if len(classes) != 2:
         raise PlainpropError(
-            f'Several class targets must have two values each, but "{name}" has {len(classes):,}: '
-            f"{quoted(classes)}. Train a model for it alone."
+            'Several class targets must have two values each, but "{name}" has {n:,}: {classes}. '
+            "Train a model for it alone.",
+            name=name,
+            n=len(classes),
+            classes=quoted(classes),
         )
     return classes
 

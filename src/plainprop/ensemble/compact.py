@@ -65,7 +65,10 @@ _TRIAL_NUMBER = 999_983
 
 def fit_compact(dataset: Dataset, options: Options, monitor: Monitor) -> Model:
     """Choose a small network's inputs and size by trials, and then train it."""
-    config = make_config(base_config(dataset), options, dataset)
+    base = base_config(dataset)
+    if options.hidden == ():  # a line cannot bend to a long-tailed input, so it gets its log too
+        base = replace(base, scaling="robust", input_transform="logged")
+    config = make_config(base, options, dataset)
     encoded = EncodedDataset(dataset, options, config, monitor)
     n_inputs, n_outputs = len(encoded.units(config)), encoded.samples.n_outputs
     if isinstance(options.init, Network):

@@ -1,6 +1,7 @@
 """The user's options laid over a preset's `TrainConfig`, and refused where they cannot apply."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from plainprop.data.dataset import Dataset
 from plainprop.data.targets import Target
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message, PlainpropError
 from plainprop.nn.activations import ACTIVATIONS
 from plainprop.nn.backprop import suits_output
 from plainprop.nn.network import Network
@@ -101,7 +102,8 @@ def make_config(base: TrainConfig, options: Options, dataset: Dataset) -> TrainC
     """Return `base` with the user's options, and with a default penalty that suits the rows."""
     config = with_options(base, options, dataset.target)
     if config.output == "exp" and (np.nanmin(dataset.y_true) < 0 or not np.nanmax(dataset.y_true)):
-        refuse_options(options, ["output", "loss"], "it is for targets from 0 up, and not all 0")
+        reason = Message("it is for targets from 0 up, and not all 0")
+        refuse_options(options, ["output", "loss"], reason)
     if config.penalty and is_truth_table(dataset):
         decay = _TRUTH_TABLE_PENALTY / len(dataset)
         return replace(config, penalty=0.0, bayesian=False, weight_decay=decay)
@@ -121,7 +123,6 @@ def with_options(base: TrainConfig, options: Options, target: Target) -> TrainCo
         given = _network_settings(options.init, options) | given
     elif isinstance(options.init, str):
         given["init_search"] = options.init
-        refuse_options(options, _MONOTONE, OptionRef("init", options.init), " cannot hold signs")
     elif options.init is not None:
         given["init_range"] = float(options.init)
     if options.increasing or options.decreasing:
@@ -133,7 +134,8 @@ def with_options(base: TrainConfig, options: Options, target: Target) -> TrainCo
     if given.get("solver", base.solver) != base.solver:
         base = replace(base, **_solver_defaults(base, options, given))
     config = replace(base, **(_implied_settings(base, given) | given))
-    _check_shape(config, options, target)
+    for names, reason in _list_conflicts(config, options, target):
+        refuse_options(options, names, reason)
     _check_solver(config, options)
     return config
 
@@ -199,73 +201,81 @@ def _network_settings(network: Network, options: Options) -> dict[str, Any]:
     }
     for name, value in (settings | {"members": 1}).items():
         if getattr(options, name) != value:
-            reason = f" is a network, which makes it {value!r}"
-            refuse_options(options, [name], OptionRef("init"), reason)
+            reason = Message("{--init} is a network, which makes it {value}", value=repr(value))
+            refuse_options(options, [name], reason)
     settings["scaling"] = "none"
     if options.preset == "auto" and options.solver in (None, "adam"):
         settings["learning_rate"] = 0.001  # the preset's suits random weights, and wrecks good ones
     return settings
 
 
-def _used_activations(config: TrainConfig) -> set[str]:
-    return {config.output, config.activation} if config.hidden else {config.output}
-
-
-def _check_shape(config: TrainConfig, options: Options, target: Target) -> None:
-    """Refuse options that do not go with the layers or the target."""
-    activations = _used_activations(config)
+def _list_conflicts(
+    config: TrainConfig, options: Options, target: Target
+) -> Iterator[tuple[Sequence[str], Message]]:
+    """Yield the options that do not go with the layers, the target or the solver, and why."""
+    activations = {config.output, config.activation} if config.hidden else {config.output}
     if not activations & {"sigmoid", "step"}:
-        refuse_options(options, ["sigmoid_amplitude", "sigmoid_width"], "no layer is a sigmoid")
+        yield ["sigmoid_amplitude", "sigmoid_width"], Message("no layer is a sigmoid")
     if "sigmoid" not in activations and config.sigmoid_amplitude != 1:
-        refuse_options(options, ["sigmoid_amplitude"], "the hard limit's outputs are 0 and 1")
+        yield ["sigmoid_amplitude"], Message("the hard limit's outputs are 0 and 1")
     if options.hidden == () and options.dropout:
-        refuse_options(options, ["dropout"], "there is no hidden layer")
+        yield ["dropout"], Message("there is no hidden layer")
     if options.hidden == () and options.activation != config.output:
-        reason = ("there is no hidden layer, and ", OptionRef("output"), " sets the last")
-        refuse_options(options, ["activation"], *reason)
+        yield ["activation"], Message("there is no hidden layer, and {--output} sets the last")
     if config.scaling == "none" and config.bins:
-        reason = ("bins need scaled inputs, and ", OptionRef("scaling"), ' is "none"')
-        refuse_options(options, ["bins"], *reason)
+        yield ["bins"], Message('bins need scaled inputs, and {--scaling} is "none"')
+
     if not target.classes:
-        refuse_options(options, ["target_error_rate", "class_weight"], "the target holds numbers")
+        yield ["target_error_rate", "class_weight"], Message("the target holds numbers")
     if config.output == "softmax" and len(target.classes) != 1:
-        raise PlainpropError(
-            OptionRef("output", "softmax"), " cannot apply: it is for one target of classes."
-        )
+        yield ["output", "init"], Message("it is for one target of classes")
     if config.loss != "squared" and (config.loss == "cross_entropy") != bool(target.classes):
-        kind = "numbers" if target.classes else "classes"
-        refuse_options(options, ["loss", "quantile", "output"], f"it is for {kind}")
+        reason = Message("it is for numbers") if target.classes else Message("it is for classes")
+        yield ["loss", "quantile", "output"], reason
     if config.loss != "quantile":
-        refuse_options(options, ["quantile"], "it is for ", OptionRef("loss", "quantile"))
+        yield ["quantile"], Message("it is for {--loss quantile}")
     if not suits_output(config.loss, config.output) or (config.output == "exp" and target.classes):
-        refuse_options(options, ["loss"], f'it does not go with the output "{config.output}"')
+        yield ["loss"], Message('it does not go with the output "{name}"', name=config.output)
+
     if not all(ACTIVATIONS[name].is_monotone for name in activations):
-        refuse_options(options, _MONOTONE, f'the activation "{config.activation}" falls and rises')
+        yield _MONOTONE, Message('the activation "{name}" falls and rises', name=config.activation)
     if target.classes and not target.positives:
-        refuse_options(options, _MONOTONE, "it is for numbers or two classes")
+        yield _MONOTONE, Message("it is for numbers or two classes")
     if config.output == "softmax":
-        refuse_options(options, _MONOTONE, "softmax's outputs cannot all rise")
+        yield _MONOTONE, Message("softmax's outputs cannot all rise")
+    if config.init_search and (options.increasing or options.decreasing):
+        yield ["init"], Message("the search cannot hold signs, as a monotone model must")
+
+    is_steep = config.steepness_factor > 1
+    if config.solver not in ("adam", "gd"):
+        asked = [name for name, off in _MINIBATCH_OPTIONS.items() if getattr(options, name) != off]
+        reason = Message(
+            'it is for {--solver gd} or {--solver adam}, and the solver is "{name}"',
+            name=config.solver,
+        )
+        yield asked, reason
+    if config.solver != "gd":
+        reason = Message('it is for {--solver gd}, and the solver is "{name}"', name=config.solver)
+        yield ["steepness_factor"] if is_steep else [], reason
+        yield ["schedule"] if config.schedule == "adaptive" else [], reason
+    if is_steep and not any(ACTIVATIONS[name].saturates for name in activations):
+        yield ["steepness_factor"], Message("no layer can saturate")
 
 
 def _check_solver(config: TrainConfig, options: Options) -> None:
-    """Refuse options that the solver cannot follow."""
-    gd, adam, rprop = (OptionRef("solver", name) for name in ("gd", "adam", "rprop"))
-    actual = f', and the solver is "{config.solver}"'
-    if config.solver not in ("adam", "gd"):
-        asked = [name for name, off in _MINIBATCH_OPTIONS.items() if getattr(options, name) != off]
-        refuse_options(options, asked, "it is for ", gd, " or ", adam, actual)
-    if config.solver == "lm":
-        refuse_options(options, _MONOTONE, 'the solver "lm" cannot hold the signs of weights')
-    if config.solver != "gd" and config.steepness_factor > 1:
-        refuse_options(options, ["steepness_factor"], "it is for ", gd, actual)
-    if config.solver != "gd" and config.schedule == "adaptive":
-        refuse_options(options, ["schedule"], "it is for ", gd, actual)
-    used = _used_activations(config)
-    if config.steepness_factor > 1 and not any(ACTIVATIONS[name].saturates for name in used):
-        refuse_options(options, ["steepness_factor"], "no layer can saturate")
-    if config.solver in ("lbfgs", "lm") and "step" in used:
-        cause = 'The hard limit ("step") cannot apply: it gives the loss no slope to search along'
-        raise PlainpropError(cause, actual, ". Use ", gd, ", ", adam, " or ", rprop, ".")
+    """Refuse a solver that cannot train this network, and name those that can."""
+    if config.solver == "lm" and (options.increasing or options.decreasing):
+        raise PlainpropError(
+            "{--solver lm} cannot hold the signs of weights, as {--increasing} and {--decreasing} "
+            "need. Use {--solver lbfgs}, which can."
+        )
+    has_step = config.output == "step" or (config.hidden and config.activation == "step")
+    if has_step and config.solver in ("lbfgs", "lm"):
+        raise PlainpropError(
+            'The hard limit ("step") cannot apply: it gives the loss no slope to search along, and '
+            'the solver is "{name}". Use {--solver gd}, {--solver adam} or {--solver rprop}.',
+            name=config.solver,
+        )
 
 
 def monotone_signs(dataset: Dataset, options: Options) -> dict[int, float]:
@@ -274,12 +284,13 @@ def monotone_signs(dataset: Dataset, options: Options) -> dict[int, float]:
     signs: dict[int, float] = {}
     for name, sign in zip(_MONOTONE, (1.0, -1.0), strict=True):
         for k in map(schema.position, getattr(options, name) or ()):
-            if schema.columns[k].kind == "category":
-                refuse_options(
-                    options, [name], f'"{schema.names[k]}" has levels, which have no order'
-                )
+            column = schema.columns[k]
+            if column.kind == "category":
+                reason = Message('"{name}" has levels, which have no order', name=column.name)
+                refuse_options(options, [name], reason)
             if signs.setdefault(k, sign) != sign:
-                refuse_options(options, [name], f'"{schema.names[k]}" is increasing too')
+                reason = Message('"{name}" is increasing too', name=column.name)
+                refuse_options(options, [name], reason)
     return signs
 
 
@@ -290,9 +301,12 @@ def with_hidden_size(
     start = options.init
     if isinstance(start, Network) and (start.sizes[0], start.sizes[-1]) != (n_inputs, n_outputs):
         raise PlainpropError(
-            OptionRef("init"),
-            f" is a network from {start.sizes[0]} inputs to {start.sizes[-1]} outputs, but "
-            f"this table needs {n_inputs} inputs and {n_outputs} outputs.",
+            "{--init} is a network from {inputs} inputs to {outputs} outputs, but this table "
+            "needs {n_inputs} inputs and {n_outputs} outputs.",
+            inputs=start.sizes[0],
+            outputs=start.sizes[-1],
+            n_inputs=n_inputs,
+            n_outputs=n_outputs,
         )
     if not isinstance(options.hidden, str):
         return config

@@ -26,7 +26,10 @@ SMALL_TABLE = 2_400
 """Below this many rows, one held-out part is too few rows to choose by, so all take turns."""
 
 _TINY_TABLE = 120
-"""Below this many rows, picking an epoch by a fold flatters the score on that fold."""
+"""Below this many rows, picking an epoch by a fold flatters the errors on that fold.
+
+That would narrow a number's intervals, and hide a tie with a line. For classes it does no harm.
+"""
 
 _DESIGN_ROWS = 100
 
@@ -70,7 +73,8 @@ def fit_blend(
     trials = [runs[k : k + len(splits)] for k in range(0, len(runs), len(splits))]
     scored = runs  # on a tiny table, trained again so that no fold picks its own epoch
     n_rows = _effective_rows(encoded.samples.weights(encoded.all_rows.train))
-    if n_rows < _TINY_TABLE and len(splits) > 1 and not monitor.stop_reason:
+    is_tiny = n_rows < _TINY_TABLE and not encoded.dataset.target.classes
+    if is_tiny and len(splits) > 1 and not monitor.stop_reason:
         monitor.plan(len(runs))
         jobs = [_stop_by_other_folds(run, folds) for folds in trials for run in folds]
         scored = train_many(jobs, options, monitor)
