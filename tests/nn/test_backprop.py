@@ -76,7 +76,7 @@ def test_huge_net_inputs_do_not_overflow(name):
     ("weights", "biases", "words"),
     [
         ([[[1, 2]]], [[0]], "a bias for each unit"),
-        ([[[1, 2]], [[1]]], [[0, 0], [0]], "layer 1 has 2 units"),
+        ([[[1, 2]], [[1]]], [[0, 0], [0]], "the layer before has 2 units"),
         ([[[np.nan]]], [[0]], "not finite"),
         ([[["a"]]], [[0]], "A network is numbers"),
     ],

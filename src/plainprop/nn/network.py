@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plainprop.arrays import Floats
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message, OptionRef, PlainpropError
 from plainprop.formatting import counted
 from plainprop.nn import backprop
 from plainprop.nn.activations import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS, Activation
 from plainprop.nn.backprop import Layer
 from plainprop.nn.optimizers import momentum_increment
-from plainprop.nn.trace import TracedUpdate, UpdateRule
+from plainprop.nn.trace import TracedUpdate, UpdateRule, check_choice
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -52,7 +52,8 @@ class Network:
         except (TypeError, ValueError) as error:
             raise PlainpropError(
                 "A network is numbers: for each layer, a table of weights (inputs by units) "
-                f"and a list of biases. Reading them failed: {error}"
+                "and a list of biases. Reading them failed: {error}",
+                error=str(error),
             ) from error
         self._check_shapes()
         self._check_activations()
@@ -89,7 +90,7 @@ class Network:
 
     def forward(self, inputs: ArrayLike) -> Floats:
         """Return the last layer's outputs for a batch of inputs, in float64: (rows, outputs)."""
-        rows = _as_rows(inputs, self.sizes[0], "inputs")
+        rows = _as_rows(inputs, self.sizes[0], Message("inputs"))
         return backprop.forward(self.layers, self.activations, rows).outputs[-1]
 
     @np.errstate(all="ignore")  # an overflow is reported at the end
@@ -109,11 +110,11 @@ class Network:
         This network is unchanged; the result's `network` is the updated one. `previous` is the
         trace before this one, whose increments the momentum carries on.
         """
-        rows = _as_rows(inputs, self.sizes[0], "inputs")
+        rows = _as_rows(inputs, self.sizes[0], Message("inputs"))
         is_flat_list = all(map(np.isscalar, np.atleast_1d(np.array(targets, object))))
         if is_flat_list and len(rows) > 1 and self.sizes[-1] == 1:
             targets = np.reshape(targets, (-1, 1))  # one target for each row
-        target_rows = _as_rows(targets, self.sizes[-1], "targets")
+        target_rows = _as_rows(targets, self.sizes[-1], Message("targets"))
         bias_rate = learning_rate if bias_learning_rate is None else bias_learning_rate
         rule = UpdateRule(learning_rate, bias_rate, momentum, loss, quantile)
         self._check_trace(rows, target_rows, loss, previous)
@@ -132,7 +133,7 @@ class Network:
             new_layers.append(Layer(layer.weights + dw, layer.biases + db))
         if not all(np.isfinite(array).all() for layer in new_layers for array in layer):
             raise PlainpropError(
-                "The update diverged. Lower ", OptionRef("learning_rate"), ", or scale the inputs."
+                "The update diverged. Lower {--learning-rate}, or scale the inputs."
             )
         losses = backprop.row_losses(loss, activations[-1], net_inputs[-1], target_rows, quantile)
         shown = 0 if np.ndim(inputs) < 2 else slice(None)  # one flat row in, flat arrays out
@@ -161,41 +162,52 @@ class Network:
         if not self.weights or len(self.weights) != len(self.biases):
             raise PlainpropError(
                 "A network needs weights and biases for each of one or more layers, but there "
-                f"are weights for {len(self.weights)} and biases for {len(self.biases)}."
+                "are weights for {weights} and biases for {biases}.",
+                weights=len(self.weights),
+                biases=len(self.biases),
             )
-        for k, (weights, biases) in enumerate(self.layers):
+        for k, (weights, biases) in enumerate(self.layers, start=1):
             if weights.ndim != 2 or biases.shape != weights.shape[1:] or not biases.size:
                 raise PlainpropError(
-                    f"Layer {k + 1} needs weights of inputs by units and a bias for each unit, "
-                    f"but their shapes are {weights.shape} and {biases.shape}."
+                    "Layer {k} needs weights of inputs by units and a bias for each unit, but "
+                    "their shapes are {weights} and {biases}.",
+                    k=k,
+                    weights=str(weights.shape),
+                    biases=str(biases.shape),
                 )
-            if k and len(weights) != len(self.biases[k - 1]):
+            if k > 1 and len(weights) != len(self.biases[k - 2]):
                 raise PlainpropError(
-                    f"Layer {k + 1} has weights for {len(weights)} inputs, but layer {k} has "
-                    f"{len(self.biases[k - 1])} units."
+                    "Layer {k} has weights for {inputs} inputs, but the layer before has {units} "
+                    "units.",
+                    k=k,
+                    inputs=len(weights),
+                    units=len(self.biases[k - 2]),
                 )
             if not (np.isfinite(weights).all() and np.isfinite(biases).all()):
-                raise PlainpropError(f"Layer {k + 1} has a weight or bias that is not finite.")
+                raise PlainpropError("Layer {k} has a weight or bias that is not finite.", k=k)
 
     def _check_activations(self) -> None:
-        for name, choices in (("activation", HIDDEN_ACTIVATIONS), ("output", OUTPUT_ACTIVATIONS)):
-            if (value := getattr(self, name)) not in choices:
-                raise PlainpropError(f"{name} is one of {', '.join(choices)}, not {value!r}.")
+        check_choice("activation", self.activation, HIDDEN_ACTIVATIONS)
+        check_choice("output", self.output, OUTPUT_ACTIVATIONS)
         for name in ("sigmoid_amplitude", "sigmoid_width"):
             if not 0 < (value := getattr(self, name)) < np.inf:
-                raise PlainpropError(f"{name} must be above 0, not {value}.")
+                raise PlainpropError("{name} must be above 0, not {value}.", name=name, value=value)
 
     def _check_trace(self, inputs: Floats, targets: Floats, loss: str, previous: object) -> None:
         if len(inputs) != len(targets) or not len(inputs):
             raise PlainpropError(
-                "Each row needs its targets, but there are inputs for "
-                f"{counted(len(inputs), 'row')} and targets for {len(targets):,}."
+                "Each row needs its targets, but there are inputs for {rows} and targets for "
+                "{n:,}.",
+                rows=counted(len(inputs), "row"),
+                n=len(targets),
             )
         if not (np.isfinite(inputs).all() and np.isfinite(targets).all()):
             raise PlainpropError("Every input and target of a trace must be a finite number.")
         if not backprop.suits_output(loss, self.output):
             raise PlainpropError(
-                OptionRef("loss", loss), f" cannot apply: the output is {self.output}."
+                "{loss} cannot apply: the output is {output}.",
+                loss=OptionRef("loss", loss),
+                output=self.output,
             )
         is_trace = isinstance(previous, Trace) and previous.network.sizes == self.sizes
         if previous is not None and not is_trace:
@@ -218,14 +230,19 @@ class Trace(TracedUpdate):
         return f"Trace({self.before!r}, {counted(len(self.inputs), 'row')}, loss={self.loss:.4g})"
 
 
-def _as_rows(values: ArrayLike, width: int, what: str) -> Floats:
+def _as_rows(values: ArrayLike, width: int, what: Message) -> Floats:
     """Return one row or several as a (rows, width) array."""
     try:
         rows = np.atleast_2d(np.asarray(values, dtype=np.float64))
     except (TypeError, ValueError) as error:
-        raise PlainpropError(f"The {what} must be rows of numbers: {error}") from error
+        raise PlainpropError(
+            "The {what} must be rows of numbers: {error}", what=what, error=str(error)
+        ) from error
     if rows.ndim != 2 or rows.shape[1] != width:
         raise PlainpropError(
-            f"The network takes {what} of {width} a row, but these have shape {np.shape(values)}."
+            "The network takes {what} of {width} a row, but these have shape {shape}.",
+            what=what,
+            width=width,
+            shape=str(np.shape(values)),
         )
     return rows

@@ -1,6 +1,6 @@
 """One update with all its numbers, and those numbers written out as a book's tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice
 from numbers import Real
@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from plainprop.arrays import Floats
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message, OptionRef, PlainpropError
 from plainprop.nn.activations import Activation, logistic
 from plainprop.nn.backprop import LOSSES, Layer, residual_pull
+from plainprop.translation import gettext, pgettext
 
 _MOST_TERMS = 24
 _MOST_LINES = 120
@@ -31,23 +32,27 @@ class UpdateRule:
     quantile: float = 0.5
 
     def __post_init__(self) -> None:
-        limits = {
-            "learning_rate": np.inf,
-            "bias_learning_rate": np.inf,
-            "momentum": 1,
-            "quantile": 1,
-        }
-        for name, limit in limits.items():
-            value = getattr(self, name)
+        for name in ("learning_rate", "bias_learning_rate", "momentum", "quantile"):
+            value, limit = getattr(self, name), np.inf if name.endswith("rate") else 1
             if not (isinstance(value, Real) and 0 <= float(value) < limit):
-                allowed = "from 0 to below 1" if limit == 1 else "from 0"
                 raise PlainpropError(
-                    OptionRef(name), f" must be a number {allowed}, but it is {value!r}."
+                    "{option} must be a number {span}, but it is {value}.",
+                    option=OptionRef(name),
+                    span=Message("from 0 to below 1") if limit == 1 else Message("from 0 up"),
+                    value=repr(value),
                 )
-        if self.loss not in LOSSES:
-            raise PlainpropError(
-                OptionRef("loss"), f" is one of {', '.join(LOSSES)}, not {self.loss!r}."
-            )
+        check_choice("loss", self.loss, LOSSES)
+
+
+def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    """Refuse an argument that is none of its choices."""
+    if value not in choices:
+        raise PlainpropError(
+            "{name} is one of {choices}, not {value}.",
+            name=name,
+            choices=list(choices),
+            value=repr(value),
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,35 +112,50 @@ class _Worksheet:
             inputs = self._join(map(self._number, update.inputs[row]), ", ")
             targets = self._join(map(self._number, update.targets[row]), ", ")
             blocks += [
-                f"Row {row + 1}: inputs {inputs}; target {targets}",
-                self._table("Net inputs and outputs", self._forward_lines(row), 2 * n_units),
-                self._table("Errors", self._error_lines(row), n_units),
+                gettext(
+                    "Row {n}: inputs {inputs}; target {targets}",
+                    n=row + 1,
+                    inputs=inputs,
+                    targets=targets,
+                ),
+                self._table(
+                    gettext("Net inputs and outputs"), self._forward_lines(row), 2 * n_units
+                ),
+                self._table(pgettext("of units", "Errors"), self._error_lines(row), n_units),
             ]
         if n_shown < n_rows:
-            blocks.append(f"... and {n_rows - n_shown:,} more rows")
-        blocks.append(f"Loss before the update: E = {self._number(update.loss)}")
-        title = "Case update" if n_rows == 1 else f"Epoch update, summed over {n_rows} rows"
+            blocks.append(gettext("... and {n:,} more rows", n=n_rows - n_shown))
+        blocks.append(gettext("Loss before the update: E = {loss}", loss=self._number(update.loss)))
+        summed = gettext("Epoch update, summed over {n} rows", n=n_rows)
+        title = gettext("Case update") if n_rows == 1 else summed
         blocks.append(self._table(title, self._update_lines(), n_weights))
         return "\n\n".join(blocks)
 
     def _heading(self) -> str:
         rule = self._update.rule
         *hidden, last = self._update.activations
-        roles = ["input", *(f"hidden ({f.name})" for f in hidden), f"output ({last.name})"]
-        units = [
-            f"{first}-{first + size - 1} {role}" if size > 1 else f"{first} {role}"
-            for first, size, role in zip(self._first_numbers, self._sizes, roles, strict=False)
+        spans = [
+            f"{first}-{first + size - 1}" if size > 1 else first
+            for first, size in zip(self._first_numbers, self._sizes, strict=False)
         ]
-        settings = f"Learning rate {rule.learning_rate:g}"
+        units = [Message("{units} input", units=spans[0])]
+        for span, f in zip(spans[1:], hidden, strict=False):
+            units.append(Message("{units} hidden ({f})", units=span, f=f.name))
+        units.append(Message("{units} output ({f})", units=spans[-1], f=last.name))
+        rates = [Message("Learning rate {rate:g}", rate=rule.learning_rate)]
         if rule.bias_learning_rate != rule.learning_rate:
-            settings += f", for biases {rule.bias_learning_rate:g}"
+            rates.append(Message("for biases {rate:g}", rate=rule.bias_learning_rate))
         if rule.momentum:
-            settings += f", momentum {rule.momentum:g}"
-        loss = "squared error" if rule.loss == "squared" else f"{rule.loss} loss"
-        names = {"cross_entropy": "cross-entropy", "quantile": f"{loss} at {rule.quantile:g}"}
-        loss = names.get(rule.loss, loss)
+            rates.append(Message("momentum {momentum:g}", momentum=rule.momentum))
+        loss = {
+            "squared": Message("squared error"),
+            "cross_entropy": Message("cross-entropy"),
+            "quantile": Message("quantile loss at {quantile:g}", quantile=rule.quantile),
+        }.get(rule.loss, Message("{name} loss", name=rule.loss))
         shape = "-".join(map(str, self._sizes))
-        return f"A {shape} network. Units: {', '.join(units)}.\n{settings}; {loss}."
+        network = Message("A {shape} network. Units: {units}.", shape=shape, units=units)
+        settings = Message("{rates}; {loss}.", rates=rates, loss=loss)
+        return f"{network}\n{settings}"
 
     def _forward_lines(self, row: int) -> Iterator[_Line]:
         for k, (weights, biases) in enumerate(self._update.old_layers):
@@ -245,7 +265,7 @@ class _Worksheet:
             for name, arithmetic, result in shown
         ]
         if n_lines > len(shown):
-            rows.append(f"  ... and {n_lines - len(shown):,} more")
+            rows.append("  " + gettext("... and {n:,} more", n=n_lines - len(shown)))
         return "\n".join([title, *rows])
 
     def _dot(self, left: Iterable[float], right: Iterable[float]) -> str:
@@ -255,7 +275,7 @@ class _Worksheet:
     def _join(self, terms: Iterable[str], separator: str = " + ") -> str:
         shown = list(terms)
         if len(shown) > _MOST_TERMS and not self._in_full:
-            shown = [*shown[:3], f"... {len(shown) - 3:,} more"]
+            shown = [*shown[:3], gettext("... {n:,} more", n=len(shown) - 3)]
         return separator.join(shown)
 
     def _number(self, x: float) -> str:

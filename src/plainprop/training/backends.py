@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import Message, OptionRef, PlainpropError
 from plainprop.monitor import Monitor
 from plainprop.options import Options, refuse_options
 from plainprop.parallel import chosen_backend, map_threads, serial_blas
@@ -19,8 +19,6 @@ Result = TypeVar("Result")
 
 _SECONDS_TO_CONNECT = 10
 _PRESET_SOLVERS = {"auto": "adam", "compact": "lm", "textbook": "gd"}
-_GPU = OptionRef("device", "gpu")
-_OR_NO_GPU = (", or leave ", OptionRef("device"), " unset.")
 
 
 def require_gpu(options: Options) -> Any:
@@ -28,41 +26,35 @@ def require_gpu(options: Options) -> Any:
     if (options.solver or _PRESET_SOLVERS[options.preset]) != "adam":
         name = "solver" if options.solver else "preset"
         raise PlainpropError(
-            _GPU,
-            " cannot apply: the GPU has only Adam, which ",
-            OptionRef(name, getattr(options, name)),
-            " does not use. Set ",
-            OptionRef("solver", "adam"),
-            *_OR_NO_GPU,
+            "{--device gpu} cannot apply: the GPU has only Adam, which {option} does not use. Set "
+            "{--solver adam}, or leave {--device} unset.",
+            option=OptionRef(name, getattr(options, name)),
         )
     if isinstance(options.init, str):
-        refuse_options(options, ["init"], "the GPU starts from random weights")
+        refuse_options(options, ["init"], Message("the GPU starts from random weights"))
     if chosen_backend():
         raise PlainpropError(
-            _GPU,
-            " cannot apply: it is this machine's GPU, and a cluster or joblib back end is active. "
-            "Use one or the other.",
+            "{--device gpu} cannot apply: it is this machine's GPU, and a cluster or joblib back "
+            "end is active. Use one or the other."
         )
     return _find_gpu()
 
 
 def _find_gpu() -> Any:
-    install = 'pip install "plainprop[gpu]"'
     try:
         import jax
         import optax  # noqa: F401
+
+        return jax.devices("gpu")[0]
     except ImportError as error:
         raise PlainpropError(
-            _GPU, f" needs JAX and optax. Install them with {install}", *_OR_NO_GPU
+            '{--device gpu} needs JAX and optax. Install them with pip install "plainprop[gpu]", '
+            "or leave {--device} unset."
         ) from error
-    try:
-        return jax.devices("gpu")[0]
     except RuntimeError as error:
         raise PlainpropError(
-            _GPU,
-            " cannot apply: JAX finds no GPU. Check the driver and that JAX was installed with "
-            + install,
-            *_OR_NO_GPU,
+            "{--device gpu} cannot apply: JAX finds no GPU. Check the driver and that JAX was "
+            'installed with pip install "plainprop[gpu]", or leave {--device} unset.'
         ) from error
 
 
@@ -86,8 +78,9 @@ def connect_cluster(address: str | None) -> Iterator[None]:
         client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:
         raise PlainpropError(
-            f'No Dask scheduler answers at "{address}". Give the address that `dask scheduler` '
-            "prints, such as tcp://10.0.0.5:8786."
+            'No Dask scheduler answers at "{address}". Give the address that `dask scheduler` '
+            "prints, such as tcp://10.0.0.5:8786.",
+            address=address,
         ) from error
     with client, joblib.parallel_config(backend="dask", client=client):
         try:

@@ -102,8 +102,9 @@ def _send_table(client: Client, samples: Samples) -> str:
                 client.register_plugin(TablePlugin(samples), name=name)
         except ImportError as error:
             raise PlainpropError(
-                f"The cluster cannot load plainprop ({error}). Install the same version on its "
-                "scheduler and on every worker."
+                "The cluster cannot load plainprop ({error}). Install the same version on its "
+                "scheduler and on every worker.",
+                error=str(error),
             ) from error
         names[client.id] = name
     return names[client.id]

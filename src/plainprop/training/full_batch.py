@@ -11,7 +11,7 @@ from contextlib import suppress
 import numpy as np
 
 from plainprop.arrays import Floats, Indices
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import PlainpropError
 from plainprop.kernels.backward import LossSums, evaluate_rows
 from plainprop.kernels.epoch import RUNNING, STOP_REASONS, record_epoch
 from plainprop.kernels.layout import aligned_zeros, flatten, unflatten
@@ -147,12 +147,12 @@ def train_levenberg_marquardt(job: Job, restart: int, monitor: Monitor) -> Train
     fit = _Fit(job, restart, monitor)
     if len(fit.positions) > MOST_LM_WEIGHTS:
         raise PlainpropError(
-            OptionRef("solver", "lm"),
-            f" solves a system with a row for each weight, so its limit is {MOST_LM_WEIGHTS:,} "
-            f"weights, and a {'-'.join(map(str, job.sizes))} network has {len(fit.positions):,}. "
-            "Use narrower hidden layers, or ",
-            OptionRef("solver", "lbfgs"),
-            ' or "adam".',
+            "{--solver lm} solves a system with a row for each weight, so its limit is {limit:,} "
+            "weights, and a {shape} network has {n:,}. Use narrower hidden layers, "
+            "{--solver lbfgs} or {--solver adam}.",
+            limit=MOST_LM_WEIGHTS,
+            shape="-".join(map(str, job.sizes)),
+            n=len(fit.positions),
         )
     training, held_out = _Rows(job, job.rows, fit), _Rows(job, job.held_out, fit)
     penalties = fit.decays.astype(np.float64) * job.n_counted  # on the summed loss

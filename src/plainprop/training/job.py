@@ -306,8 +306,11 @@ class Job:
         """Refuse a network that is too large to hold."""
         if self.n_weights > MOST_WEIGHTS:
             raise PlainpropError(
-                f"A {'-'.join(map(str, self.sizes))} network has {self.n_weights:,} weights, and "
-                f"the limit is {MOST_WEIGHTS:,}. Use narrower hidden layers or fewer bins."
+                "A {shape} network has {n:,} weights, and the limit is {limit:,}. Use narrower "
+                "hidden layers or fewer bins.",
+                shape="-".join(map(str, self.sizes)),
+                n=self.n_weights,
+                limit=MOST_WEIGHTS,
             )
 
 

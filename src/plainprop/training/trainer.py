@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from plainprop.errors import OptionRef, PlainpropError, notify
+from plainprop.errors import Message, PlainpropError, notify
 from plainprop.kernels.epoch import HISTORY_COLUMNS
 from plainprop.kernels.simd import LANES
 from plainprop.monitor import CUT_SHORT, Monitor
@@ -119,26 +119,23 @@ def _best_restart(job: Job, results: Sequence[TrainResult]) -> TrainResult:
     """Return the result of the lowest score. Raise an error if all of them diverged."""
     sound = [result for result in results if not _has_diverged(job, result)]
     has_rate = job.config.solver in _SOLVERS_WITH_A_RATE
-    rate = OptionRef("learning_rate")
-    if not sound:
-        cause = "Training diverged: the loss grew instead of falling."
-        if has_rate:
-            raise PlainpropError(
-                f"{cause} Lower ",
-                rate,
-                f" (it was {job.config.learning_rate:g}), perhaps to a tenth.",
-            )
+    if not sound and has_rate:
         raise PlainpropError(
-            f"{cause} Start from smaller weights (",
-            OptionRef("init"),
-            "), scale the inputs, or choose another solver.",
+            "Training diverged: the loss grew instead of falling. Lower {--learning-rate} (it was "
+            "{rate:g}), perhaps to a tenth.",
+            rate=job.config.learning_rate,
+        )
+    if not sound:
+        raise PlainpropError(
+            "Training diverged: the loss grew instead of falling. Start from smaller weights "
+            "({--init}), scale the inputs, or choose another solver."
         )
     if len(sound) < len(results):
-        advice: tuple[str | OptionRef, ...] = (" A lower ", rate, " would be steadier.")
         notify(
-            f"{len(results) - len(sound)} of {len(results)} restarts diverged, and the best of the "
-            "others was kept.",
-            *(advice if has_rate else ()),
+            "{n:,} of {total:,} restarts diverged, and the best of the others was kept.{advice}",
+            n=len(results) - len(sound),
+            total=len(results),
+            advice=Message(" A lower {--learning-rate} would be steadier.") if has_rate else "",
         )
     best = min(sound, key=lambda result: result.score)
     for reason in CUT_SHORT:
