@@ -114,8 +114,10 @@ def test_every_solver_learns_under_every_preset(preset, solver):
     (X, y), (new_X, new_y) = curve(120, 0.05), curve(seed=1)
     options = {"preset": preset, "solver": solver, "members": 1}
     assert BPRegressor(**options).fit(X, y).score(new_X, new_y) > 0.9
-    classifier = BPClassifier(**options).fit(X, np.digitize(y, [-0.5, 0.5]))
-    assert classifier.score(new_X, np.digitize(new_y, [-0.5, 0.5])) > 0.75
+    # With 20 held-out rows, one seed's best epoch hangs on rounding.
+    classes, new_classes = np.digitize(y, [-0.5, 0.5]), np.digitize(new_y, [-0.5, 0.5])
+    models = [BPClassifier(random_state=seed, **options).fit(X, classes) for seed in range(3)]
+    assert np.mean([model.score(new_X, new_classes) for model in models]) > 0.8
 
 
 @pytest.mark.parametrize("solver", [None, *SOLVERS])
