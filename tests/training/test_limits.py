@@ -61,7 +61,7 @@ def test_the_rate_comes_down_by_the_time_limit(max_epochs, is_compressed, monkey
     for name in ("monotonic", "perf_counter"):
         monkeypatch.setattr(first_order.time, name, lambda: clock[0])
     job = make_job(max_epochs=max_epochs)
-    state = first_order._make_state(job, packing.pack_network(job, job.starting_network()), 0)
+    state = first_order.Learner(job, 0).state
     settings, progress = state.settings, state.progress
     factors = []
     for n_steps in itertools.islice(first_order._plan_calls(state, 2e5, Monitor(50)), 50):

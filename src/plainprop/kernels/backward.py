@@ -12,7 +12,8 @@ from plainprop.arrays import Indices, Records, Singles
 from plainprop.kernels import forward, lookup, simd
 from plainprop.kernels.jit import jit_helper, jit_inline, kernel
 from plainprop.kernels.layout import BLOCK, SOFTMAX, LayerRecord, PackedNetwork, pad_to_lanes
-from plainprop.kernels.simd import LANES, Matrix, Vector, broadcast, load, matmul, maximum, store
+from plainprop.kernels.matmul import ADD, MULTIPLY, REPLACE, Matrix, matmul, transpose
+from plainprop.kernels.simd import LANES, WIDE, Vector, broadcast, load, maximum, store
 from plainprop.nn.backprop import HUBER_DELTA
 
 KERNEL_LOSSES = ("squared", "cross_entropy", "poisson", "absolute", "huber", "quantile")
@@ -83,30 +84,29 @@ def batch_gradient(
         sums = add_sums(sums, _run_block(net, data, data.rows[first:end], block_seed))
         for row in data.rows[first + n_rows : first + 2 * n_rows]:  # shuffled rows lie far apart
             prefetch_row(data.table, row, data.loss.row_width)
-        mode = simd.REPLACE if first == start else simd.ADD
-        backward(net, data.input_units, n_rows, gradient, mode)
+        backward(net, n_rows, gradient, REPLACE if first == start else ADD)
     if len(net.sums):
         lookup.finish_gradients(net, data.input_units, gradient)
     return sums
 
 
 @jit_inline
-def backward(net: PackedNetwork, units: Records, n_rows: int, gradient: Singles, mode: int) -> None:
+def backward(net: PackedNetwork, n_rows: int, gradient: Singles, mode: int) -> None:
     """Send a block's output errors back, and by `mode` set or add to each weight's gradient."""
     work = net.work
     n_lanes = pad_to_lanes(n_rows)
     for k in range(len(net.layers) - 1, -1, -1):
-        layer = net.layers[k]
+        layer = simd.by_value(net.layers[k])
         errors = Matrix(work, layer.errors_at, BLOCK, 1)
         # -dE/dw_ij = Err_j O_i, summed over the rows
         if layer.n_units <= NARROW_LAYER:
             _narrow_gradient(work, layer, n_lanes, gradient, mode)
         else:
             errors_by_row = Matrix(work, layer.scratch_at, layer.stride, 1)
-            simd.transpose(errors_by_row, errors, layer.n_units, n_lanes)
+            transpose(errors_by_row, errors, layer.stride, n_lanes)
             first = layer.n_looked_up
             if first:
-                lookup.add_gradients(net, units, layer, n_rows, gradient)
+                lookup.add_gradients(net, layer, n_rows, gradient)
             matmul(
                 Matrix(gradient, layer.weights_at + first * layer.stride, layer.stride, 1),
                 Matrix(work, layer.inputs_at + first * BLOCK, BLOCK, 1),
@@ -121,7 +121,7 @@ def backward(net: PackedNetwork, units: Records, n_rows: int, gradient: Singles,
                 Matrix(net.weights, layer.weights_at, layer.stride, 1),
                 errors,
                 (layer.n_inputs, layer.n_units, n_lanes),
-                simd.MULTIPLY,
+                MULTIPLY,
             )
 
 
@@ -130,7 +130,7 @@ def unit_loss(
     loss: LossRecord, layer: LayerRecord, net_input: Vector, target: Vector, mean_target: float
 ) -> tuple[Vector, Vector, Vector]:
     """Return one output unit's output, loss and error. For softmax, `net_input` is the output."""
-    output, slope = forward.activate(forward.read_activation(layer), net_input)
+    output, slope = forward.activate(layer, net_input)
     residual = target - output
     if loss.code == SQUARED:
         return output, 0.5 * residual * residual, slope * residual
@@ -141,7 +141,7 @@ def unit_loss(
             return output, 0.0 - probability * simd.log(output), smoothed - output
         log_odds = layer.gain * net_input
         # ln(1 + exp(z)) - probability * z, in a form that cannot overflow.
-        entropy = simd.log(1.0 + simd.exp(0.0 - simd.absolute(log_odds)))
+        entropy = simd.log(1.0 + simd.exp(simd.absolute(log_odds), -1.0))
         entropy += maximum(log_odds, 0.0) - probability * log_odds
         return output, entropy, layer.gain * (smoothed - simd.sigmoid(net_input, layer.gain))
     if loss.code == POISSON:
@@ -158,7 +158,7 @@ def unit_loss(
 @jit_helper
 def output_error(work: Singles, data: TrainingData, layer: LayerRecord, n_lanes: int) -> LossSums:
     """Turn the last layer's net inputs into its errors times the rows' weights, and sum losses."""
-    loss = data.loss
+    loss, layer = simd.by_value(data.loss), simd.by_value(layer)
     if layer.activation == SOFTMAX:
         forward.softmax(work, layer, n_lanes)
     middle = layer.low + 0.5 * layer.span
@@ -235,7 +235,7 @@ def _run_block(net: PackedNetwork, data: TrainingData, rows: Indices, seed: int)
     n_lanes = pad_to_lanes(n_rows)
     _load_rows(net, data, rows, n_rows)
     forward.compute_first_inputs(net.work, data.input_units, net.layers[0], n_lanes)
-    forward.forward(net, data.input_units, n_lanes, data.dropout_pool, seed)
+    forward.forward(net, n_lanes, data.dropout_pool, seed)
     return output_error(net.work, data, net.layers[len(net.layers) - 1], n_lanes)
 
 
@@ -250,7 +250,7 @@ def _load_rows(net: PackedNetwork, data: TrainingData, rows: Indices, n_rows: in
         first = rows[np.uint64(lane if lane < n_rows else n_rows - 1)] * width
         for column in range(0, stride, LANES):
             store(work, scratch_at + lane * stride + column, load(data.table, first + column))
-    simd.transpose(Matrix(work, 0, BLOCK, 1), Matrix(work, scratch_at, stride, 1), n_lanes, stride)
+    transpose(Matrix(work, 0, BLOCK, 1), Matrix(work, scratch_at, stride, 1), n_lanes, stride)
     for lane in range(n_rows, n_lanes):
         work[(width - 1) * BLOCK + lane] = 0.0
 
@@ -267,17 +267,14 @@ def _narrow_gradient(
     work: Singles, layer: LayerRecord, n_lanes: int, gradient: Singles, mode: int
 ) -> None:
     """Find a layer's gradient by dot products. They span whole lines, so spare lanes are zeroed."""
-    inputs_at, stride = layer.inputs_at, layer.stride
     for unit in range(layer.n_units):
-        errors_at = layer.errors_at + unit * BLOCK
-        first_weight = layer.weights_at + unit
+        errors_at, first_weight = layer.errors_at + unit * BLOCK, layer.weights_at + unit
         for lane in range(n_lanes, BLOCK, LANES):
             store(work, errors_at + lane, broadcast(0.0))
+        left, right = simd.load_wide(work, errors_at), simd.load_wide(work, errors_at + WIDE)
         for source in range(layer.n_inputs + 1):
-            products = broadcast(0.0)
-            for lane in range(0, BLOCK, LANES):
-                outputs = load(work, inputs_at + source * BLOCK + lane)
-                products += outputs * load(work, errors_at + lane)
-            at = np.uint64(first_weight + source * stride)
-            total = simd.sum_lanes(products)
-            gradient[at] = total if mode == simd.REPLACE else gradient[at] + total
+            products = left * simd.load_wide(work, layer.inputs_at + source * BLOCK)
+            if n_lanes > WIDE:
+                products += right * simd.load_wide(work, layer.inputs_at + source * BLOCK + WIDE)
+            at, total = np.uint64(first_weight + source * layer.stride), simd.sum_lanes(products)
+            gradient[at] = total if mode == REPLACE else gradient[at] + total

@@ -3,15 +3,14 @@
 `n_lanes` is the block's number of rows, rounded up to whole vectors.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from plainprop.arrays import Records, Singles
 from plainprop.kernels import layout, lookup, simd
 from plainprop.kernels.jit import jit_helper, jit_inline
 from plainprop.kernels.layout import BLOCK, LayerRecord, PackedNetwork
-from plainprop.kernels.simd import LANES, REPLACE, Matrix, Vector, broadcast, load, matmul, store
+from plainprop.kernels.matmul import REPLACE, Matrix, matmul, transpose
+from plainprop.kernels.simd import LANES, WIDE, Vector, broadcast, by_value, load, store
 from plainprop.nn.activations import sigmoid_slope, silu_slope
 
 jit_inline(sigmoid_slope)
@@ -21,61 +20,42 @@ DROPOUT_POOL = 4096
 """Dropout masks are cut from a pool of this many random factors, which is cheaper than drawing."""
 
 
-class ActivationValues(NamedTuple):
-    """A layer's activation by value. A record's fields would be read again after each store."""
-
-    code: int
-    gain: float
-    low: float
-    span: float
-    width: float
-
-
 @jit_inline
-def read_activation(layer: LayerRecord) -> ActivationValues:
-    """Return what `activate` needs of a layer."""
-    return ActivationValues(layer.activation, layer.gain, layer.low, layer.span, layer.width)
-
-
-@jit_inline
-def activate(f: ActivationValues, net_input: Vector) -> tuple[Vector, Vector]:
+def activate(layer: LayerRecord, net_input: Vector) -> tuple[Vector, Vector]:
     """Return O = f(I) and the slope f'(I). Softmax needs all units, and is left to `softmax`."""
-    if f.code == layout.RELU:
+    if layer.activation == layout.RELU:
         # With `maximum`, LLVM would make a masked store, which is very slow on AMD's processors.
         return net_input * (net_input > 0.0), net_input > 0.0
-    if f.code == layout.LINEAR or f.code == layout.SOFTMAX:
+    if layer.activation == layout.LINEAR or layer.activation == layout.SOFTMAX:
         return net_input, broadcast(1.0)
-    if f.code == layout.EXP:
-        output = simd.exp(net_input)
+    if layer.activation == layout.EXP:
+        output = simd.exp(net_input, 1.0)
         return output, output
-    if f.code == layout.SQUARE:
+    if layer.activation == layout.SQUARE:
         return net_input * net_input, 2.0 * net_input
-    gate = simd.sigmoid(net_input, f.gain)
-    if f.code == layout.SILU:
-        output = net_input * gate
-        return output, silu_slope(output, gate)
-    if f.code == layout.SOFTPLUS:
+    gate = simd.sigmoid(net_input, layer.gain)
+    if layer.activation == layout.SILU:
+        return net_input * gate, silu_slope(net_input * gate, gate)
+    if layer.activation == layout.SOFTPLUS:
         return simd.maximum(net_input, 0.0) - simd.log(simd.maximum(gate, 1.0 - gate)), gate
-    if f.code == layout.STEP:
-        return net_input >= 0.0, sigmoid_slope(gate, 1.0, f.width)
-    output = f.low + f.span * gate
-    if f.code == layout.TANH:
+    if layer.activation == layout.STEP:
+        return net_input >= 0.0, sigmoid_slope(gate, 1.0, layer.width)
+    output = layer.low + layer.span * gate
+    if layer.activation == layout.TANH:
         return output, 1.0 - output * output
-    if f.code == layout.SIGMOID:
-        return output, sigmoid_slope(output, f.span, f.width)
+    if layer.activation == layout.SIGMOID:
+        return output, sigmoid_slope(output, layer.span, layer.width)
     return broadcast(np.nan), broadcast(np.nan)  # a `raise` here would slow the loops
 
 
 @jit_helper
-def forward(
-    net: PackedNetwork, units: Records, n_lanes: int, dropout_pool: Singles, seed: int
-) -> None:
+def forward(net: PackedNetwork, n_lanes: int, dropout_pool: Singles, seed: int) -> None:
     """Go from the input units to the last layer's net inputs. A `seed` of 0 turns dropout off."""
     for k in range(len(net.layers)):
-        layer = net.layers[k]
-        compute_net_inputs(net, units, layer, n_lanes)
+        layer = by_value(net.layers[k])
+        compute_net_inputs(net, layer, n_lanes)
         if k < len(net.layers) - 1:
-            activate_layer(net.work, layer, n_lanes)
+            activate_layer(net.work, layer, n_lanes, with_slopes=True)
             if seed > 0 and len(dropout_pool):
                 _drop_out(net.work, layer, n_lanes, dropout_pool, seed >> (k & 15))
 
@@ -96,9 +76,9 @@ def compute_input_units(work: Singles, units: Records, units_at: int, n_lanes: i
     Doing this for each block is why bins and levels cost no memory.
     """
     for k in range(len(units)):
-        unit = units[k]
-        for lane in range(0, n_lanes, LANES):
-            z = load(work, unit.feature * BLOCK + lane)
+        unit = by_value(units[k])
+        for lane in range(0, n_lanes, WIDE):
+            z = simd.load_wide(work, unit.feature * BLOCK + lane)
             is_known = z == z
             if unit.kind == layout.LEVEL:
                 base = simd.where(z >= 0.0, z == unit.level, unit.fill)
@@ -115,11 +95,13 @@ def compute_input_units(work: Singles, units: Records, units_at: int, n_lanes: i
 
 
 @jit_inline
-def compute_net_inputs(net: PackedNetwork, units: Records, layer: LayerRecord, n_rows: int) -> None:
+def compute_net_inputs(net: PackedNetwork, layer: LayerRecord, n_rows: int) -> None:
     """Compute I_j = sum_i w_ij O_i + b_j into the output lines. `n_rows` is 1 or `n_lanes`."""
     work, n_lanes = net.work, layout.pad_to_lanes(n_rows)
     for lane in range(0, n_lanes, LANES):
         store(work, layer.inputs_at + layer.n_inputs * BLOCK + lane, broadcast(1.0))
+    if layer.n_units <= 2 and n_lanes == BLOCK:
+        return _narrow_net_inputs(net, layer)
     depth = layer.n_inputs + 1 - layer.n_looked_up
     inputs_at = layer.inputs_at + layer.n_looked_up * BLOCK
     weights_at = layer.weights_at + layer.n_looked_up * layer.stride
@@ -135,23 +117,36 @@ def compute_net_inputs(net: PackedNetwork, units: Records, layer: LayerRecord, n
     inputs = Matrix(work, inputs_at, 1, BLOCK)
     matmul(by_row, inputs, weights, (n_rows, depth, layout.pad_to_lanes(layer.n_units)), REPLACE)
     if layer.n_looked_up:
-        lookup.add_runs(net, units, layer, n_rows)
-    simd.transpose(outputs, by_row, n_lanes, layer.n_units)
+        lookup.add_runs(net, layer, n_rows)
+    transpose(outputs, by_row, n_lanes, layer.n_units)
+
+
+@jit_inline
+def _narrow_net_inputs(net: PackedNetwork, layer: LayerRecord) -> None:
+    """Sum whole lines, two wide vectors each. `matmul` would keep too few sums under way."""
+    for unit in range(layer.n_units):
+        left = right = simd.broadcast_wide(0.0)
+        for source in range(layer.n_inputs + 1):
+            weight = simd.read(net.weights, layer.weights_at + source * layer.stride + unit)
+            left += weight * simd.load_wide(net.work, layer.inputs_at + source * BLOCK)
+            right += weight * simd.load_wide(net.work, layer.inputs_at + source * BLOCK + WIDE)
+        store(net.work, layer.outputs_at + unit * BLOCK, left)
+        store(net.work, layer.outputs_at + unit * BLOCK + WIDE, right)
 
 
 @jit_helper
-def activate_layer(work: Singles, layer: LayerRecord, n_lanes: int) -> None:
-    """Compute O_j = f(I_j) in place, and leave the slopes in the layer's error lines."""
-    activation = read_activation(layer)
-    outputs_at, errors_at = layer.outputs_at, layer.errors_at
+def activate_layer(work: Singles, layer: LayerRecord, n_lanes: int, with_slopes: bool) -> None:
+    """Compute O_j = f(I_j) in place, and perhaps leave the slopes in the layer's error lines."""
+    layer = by_value(layer)
     end = layer.n_units * BLOCK
     step = LANES if n_lanes == BLOCK else BLOCK  # full lines are one stretch of memory
     for lane in range(0, LANES if n_lanes == BLOCK else n_lanes, LANES):
         at = lane
         while at < end:
-            output, slope = activate(activation, load(work, outputs_at + at))
-            store(work, outputs_at + at, output)
-            store(work, errors_at + at, slope)
+            output, slope = activate(layer, load(work, layer.outputs_at + at))
+            store(work, layer.outputs_at + at, output)
+            if with_slopes:
+                store(work, layer.errors_at + at, slope)
             at += step
 
 
@@ -165,7 +160,7 @@ def softmax(work: Singles, layer: LayerRecord, n_lanes: int) -> None:
             largest = simd.maximum(largest, load(work, first + unit * BLOCK))
         total = broadcast(0.0)
         for unit in range(layer.n_units):
-            power = simd.exp(load(work, first + unit * BLOCK) - largest)
+            power = simd.exp(load(work, first + unit * BLOCK) - largest, 1.0)
             store(work, first + unit * BLOCK, power)
             total += power
         for unit in range(layer.n_units):

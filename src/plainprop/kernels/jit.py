@@ -28,7 +28,8 @@ if hasattr(getattr(cpu, "CPUTargetOptions", None), "_nrt"):
 
 def kernel(function: Function) -> Function:
     """Compile a loop that Python calls: on first use, cached on disk, and run without the GIL."""
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_FLAGS)(function)
+    flags = {"nogil": True, "no_cfunc_wrapper": True, **_FLAGS}
+    compiled = numba.njit(pipeline_class=_KernelCompiler, **flags)(function)
     users_folder = numba.config.CACHE_DIR
     folder = numba.config.CACHE_DIR = _cache_folder(Path(function.__code__.co_filename).parent)
     try:
@@ -44,8 +45,7 @@ def kernel(function: Function) -> Function:
 
 def jit_helper(function: Function) -> Function:
     """Let kernels call this function. Python can still call it, uncompiled."""
-    register_jitable(pipeline_class=_HelperCompiler, forceinline=False, **_FLAGS)(function)
-    return function
+    return register_jitable(pipeline_class=_HelperCompiler, forceinline=False, **_FLAGS)(function)
 
 
 def jit_inline(function: Function) -> Function:
@@ -53,8 +53,7 @@ def jit_inline(function: Function) -> Function:
 
     Numba compiles a function anew for each kind of caller: kernel, helper or inlined.
     """
-    register_jitable(pipeline_class=_HelperCompiler, forceinline=True, **_FLAGS)(function)
-    return function
+    return register_jitable(pipeline_class=_HelperCompiler, forceinline=True, **_FLAGS)(function)
 
 
 @functools.cache
@@ -105,7 +104,23 @@ def _ignoring_errors(function: Callable, default: Callable = lambda: None) -> Ca
     return call
 
 
-class _HelperLibrary(getattr(codegen, "JITCodeLibrary", object)):  # type: ignore[misc]
+_Library: Any = getattr(codegen, "JITCodeLibrary", object)
+
+
+class _KernelLibrary(_Library):
+    """A kernel whose helpers are private to it, so that LLVM drops the arguments they never use.
+
+    Numba passes seven numbers for each array, which on a tiny network rivals the arithmetic.
+    """
+
+    def _optimize_final_module(self) -> None:
+        for function in getattr(getattr(self, "_final_module", None), "functions", ()):
+            if function.linkage.name == "linkonce_odr":
+                function.linkage = "internal"
+        super()._optimize_final_module()
+
+
+class _HelperLibrary(_Library):
     """Code that is only ever linked into a kernel, and optimized there.
 
     Numba would optimize a helper and make machine code of it, and again for each caller above it.
@@ -124,13 +139,22 @@ class _HelperLibrary(getattr(codegen, "JITCodeLibrary", object)):  # type: ignor
                 function.linkage = "available_externally"
 
 
-class _HelperCompiler(compiler.Compiler):
-    """Numba's pipeline, compiling into a `_HelperLibrary`."""
+class _KernelCompiler(compiler.Compiler):
+    """Numba's pipeline, compiling into a library of ours."""
+
+    library_class: Any = _KernelLibrary
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         with suppress(AttributeError, TypeError):
-            self.state.library = _HelperLibrary(self.state.targetctx.codegen(), "helper")
+            self.state.library = self.library_class(self.state.targetctx.codegen(), "plainprop")
+            self.state.library.enable_object_caching()
+
+
+class _HelperCompiler(_KernelCompiler):
+    """The same for a helper."""
+
+    library_class = _HelperLibrary
 
 
 def announce_compilation(announce: Callable[[], None]) -> AbstractContextManager[None]:

@@ -19,7 +19,7 @@ import numpy as np
 
 from plainprop.arrays import Indices, Records, Singles
 from plainprop.kernels.jit import jit_inline
-from plainprop.kernels.simd import LANES
+from plainprop.kernels.simd import LANES, MOST_LANES, WIDE
 from plainprop.nn.backprop import Layer
 from plainprop.nn.network import Network
 
@@ -32,7 +32,8 @@ SOFTMAX, SIGMOID, TANH, RELU, SILU, LINEAR, STEP, EXP, SQUARE, SOFTPLUS = range(
 """The activations that `forward.activate` has a branch for."""
 
 _SHORTEST_RUN = 5
-"""Fewer bins or levels are quicker to multiply by than to look up."""
+_NARROWEST_LOOKUP = 16
+"""With fewer bins or levels, or for a layer of fewer units, to multiply is quicker."""
 
 LARGEST_FEATURE = 1e15
 """Features are held within this, so that their squares fit in float32."""
@@ -45,15 +46,16 @@ Instance = TypeVar("Instance")
 
 
 @functools.cache
-def record_dtype(declaration: Any) -> np.dtype:
+def record_dtype(declaration: Any, scalar: type = np.void) -> np.dtype:
     """Return the structured dtype that has the fields of a dataclass."""
     kinds: dict[Any, str] = {int: "i8", bool: "i8", float: "f8", Single: "f4"}
-    return np.dtype([(field.name, kinds[field.type]) for field in fields(declaration)], align=True)
+    columns = [(field.name, kinds[field.type]) for field in fields(declaration)]
+    return np.dtype((scalar, np.dtype(columns, align=True)))
 
 
 def as_record(instance: Instance) -> Instance:
     """Copy a dataclass into a record, whose fields both Python and kernels can read and set."""
-    dtype = np.dtype((np.record, record_dtype(type(instance))))  # type: ignore[arg-type]
+    dtype = record_dtype(type(instance), np.record)  # type: ignore[arg-type]
     return np.array([tuple(vars(instance).values())], dtype)[0]
 
 
@@ -122,27 +124,29 @@ class LayerRecord:
     n_units: int
     stride: int
     weights_at: int
-    """An offset into the weights. The next four are offsets into the work array."""
+    """An offset into the weights. The next three are offsets into the work array."""
     inputs_at: int
     outputs_at: int
     errors_at: int
-    scratch_at: int
     first_unit: int
     """For a first layer, where its input units begin among the ensemble's; else -1."""
     n_looked_up: int
     sums_at: int
-    """These two are for `kernels.lookup`."""
+    """These two, and `n_runs`, are for `kernels.lookup`."""
     activation: int
-    ensemble_weight: float
-    """Set on each member's last layer, for prediction."""
     gain: Single
     low: Single
     span: Single
     """A bounded activation is low + span * logistic(gain * net input)."""
     width: Single
-    rate: Single
-    bias_rate: Single
-    decay: Single
+    rate: Single = 0.0
+    bias_rate: Single = 0.0
+    decay: Single = 0.0
+    n_runs: int = 0
+    ensemble_weight: float = 0.0
+    """Set on each member's last layer, for prediction."""
+    scratch_at: int = 0
+    """An offset into the work array, of space that all layers share."""
 
 
 FEATURE = record_dtype(FeatureRecord)
@@ -158,7 +162,7 @@ class PackedNetwork(NamedTuple):
     weights: Singles
     work: Singles
     sums: Singles
-    """For `kernels.lookup`: a row for each unit that is looked up, and as many again."""
+    """For `kernels.lookup`: a row for each unit that is looked up, and as many for its errors."""
 
 
 @jit_inline
@@ -169,8 +173,8 @@ def pad_to_lanes(count: int) -> int:
 
 def aligned_zeros(count: int) -> Singles:
     """Return zeros that start on a cache line: a vector that straddles two costs double."""
-    buffer = np.zeros(count + LANES, dtype=np.float32)
-    skip = -buffer.ctypes.data % (4 * LANES) // 4
+    buffer = np.zeros(count + MOST_LANES, dtype=np.float32)
+    skip = -buffer.ctypes.data % (4 * MOST_LANES) // 4
     return buffer[skip : skip + count]
 
 
@@ -194,54 +198,47 @@ def order_for_lookup(units: Records) -> tuple[Indices, int]:
 
 
 def pack_networks(
-    networks: Sequence[Network], row_width: int, inputs: Sequence[tuple[int, int]] = ()
+    networks: Sequence[Network],
+    row_width: int,
+    inputs: Sequence[tuple[int, int]] = (),
+    is_tight: bool = False,
 ) -> PackedNetwork:
     """Lay out networks for rows of `row_width` floats.
 
-    `inputs` has each one's `first_unit` and `n_looked_up`, unless they are all 0.
+    `inputs` has each one's `first_unit` and `n_looked_up`, unless they are all 0. With `is_tight`,
+    a lone output's weights lie side by side, and not each in a vector of its own.
 
     The work array holds the lines of the rows' columns, those of the input units, each layer's
     outputs and errors (the networks take turns in these), and last some scratch space.
     """
-    layers = np.zeros(sum(len(network.weights) for network in networks), LAYER)
-    records = iter(layers)
+    records = []
     n_weights = n_sums = work_end = 0
     for network, (first_unit, n_looked_up) in zip(networks, inputs or repeat((0, 0)), strict=False):
         inputs_at = BLOCK * pad_to_lanes(row_width)
-        outputs_at = inputs_at + BLOCK * (network.sizes[0] + 1)
-        for weights, activation in zip(network.weights, network.activations, strict=True):
-            if activation.name not in KERNEL_ACTIVATIONS:
-                raise NotImplementedError(f"KERNEL_ACTIVATIONS lacks {activation.name!r}.")
+        outputs_at = inputs_at + BLOCK * (len(network.weights[0]) + 1)
+        for weights, f in zip(network.weights, network.activations, strict=True):
+            if f.name not in KERNEL_ACTIVATIONS:
+                raise NotImplementedError(f"KERNEL_ACTIVATIONS lacks {f.name!r}.")
             n_inputs, n_units = weights.shape
-            stride = pad_to_lanes(n_units)
+            n_looked_up *= n_units >= _NARROWEST_LOOKUP
+            stride = n_units + -n_units % (WIDE if n_looked_up else LANES)
             if stride % 128 == 0:  # rows this far apart would fight over a few sets of the cache
                 stride += LANES
+            if is_tight and n_units == 1 and weights is network.weights[-1]:
+                stride, n_weights = 1, n_weights + -n_inputs % LANES  # the bias starts a vector
             errors_at = outputs_at + BLOCK * (pad_to_lanes(n_units) + 1)
-            low, high = activation.ends
-            layer = next(records)
-            layer["n_inputs"] = n_inputs
-            layer["n_units"] = n_units
-            layer["stride"] = stride
-            layer["weights_at"] = n_weights
-            layer["inputs_at"] = inputs_at
-            layer["outputs_at"] = outputs_at
-            layer["errors_at"] = errors_at
-            layer["first_unit"] = first_unit
-            layer["n_looked_up"] = n_looked_up
-            layer["sums_at"] = n_sums
-            layer["activation"] = KERNEL_ACTIVATIONS.index(activation.name)
-            layer["gain"] = activation.gain
-            layer["low"] = low
-            layer["span"] = high - low
-            layer["width"] = activation.width
-            n_weights += (n_inputs + 1) * stride
+            places = (n_weights, inputs_at, outputs_at, errors_at, first_unit, n_looked_up, n_sums)
+            low, high = f.ends
+            activation = (KERNEL_ACTIVATIONS.index(f.name), f.gain, low, high - low, f.width)
+            records.append(LayerRecord(n_inputs, n_units, stride, *places, *activation))
+            n_weights = pad_to_lanes(n_weights + (n_inputs + 1) * stride)
             n_sums += n_looked_up * stride
             first_unit, n_looked_up = -1, 0
-            inputs_at = outputs_at
-            outputs_at = errors_at + BLOCK * pad_to_lanes(n_units)
+            inputs_at, outputs_at = outputs_at, errors_at + BLOCK * stride
         work_end = max(work_end, outputs_at)
+    layers = np.array([tuple(vars(record).values()) for record in records], LAYER)
     layers["scratch_at"] = work_end
-    scratch_size = BLOCK * max(pad_to_lanes(row_width), int(layers["stride"].max()))
+    scratch_size = BLOCK * max(pad_to_lanes(row_width), *(record.stride for record in records))
     flat = flatten(layers, [layer for network in networks for layer in network.layers])
     return PackedNetwork(
         layers, flat, aligned_zeros(work_end + scratch_size), aligned_zeros(2 * n_sums)
@@ -250,7 +247,8 @@ def pack_networks(
 
 def flatten(layers: Records, values: Sequence[Layer]) -> Singles:
     """Lay out anything shaped like the weights and biases as the kernels expect."""
-    size = int(((layers["n_inputs"] + 1) * layers["stride"]).sum())
+    n_inputs, _, stride, start = layers[-1].item()[:4]
+    size = pad_to_lanes(start + (n_inputs + 1) * stride)
     flat = aligned_zeros(size + LANES**2)[:size]  # `load_column` may read beyond the last row
     for view, (weights, biases) in zip(unflatten(layers, flat), values, strict=True):
         view.weights[:] = weights
@@ -261,8 +259,7 @@ def flatten(layers: Records, values: Sequence[Layer]) -> Singles:
 def unflatten(layers: Records, flat: np.ndarray) -> list[Layer]:
     """Return views of each layer's weights and biases in an array that `flatten` laid out."""
     views = []
-    columns = (layers[name].tolist() for name in ("weights_at", "n_inputs", "n_units", "stride"))
-    for start, n_inputs, n_units, stride in zip(*columns, strict=True):
+    for n_inputs, n_units, stride, start, *_ in layers.tolist():
         rows = flat[start : start + (n_inputs + 1) * stride].reshape(-1, stride)
         views.append(Layer(rows[:-1, :n_units], rows[-1, :n_units]))
     return views

@@ -10,11 +10,11 @@ from plainprop.kernels.backward import batch_gradient
 from plainprop.kernels.epoch import DescentState, ProgressRecord, SettingsRecord, TrainState
 from plainprop.kernels.jit import jit_inline, kernel
 from plainprop.kernels.layout import BLOCK, PackedNetwork
-from plainprop.kernels.simd import LANES, Vector, broadcast, load, store
+from plainprop.kernels.simd import LANES, Vector, broadcast, by_value, load, read, store
 from plainprop.kernels.split_batch import SecondHalf, split_batch_gradient
 from plainprop.nn import optimizers
 
-DENORMAL_GUARD = 1e-17
+DENORMAL_GUARD = 1e-15
 """Added to every gradient, this keeps its running means and squares clear of slow denormals."""
 
 _SMALLEST_RPROP_STEP = 1e-12
@@ -24,23 +24,17 @@ _SMALLEST_SCALE = 1e-6
 """An input's scale is divided by, so it is kept this far from 0."""
 
 
-class AdamMoments(NamedTuple):
-    """The running means of some parameters' gradients, and of their squares."""
-
-    mean: Singles
-    mean_square: Singles
-
-
 class AdamState(NamedTuple):
     """Adam's arrays. Those of a feature that is off are empty."""
 
-    moments: AdamMoments
+    mean: Singles
+    mean_square: Singles
+    """The running means of the gradients and of their squares: the weights', then the scales'."""
     average: Singles
     """The weights' running mean, which is then what is scored and kept."""
     scales: Singles
     """A learned factor for each input. A first-layer weight is stored as scale * w."""
     old_scales: Singles
-    scale_moments: AdamMoments
 
 
 class _Step(NamedTuple):
@@ -50,10 +44,12 @@ class _Step(NamedTuple):
     decay_factor: float
     per_row: np.float32
     penalty: np.float32
+    guard: float
     momentum: float
     beta2: float
-    correction1: float
-    correction2: float
+    correction: float
+    epsilon_squared: float
+    """Adam's two corrections of bias are folded into these."""
 
 
 @kernel
@@ -91,11 +87,11 @@ def run_minibatches(
         progress.weight_sum += sums.weight
         progress.updates += 1
 
-        step = _make_step(settings, progress, end - start)
+        is_rprop = descent is not None and len(descent.rprop_steps) > 0
+        step = _make_step(settings, progress, end - start, is_rprop)
         if adam is not None and len(adam.scales):
             _update_scales(net, settings, adam, gradient, step)
-        change = _update_weights(net, gradient, bounds, step, adam, descent)
-        progress.largest_change = max(progress.largest_change, change)
+        _update_weights(net, progress, gradient, bounds, step, adam, descent)
 
         is_epoch_over = end == len(data.rows) or progress.updates == progress.last_update
         scored = net
@@ -122,73 +118,77 @@ def rate_factor(settings: SettingsRecord, progress: ProgressRecord, update: int)
 
 
 @jit_inline
-def _make_step(settings: SettingsRecord, progress: ProgressRecord, n_rows: int) -> _Step:
+def _make_step(
+    settings: SettingsRecord, progress: ProgressRecord, n_rows: int, is_rprop: bool
+) -> _Step:
     fraction_done = settings.schedule_start + settings.schedule_pace * (progress.updates - 0.5)
     count = settings.earlier_steps + progress.updates
+    square_correction = optimizers.bias_correction(settings.beta2, count)
     return _Step(
         rate_factor=rate_factor(settings, progress, progress.updates),
         decay_factor=optimizers.annealed_decay(fraction_done, np) if settings.anneal_decay else 1.0,
         per_row=np.float32(settings.row_weight_scale / (1 if settings.summed else n_rows)),
         penalty=np.float32(settings.penalty),
+        guard=0.0 if is_rprop else DENORMAL_GUARD,  # Rprop goes by the sign of the least gradient
         momentum=settings.momentum,
         beta2=settings.beta2,
-        correction1=optimizers.bias_correction(settings.momentum, count),
-        correction2=optimizers.bias_correction(settings.beta2, count),
+        correction=optimizers.bias_correction(settings.momentum, count) / square_correction**0.5,
+        epsilon_squared=optimizers.ADAM_EPSILON**2 / square_correction,
     )
 
 
 @jit_inline
 def _update_weights(
     net: PackedNetwork,
+    progress: ProgressRecord,
     gradient: Singles,
     bounds: Singles,
     step: _Step,
     adam: AdamState | None,
     descent: DescentState | None,
-) -> float:
-    """Move every weight and bias, and return the largest change."""
-    largest = broadcast(0.0)
+) -> None:
+    """Move every weight and bias, and note the largest change if a stopping rule watches it."""
+    largest, is_watched = broadcast(0.0), progress.min_weight_change > 0.0
     for k in range(len(net.layers)):
-        layer = net.layers[k]
-        n_inputs, stride, at = layer.n_inputs, layer.stride, layer.weights_at
+        layer = by_value(net.layers[k])
         is_scaled = adam is not None and k == 0 and len(adam.scales) > 0
         rate = np.float32(step.rate_factor * layer.rate)
         decay = np.float32(1.0 - rate * step.decay_factor * layer.decay)  # Adam's, decoupled
-        source = 0
-        while source <= n_inputs:  # over rows of weights that have their coefficients in common
+        source, at = 0, layer.weights_at & -LANES
+        while source <= layer.n_inputs:  # over rows of weights that share their coefficients
             per_row, penalty, shrink, row_rate = step.per_row, step.penalty, decay, rate
-            n_rows = n_inputs
-            if source == n_inputs:
+            n_rows = layer.n_inputs
+            if source == layer.n_inputs:
                 penalty, shrink, n_rows = np.float32(0.0), np.float32(1.0), 1
                 row_rate = np.float32(step.rate_factor * layer.bias_rate)
             elif adam is not None and is_scaled:
-                old, new = adam.old_scales[np.uint64(source)], adam.scales[np.uint64(source)]
+                old, new = read(adam.old_scales, source), read(adam.scales, source)
                 per_row, penalty, n_rows = old * per_row, old * penalty, 1
                 shrink, row_rate = shrink * new / old, new * rate
             source += n_rows
-            end = at + n_rows * stride
+            end = layer.weights_at + source * layer.stride
             while at < end:
                 new_weight = weight = load(net.weights, at)
-                penalized = load(gradient, at) * per_row - penalty * weight
+                penalized = load(gradient, at) * per_row + (step.guard - penalty * weight)
                 if adam is not None:
-                    direction = _adam_direction(adam.moments, at, penalized, step)
-                    new_weight = shrink * weight + row_rate * direction
+                    increment = _adam_increment(adam, at, penalized, row_rate, step)
+                    new_weight = shrink * weight + increment
                 if descent is not None:
-                    new_weight += _descent_increment(
-                        descent, at, penalized, row_rate, step.momentum
-                    )
+                    new_weight += _descent_increment(descent, at, penalized, row_rate, step)
                 if len(bounds):
                     new_weight = simd.maximum(new_weight, load(bounds, at))
                     new_weight = simd.minimum(new_weight, load(bounds, len(net.weights) + at))
                 store(net.weights, at, new_weight)
-                largest = simd.maximum(largest, simd.absolute(new_weight - weight))
+                if is_watched:
+                    largest = simd.maximum(largest, simd.absolute(new_weight - weight))
                 at += LANES
-    return simd.max_lanes(largest)
+    if is_watched:
+        progress.largest_change = max(progress.largest_change, simd.max_lanes(largest))
 
 
 @jit_inline
 def _descent_increment(
-    descent: DescentState, at: int, gradient: Vector, rate: Any, momentum: float
+    descent: DescentState, at: int, gradient: Vector, rate: Any, step: _Step
 ) -> Vector:
     """Return the increments of the weights at `at`, by Rprop or else by gradient descent."""
     previous = load(descent.previous, at)
@@ -199,20 +199,19 @@ def _descent_increment(
         store(descent.rprop_steps, at, size)
         store(descent.previous, at, sign)
         return size * sign
-    increment = optimizers.momentum_increment(gradient + DENORMAL_GUARD, previous, rate, momentum)
+    increment = optimizers.momentum_increment(gradient, previous, rate, step.momentum)
     store(descent.previous, at, increment)
     return increment
 
 
 @jit_inline
-def _adam_direction(moments: AdamMoments, at: int, gradient: Vector, step: _Step) -> Vector:
-    """Update the moments of the parameters at `at`, and return their increments at rate 1."""
-    gradient += DENORMAL_GUARD
-    mean = optimizers.running_mean(load(moments.mean, at), gradient, step.momentum)
-    square = optimizers.running_mean(load(moments.mean_square, at), gradient * gradient, step.beta2)
-    store(moments.mean, at, mean)
-    store(moments.mean_square, at, square)
-    return optimizers.adam_increment(mean, square * step.correction2, step.correction1)
+def _adam_increment(adam: AdamState, at: int, gradient: Vector, rate: Any, step: _Step) -> Vector:
+    """Update the moments of the parameters at `at`, and return their increments."""
+    mean = optimizers.running_mean(load(adam.mean, at), gradient, step.momentum)
+    square = optimizers.running_mean(load(adam.mean_square, at), gradient * gradient, step.beta2)
+    store(adam.mean, at, mean)
+    store(adam.mean_square, at, square)
+    return optimizers.adam_increment(mean, square, rate * step.correction, step.epsilon_squared)
 
 
 @jit_inline
@@ -220,7 +219,7 @@ def _update_scales(
     net: PackedNetwork, settings: SettingsRecord, adam: AdamState, gradient: Singles, step: _Step
 ) -> None:
     """Move the inputs' scales by Adam, and leave their earlier values in `old_scales`."""
-    layer = net.layers[0]
+    layer = by_value(net.layers[0])
     products = adam.old_scales  # free until the second loop fills it
     for source in range(layer.n_inputs):
         row_products = broadcast(0.0)
@@ -230,10 +229,10 @@ def _update_scales(
         products[source] = simd.sum_lanes(row_products)
     for at in range(0, layer.n_inputs, LANES):
         scale = load(adam.scales, at)
-        scale_gradient = load(products, at) * step.per_row / scale
-        direction = _adam_direction(adam.scale_moments, at, scale_gradient, step)
-        direction -= step.decay_factor * settings.scale_decay * scale
-        new_scale = scale + step.rate_factor * settings.scale_rate * direction
+        scale_gradient = load(products, at) * step.per_row / scale + DENORMAL_GUARD
+        rate = np.float32(step.rate_factor * settings.scale_rate)
+        new_scale = scale * (1.0 - rate * step.decay_factor * settings.scale_decay)
+        new_scale += _adam_increment(adam, len(net.weights) + at, scale_gradient, rate, step)
         new_scale += 2 * _SMALLEST_SCALE * (simd.absolute(new_scale) < _SMALLEST_SCALE)
         store(adam.old_scales, at, scale)
         store(adam.scales, at, new_scale)

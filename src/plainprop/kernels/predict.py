@@ -10,21 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from plainprop.arrays import Floats, Mask, Records, Singles
-from plainprop.kernels import forward, layout, simd
+from plainprop.kernels import forward, layout
 from plainprop.kernels.columns import scale_value
 from plainprop.kernels.jit import jit_helper, jit_inline, kernel
 from plainprop.kernels.layout import BLOCK, PackedNetwork, pad_to_lanes
-from plainprop.kernels.simd import LANES, Matrix, broadcast, load, matmul, store
-
-
-class _FeatureValues(NamedTuple):
-    """A feature's scaling by value. A record's fields would be read again after each store."""
-
-    center: float
-    scale: float
-    period: float
-    lookup_at: int
-    n_levels: int
+from plainprop.kernels.matmul import ADD, Matrix, matmul
+from plainprop.kernels.simd import LANES, WIDE, broadcast_wide, by_value, load, store
 
 
 @kernel
@@ -51,19 +42,16 @@ def predict_rows(
     for start in range(0, len(values), BLOCK):
         block = values[start : start + BLOCK]
         n_lanes = pad_to_lanes(len(block))
-        is_any_unusual = _load_block(net, features, lookups, block) > 0
+        _load_block(work, features, lookups, block)
         for row in range(len(block)):
-            is_unusual[np.uint64(start + row)] = is_any_unusual and _is_unusual(
-                block[row], features
-            )
-        own = units[:0]
-        first_unit = -1
+            is_unusual[np.uint64(start + row)] = _is_unusual(block[row], features)
+        ready = (-1, 0)  # the next member may have the same input units, and look up as many
         for k in range(len(layers)):
-            if layers[k].first_unit not in (-1, first_unit):  # the next member may share them
-                first_unit = layers[k].first_unit
-                own = units[first_unit:]
-                forward.compute_first_inputs(work, own, layers[k], n_lanes)
-            forward.compute_net_inputs(net, own, layers[k], 1 if len(block) == 1 else n_lanes)
+            layer = by_value(layers[k])
+            if layer.first_unit >= 0 and (layer.first_unit, layer.n_looked_up) != ready:
+                ready = (layer.first_unit, layer.n_looked_up)
+                forward.compute_first_inputs(work, units[layer.first_unit :], layer, n_lanes)
+            forward.compute_net_inputs(net, layer, 1 if len(block) == 1 else n_lanes)
             _finish_layer(net, k, readout, y_pred[start : start + BLOCK])
 
 
@@ -76,35 +64,24 @@ def _is_unusual(cells: Floats, features: Records) -> bool:
 
 
 @jit_helper
-def _load_block(net: PackedNetwork, features: Records, lookups: Floats, block: Floats) -> int:
-    """Fill the lines of the features, and return the count of unusual cells."""
-    n_lanes = pad_to_lanes(len(block))
-    n_unusual = 0
+def _load_block(work: Singles, features: Records, lookups: Floats, block: Floats) -> None:
+    """Fill the lines of the features."""
     for k in range(len(features)):
-        feature = features[k]
-        scaling = _FeatureValues(
-            feature.center, feature.scale, feature.period, feature.lookup_at, feature.n_levels
-        )
-        column = np.uint64(feature.column)
-        least, most = feature.least, feature.most
-        store(net.work, k * BLOCK + n_lanes - LANES, broadcast(0.0))  # clears the spare lanes
+        feature = by_value(features[k])
+        store(work, k * BLOCK + (len(block) - 1 & -WIDE), broadcast_wide(0.0))  # spare lanes
         for row in range(len(block)):
-            x = block[np.uint64(row), column]
-            z = scale_value(scaling, lookups, x)  # type: ignore[arg-type]
-            net.work[np.uint64(k * BLOCK + row)] = z
-            n_unusual += not ((x >= least) & (x <= most))
-    return n_unusual
+            x = block[np.uint64(row), np.uint64(feature.column)]
+            work[np.uint64(k * BLOCK + row)] = scale_value(feature, lookups, x)
 
 
 @jit_helper
 def _finish_layer(net: PackedNetwork, k: int, readout: Records, y_pred: Floats) -> None:
     """Turn layer k's net inputs into outputs, and add a member's last ones to the predictions."""
-    layer = net.layers[k]
-    n_rows = len(y_pred)
+    layer, n_rows = by_value(net.layers[k]), len(y_pred)
     if layer.activation == layout.SOFTMAX:
         forward.softmax(net.work, layer, pad_to_lanes(n_rows))
     else:
-        forward.activate_layer(net.work, layer, pad_to_lanes(n_rows))
+        forward.activate_layer(net.work, layer, pad_to_lanes(n_rows), with_slopes=False)
     for column in range(len(readout)):
         if k == 0:
             for row in range(n_rows):
@@ -173,7 +150,7 @@ def vary_rows(
     for start in range(0, len(values), BLOCK):
         block = values[start : start + BLOCK]
         n_lanes = pad_to_lanes(len(block))
-        _load_block(net, features, lookups, block)
+        _load_block(work, features, lookups, block)
         forward.compute_input_units(work, units, inputs_at, n_lanes)
         for s in range(len(steps)):
             step = steps[s]
@@ -194,7 +171,7 @@ def vary_rows(
                 layer = net.layers[k]
                 if layer.first_unit >= 0:
                     if s == 0:
-                        forward.compute_net_inputs(net, units, layer, n_lanes)
+                        forward.compute_net_inputs(net, layer, n_lanes)
                         _copy_lines(work, unchanged, layer.outputs_at, layer.n_units)
                     source = unchanged if step.is_fresh else running
                     _copy_lines(work, layer.outputs_at, source, layer.n_units)
@@ -204,14 +181,14 @@ def vary_rows(
                         Matrix(net.weights, weights_at, 1, layer.stride),
                         Matrix(work, offsets.change, BLOCK, 1),
                         (layer.n_units, len(moved), n_lanes),
-                        simd.ADD,
+                        ADD,
                     )
                     if running != unchanged:
                         _copy_lines(work, running, layer.outputs_at, layer.n_units)
                     unchanged += layer.n_units * BLOCK
                     running += layer.n_units * BLOCK
                 else:
-                    forward.compute_net_inputs(net, units, layer, n_lanes)
+                    forward.compute_net_inputs(net, layer, n_lanes)
                 _finish_layer(net, k, readout, y_pred[top : top + len(block)])
 
 

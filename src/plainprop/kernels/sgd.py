@@ -12,11 +12,11 @@ from plainprop.arrays import Floats, Indices, Records, Singles
 from plainprop.kernels import epoch, simd
 from plainprop.kernels.backward import NARROW_LAYER, prefetch_row
 from plainprop.kernels.epoch import RUNNING, DescentState, TrainState
-from plainprop.kernels.forward import ActivationValues, activate, read_activation
+from plainprop.kernels.forward import activate
 from plainprop.kernels.jit import jit_inline, kernel
-from plainprop.kernels.layout import SIGMOID, LayerRecord, PackedNetwork
+from plainprop.kernels.layout import LayerRecord, PackedNetwork
 from plainprop.kernels.minibatch import DENORMAL_GUARD, rate_factor
-from plainprop.kernels.simd import LANES, Vector, broadcast, load, maximum, store
+from plainprop.kernels.simd import LANES, Vector, broadcast, by_value, load, maximum, read, store
 from plainprop.nn.optimizers import momentum_increment
 
 _ROWS_AHEAD = 4
@@ -132,11 +132,11 @@ def _learn_rows(
         if k + _ROWS_AHEAD < len(rows):
             prefetch_row(table, rows[np.uint64(k + _ROWS_AHEAD)], table.shape[1])
         cells = table[np.uint64(rows[np.uint64(k)])]
-        weight = cells[np.uint64(len(cells) - 1)]
+        weight = read(cells, len(cells) - 1)
         for at in range(0, n_inputs * LANES if rule.in_lanes else n_inputs, LANES):
             store(work, inputs_at + at, _load_cells(cells, 0, at, rule))
         for depth in range(len(net.layers)):
-            _forward_layer(net, net.layers[depth], rule)
+            _forward_layer(net, by_value(net.layers[depth]), rule)
         for unit in range(0, last.n_units, LANES):
             target = _load_cells(cells, n_inputs, unit, rule)
             is_unit = load(_LANE_NUMBERS, 0) < last.n_units - unit
@@ -146,36 +146,34 @@ def _learn_rows(
             losses += weight * residual * residual
         weight_sum += weight
         for depth in range(len(net.layers) - 1, -1, -1):
+            layer = by_value(net.layers[depth])
             if depth:
-                _hidden_errors(net, net.layers[depth], net.layers[depth - 1].errors_at, rule)
-            largest = maximum(largest, _update_layer(net, net.layers[depth], previous, rule))
+                _hidden_errors(net, layer, net.layers[depth - 1].errors_at, rule)
+            largest = maximum(largest, _update_layer(net, layer, previous, rule))
     return 0.5 * losses, weight_sum, largest
 
 
 @jit_inline
 def _load_cells(cells: Singles, first: int, at: int, rule: _Rule) -> Vector:
     """Return the vector at `at` of the inputs or targets that start at cells[first]."""
-    if rule.in_lanes:  # unsigned indices spare Numba's test for negative ones
-        return broadcast(cells[np.uint64(first + at // LANES)])
-    return load(cells, first + at)
+    return broadcast(read(cells, first + at // LANES)) if rule.in_lanes else load(cells, first + at)
 
 
 @jit_inline
 def _load_unit(work: Singles, first: int, unit: int, rule: _Rule) -> Vector:
     """Return one unit's value in every lane, for a layer that starts at work[first]."""
-    if rule.in_lanes:
-        return load(work, first + unit * LANES)
-    return broadcast(work[np.uint64(first + unit)])
+    return (
+        load(work, first + unit * LANES) if rule.in_lanes else broadcast(read(work, first + unit))
+    )
 
 
 @jit_inline
 def _forward_layer(net: PackedNetwork, layer: LayerRecord, rule: _Rule) -> None:
-    """Store a layer's outputs and slopes. A record's fields are read once, before any store."""
-    work, weights, activation = net.work, net.weights, read_activation(layer)
+    """Store a layer's outputs and slopes."""
+    work, weights = net.work, net.weights
     n_inputs, first, stride = layer.n_inputs, layer.inputs_at, layer.stride
-    n_units, outputs_at, errors_at = layer.n_units, layer.outputs_at, layer.errors_at
     is_long_wait = not rule.in_lanes or n_inputs > 16  # in lanes, other units fill a short one
-    for unit in range(0, n_units, LANES):
+    for unit in range(0, layer.n_units, LANES):
         at = layer.weights_at + unit
         a = load(weights, at + n_inputs * stride)
         b = c = d = broadcast(0.0)  # I_j is four sums, which need not wait for each other
@@ -191,21 +189,11 @@ def _forward_layer(net: PackedNetwork, layer: LayerRecord, rule: _Rule) -> None:
             a += _load_unit(work, first, source, rule) * load(weights, at)
             source += 1
             at += stride
-        output, slope = _activate_quickly(activation, (a + b) + (c + d))
-        store(work, outputs_at + unit, output)
+        output, slope = activate(layer, (a + b) + (c + d))
+        store(work, layer.outputs_at + unit, output)
         if not rule.in_lanes:  # spare lanes must learn nothing
-            slope *= load(_LANE_NUMBERS, 0) < n_units - unit
-        store(work, errors_at + unit, slope)
-
-
-@jit_inline
-def _activate_quickly(f: ActivationValues, net_input: Vector) -> tuple[Vector, Vector]:
-    """Do what `activate` does, with fewer of the sigmoid's steps waiting for one another."""
-    if f.code != SIGMOID:
-        return activate(f, net_input)
-    numerator, denominator = simd.logistic_ratio(net_input, f.gain)
-    output = (f.span * numerator) / denominator
-    return output, output * (f.gain / f.span) * (f.span - output)
+            slope *= load(_LANE_NUMBERS, 0) < layer.n_units - unit
+        store(work, layer.errors_at + unit, slope)
 
 
 @jit_inline
@@ -235,21 +223,16 @@ def _hidden_errors(net: PackedNetwork, layer: LayerRecord, slopes_at: int, rule:
 @jit_inline
 def _update_layer(net: PackedNetwork, layer: LayerRecord, previous: Singles, rule: _Rule) -> Vector:
     """Add the increments of a layer's weights and biases, and return the largest."""
-    n_inputs, first, stride = layer.n_inputs, layer.inputs_at, layer.stride
     largest = broadcast(0.0)
-    rate, bias_rate = rule.rate_factor * layer.rate, rule.rate_factor * layer.bias_rate
-    errors_at, weights_at = layer.errors_at, layer.weights_at
     for unit in range(0, layer.n_units, LANES):
-        error = load(net.work, errors_at + unit)
-        scaled_error = error * rate
-        at = weights_at + unit
-        for source in range(n_inputs):
-            step = scaled_error * _load_unit(net.work, first, source, rule)
+        error, at = load(net.work, layer.errors_at + unit), layer.weights_at + unit
+        scaled_error = error * (rule.rate_factor * layer.rate)
+        for source in range(layer.n_inputs):
+            step = scaled_error * _load_unit(net.work, layer.inputs_at, source, rule)
             largest = maximum(largest, _add_increment(net.weights, previous, at, step, rule))
-            at += stride
-        largest = maximum(
-            largest, _add_increment(net.weights, previous, at, error * bias_rate, rule)
-        )
+            at += layer.stride
+        step = error * (rule.rate_factor * layer.bias_rate)
+        largest = maximum(largest, _add_increment(net.weights, previous, at, step, rule))
     return largest
 
 

@@ -27,7 +27,7 @@ def momentum_increment(gradient: Array, previous: Array, rate: float, momentum: 
 
 def running_mean(mean: Array, value: Array, beta: Array) -> Array:
     """Return an exponential moving average after one more value."""
-    return beta * mean + (1.0 - beta) * value
+    return mean + (1.0 - beta) * (value - mean)
 
 
 def bias_correction(beta: float, step: float) -> float:
@@ -37,12 +37,12 @@ def bias_correction(beta: float, step: float) -> float:
     return 1.0 / (1.0 - beta**step)
 
 
-def adam_increment(mean: Array, mean_square: Array, rate: float) -> Array:
+def adam_increment(mean: Array, mean_square: Array, rate: float, epsilon_squared: float) -> Array:
     """Return Adam's increment, from the running means of the gradient and of its square.
 
     Epsilon sits under the root, which spares the kernels a division.
     """
-    return rate * mean * (mean_square + ADAM_EPSILON**2) ** -0.5
+    return rate * (mean * (mean_square + epsilon_squared) ** -0.5)
 
 
 def rprop_step(step: Array, agreement: Array) -> Array:

@@ -2,21 +2,21 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
 from plainprop.arrays import Singles
 from plainprop.kernels.epoch import RUNNING, DescentState, ProgressRecord, TrainState
 from plainprop.kernels.layout import PackedNetwork, aligned_zeros, as_record, flatten, unflatten
-from plainprop.kernels.minibatch import AdamMoments, AdamState, run_minibatches
+from plainprop.kernels.minibatch import AdamState, run_minibatches
 from plainprop.kernels.sgd import Restarts, run_case_updates
 from plainprop.kernels.simd import LANES
 from plainprop.kernels.split_batch import helper_thread, make_second_half
 from plainprop.monitor import Monitor
 from plainprop.nn.optimizers import RPROP_FIRST_STEP
 from plainprop.training import packing
-from plainprop.training.job import Job, OptimizerState, TrainResult, chunk_rows, mean_loss
+from plainprop.training.job import Job, TrainResult, chunk_rows, mean_loss
 
 _WORK_IN_ONE_CALL = 2e8
 """Weights times rows: some hundredths of a second, so that Ctrl-C and time limits are seen."""
@@ -25,49 +25,79 @@ _MOST_CASE_CELLS = 50_000_000
 """Case update spells out every row's levels and bins, up to this many cells or twice the table."""
 
 
+class Learner:
+    """One restart of a job, with the arrays in which Adam, gradient descent or Rprop works."""
+
+    def __init__(self, job: Job, restart: int) -> None:
+        config, is_adam = job.config, job.config.solver == "adam"
+        self.job = job
+        self.start = job.starting_network(restart)
+        self.net = net = packing.pack_network(job, self.start)
+        self.state = TrainState(
+            data=packing.make_training_data(job),
+            settings=as_record(packing.make_settings(job)),
+            # Restarts of gradient descent meet the rows in one order, as they must in vector lanes.
+            progress=as_record(packing.make_progress(job, restart if is_adam else 0)),
+            history=packing.empty_history(),
+            kept_weights=net.weights.copy(),
+        )
+        self.adam = _make_adam_state(job, net) if is_adam else None
+        self.descent = None if is_adam else _make_descent_state(job, net)
+        self._arrays = self._name_arrays()
+        for name in self._arrays.keys() & job.optimizer_state:
+            saved = job.optimizer_state[name]  # inputs or outputs added since start afresh
+            self._arrays[name][tuple(map(slice, saved.shape))] = saved
+        if config.schedule == "adaptive":
+            masked = self.start.with_layers(unflatten(net.layers, net.weights))
+            self.state.progress.adaptive_rate = job.saved_number("rate_share", 1.0)
+            self.state.progress.last_loss = mean_loss(job, masked)
+
+    def _name_arrays(self) -> dict[str, Singles]:
+        """Return views of the solver's arrays, unpadded, by their keys in `OptimizerState`."""
+        adam, descent = self.adam, self.descent
+        like_weights: dict[str, Singles] = {}
+        if adam is not None:
+            like_weights = {"mean": adam.mean, "mean_square": adam.mean_square}
+        elif descent is not None and len(descent.rprop_steps):
+            like_weights = {"direction": descent.previous, "step": descent.rprop_steps}
+        elif descent is not None and self.job.config.momentum:
+            like_weights = {"previous": descent.previous}
+        views = {}
+        for name, flat in like_weights.items():
+            for k, layer in enumerate(unflatten(self.net.layers, flat)):
+                views[f"{name}.weights.{k}"], views[f"{name}.biases.{k}"] = layer
+            if adam is not None and len(adam.scales):
+                views["scales"] = adam.scales[:-LANES]
+                views[f"{name}.scales"] = flat[len(self.net.weights) : -LANES]
+        return views
+
+    def result(self) -> TrainResult:
+        """Return the result, once training has stopped."""
+        job, state = self.job, self.state
+        saved = {name: view.copy() for name, view in self._arrays.items()}
+        saved |= _save_counts(job, state.progress)
+        kept = unflatten(self.net.layers, state.kept_weights)
+        return packing.make_result(job, self.start, kept, state.progress, state.history, saved)
+
+
 def train_first_order(job: Job, restart: int, monitor: Monitor) -> TrainResult:
     """Train one restart of a job by Adam, gradient descent or Rprop."""
-    start = job.starting_network(restart)
-    net = packing.pack_network(job, start)
-    is_adam = job.config.solver == "adam"
-    # Restarts of gradient descent meet the rows in one order, as they must in vector lanes.
-    state = _make_state(job, net, stream=restart if is_adam else 0)
-    progress = state.progress
-    adam = _make_adam_state(job, net) if is_adam else None
-    descent = None if is_adam else _make_descent_state(job, net)
-    arrays = _name_state_arrays(job, net, adam, descent)
-    restore_state(arrays, job.optimizer_state)
-    if job.config.schedule == "adaptive":
-        progress.adaptive_rate = job.saved_number("rate_share", 1.0)
-        progress.last_loss = mean_loss(job, start.with_layers(unflatten(net.layers, net.weights)))
-
+    learner = Learner(job, restart)
+    net, state, adam, descent = learner.net, learner.state, learner.adam, learner.descent
     calls = _plan_calls(state, len(net.weights) * max(job.batch_size, LANES), monitor)
     if descent is not None and _suits_case_kernel(job):
         table = _make_case_table(job)
         for n_steps in calls:
             run_case_updates(net, state, table, descent, None, n_steps)
-    else:
-        gradient = aligned_zeros(len(net.weights))
-        half = make_second_half(net, job.batch_size if is_adam else 0)
-        ends = [flatten(net.layers, end) for end in job.bounds(start) or ()]
-        bounds = np.concatenate([gradient[:0], *ends])
-        with helper_thread(net, state.data, half, job.threads):
-            for n_steps in calls:
-                run_minibatches(net, state, gradient, half, bounds, adam, descent, n_steps)
-
-    saved = {name: view.copy() for name, view in arrays.items()} | save_counts(job, progress)
-    kept_layers = unflatten(net.layers, state.kept_weights)
-    return packing.make_result(job, start, kept_layers, progress, state.history, saved)
-
-
-def _make_state(job: Job, net: PackedNetwork, stream: int) -> TrainState:
-    return TrainState(
-        data=packing.make_training_data(job),
-        settings=as_record(packing.make_settings(job)),
-        progress=as_record(packing.make_progress(job, stream)),
-        history=packing.empty_history(),
-        kept_weights=net.weights.copy(),
-    )
+        return learner.result()
+    gradient = aligned_zeros(len(net.weights))
+    half = make_second_half(net, job.batch_size if adam else 0)
+    ends = [flatten(net.layers, end) for end in job.bounds(learner.start) or ()]
+    bounds = np.concatenate([gradient[:0], *ends])
+    with helper_thread(net, state.data, half, job.threads):
+        for n_steps in calls:
+            run_minibatches(net, state, gradient, half, bounds, adam, descent, n_steps)
+    return learner.result()
 
 
 def _make_adam_state(job: Job, net: PackedNetwork) -> AdamState:
@@ -76,11 +106,11 @@ def _make_adam_state(job: Job, net: PackedNetwork) -> AdamState:
     average = aligned_zeros(size if job.config.averaging else 0)
     average[:] = net.weights[: len(average)]
     return AdamState(
-        moments=AdamMoments(aligned_zeros(size), aligned_zeros(size)),
+        mean=aligned_zeros(size + n_scales),
+        mean_square=aligned_zeros(size + n_scales),
         average=average,
         scales=np.ones(n_scales, dtype=np.float32),
         old_scales=aligned_zeros(n_scales),
-        scale_moments=AdamMoments(aligned_zeros(n_scales), aligned_zeros(n_scales)),
     )
 
 
@@ -122,14 +152,7 @@ def _plan_calls(
     monitor.advance(n_networks * (1.0 - progress.updates / planned))
 
 
-def restore_state(arrays: Mapping[str, Singles], saved: OptimizerState) -> None:
-    """Fill a solver's arrays from a saved state. Inputs or outputs added since start afresh."""
-    for name, array in arrays.items():
-        if name in saved:
-            array[tuple(map(slice, saved[name].shape))] = saved[name]
-
-
-def save_counts(job: Job, progress: ProgressRecord) -> dict[str, Singles]:
+def _save_counts(job: Job, progress: ProgressRecord) -> dict[str, Singles]:
     """Return the single numbers that the job's solver needs in order to go on."""
     counts = {}
     if job.config.solver == "adam":
@@ -140,30 +163,6 @@ def save_counts(job: Job, progress: ProgressRecord) -> dict[str, Singles]:
     if job.config.solver != "adam":
         counts["rate_share"] = progress.adaptive_rate
     return {name: np.array([count], dtype=np.float32) for name, count in counts.items()}
-
-
-def _name_state_arrays(
-    job: Job, net: PackedNetwork, adam: AdamState | None, descent: DescentState | None
-) -> dict[str, Singles]:
-    """Return views of the solver's arrays, without padding, by their keys in `OptimizerState`."""
-    like_weights: dict[str, Singles] = {}
-    if adam is not None:
-        like_weights = adam.moments._asdict()
-    elif descent is not None and job.config.solver == "rprop":
-        like_weights = {"direction": descent.previous, "step": descent.rprop_steps}
-    elif descent is not None and job.config.momentum:
-        like_weights = {"previous": descent.previous}
-    views = {}
-    for name, flat in like_weights.items():
-        for k, layer in enumerate(unflatten(net.layers, flat)):
-            views[f"{name}.weights.{k}"] = layer.weights
-            views[f"{name}.biases.{k}"] = layer.biases
-    if adam is not None and len(adam.scales):
-        n_inputs = len(job.input_units)
-        views["scales"] = adam.scales[:n_inputs]
-        views["mean.scales"] = adam.scale_moments.mean[:n_inputs]
-        views["mean_square.scales"] = adam.scale_moments.mean_square[:n_inputs]
-    return views
 
 
 def suits_lanes(job: Job, n_restarts: int) -> bool:
@@ -204,8 +203,8 @@ def _make_case_table(job: Job) -> Singles:
 def train_in_lanes(job: Job, restarts: range, monitor: Monitor) -> list[TrainResult]:
     """Train up to LANES restarts of case update at once, each to the result it would have alone."""
     starts = [job.starting_network(restart) for restart in restarts]
-    net = packing.pack_network(job, starts[0])
-    state = _make_state(job, net, stream=0)
+    shared = Learner(job, restarts[0])
+    net, state = shared.net, shared.state
     layers = net.layers.copy()
     layers["n_units"] = layers["stride"] = LANES * layers["n_units"]
     layers["weights_at"][1:] = np.cumsum((layers["n_inputs"] + 1) * layers["stride"])[:-1]
@@ -228,6 +227,6 @@ def train_in_lanes(job: Job, restarts: range, monitor: Monitor) -> list[TrainRes
     for lane, start in enumerate(starts):
         progress, history = lanes.progress[lane], lanes.histories[lane]
         kept_layers = unflatten(net.layers, lanes.kept_weights[lane])
-        saved = save_counts(job, progress)
+        saved = _save_counts(job, progress)
         results.append(packing.make_result(job, start, kept_layers, progress, history, saved))
     return results

@@ -1,13 +1,13 @@
 """Adam under JAX: `nn.backprop` and optax, mapped over a stack of networks of one shape.
 
-Parameters are dictionaries whose keys are those of `OptimizerState`: "weights.0", "biases.0", ...,
-and the inputs' "scales".
+A network's parameters are one vector: its weights as the kernels lay them out, and then the inputs'
+scales. Here, unlike there, the scales are not multiplied into the weights.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,17 +18,16 @@ from plainprop.arrays import Array
 from plainprop.data.encoder import expand_features
 from plainprop.kernels.backward import LossSums
 from plainprop.kernels.epoch import RUNNING, SettingsRecord, record_epoch
+from plainprop.kernels.layout import flatten, unflatten
+from plainprop.kernels.minibatch import AdamState
 from plainprop.monitor import Monitor
 from plainprop.nn import backprop, optimizers
 from plainprop.nn.activations import Activation
 from plainprop.nn.backprop import Layer
-from plainprop.nn.network import Network
 from plainprop.parallel import map_threads
 from plainprop.training import packing
-from plainprop.training.first_order import restore_state, save_counts
+from plainprop.training.first_order import Learner
 from plainprop.training.job import Job, TrainResult
-
-Params = dict[str, Array]
 
 _STACKS_AT_ONCE = 4
 """One can be compiled while others run."""
@@ -42,7 +41,10 @@ jax.tree_util.register_dataclass(SettingsRecord)
 class _Shape(NamedTuple):
     """What the networks of a stack have in common. Each value of it is compiled anew."""
 
-    sizes: tuple[int, ...]
+    layout: tuple[tuple[int, ...], ...]
+    """What `unflatten` needs of each layer."""
+    n_weights: int
+    has_scales: bool
     activations: tuple[Activation, ...]
     loss: str
     schedule: int
@@ -61,10 +63,10 @@ class _Fixed(NamedTuple):
     label_smoothing: float
     mean_targets: Array
     quantile: float
-    rates: Params
-    decays: Params
-    lows: Params
-    highs: Params
+    rates: Array
+    decays: Array
+    lows: Array
+    highs: Array
     input_units: Any
     """The fields of the records, by name."""
     rows: Array
@@ -75,9 +77,9 @@ class _Fixed(NamedTuple):
 class _State(NamedTuple):
     """What changes while one network trains."""
 
-    params: Params
+    params: Array
     adam: optax.ScaleByAdamState
-    average: list[Layer]
+    average: Array
     """The running mean of the weights; without averaging, the latest weights."""
     loss_sum: Array = 0.0
     weight_sum: Array = 0.0
@@ -107,9 +109,12 @@ def train_on_gpu(
 
 
 def _shape(job: Job) -> _Shape:
+    net = packing.pack_network(job, start := job.starting_network())
     return _Shape(
-        sizes=job.sizes,
-        activations=tuple(job.starting_network().activations),
+        layout=tuple(layer[:4] for layer in net.layers.tolist()),
+        n_weights=len(net.weights),
+        has_scales=job.config.scale_rate > 0,
+        activations=tuple(start.activations),
         loss=job.config.loss,
         schedule=optimizers.SCHEDULES.index(job.config.schedule),
         n_features=job.samples.n_features,
@@ -122,15 +127,11 @@ def _shape(job: Job) -> _Shape:
 
 def _train_stack(stack: list[tuple[Job, int]], table: Array, monitor: Monitor) -> list[TrainResult]:
     """Train these restarts in step. One that has stopped keeps its result, and idles on."""
-    jobs = [job for job, _ in stack]
-    starts = [job.starting_network(restart) for job, restart in stack]
-    runs = [packing.make_progress(job, restart) for job, restart in stack]
-    histories = [packing.empty_history() for _ in stack]
-    latest = list(map(_first_state, jobs, starts))
-    kept = [state.average for state in latest]
-    states = _stack(latest, table.device)
-    fixed = _stack(list(map(_make_fixed, jobs, starts, [run.seed for run in runs])), table.device)
-    shape = _shape(jobs[0])
+    learners = [Learner(job, restart) for job, restart in stack]
+    runs = [learner.state.progress for learner in learners]
+    shape = _shape(learners[0].job)
+    states = _stack([_first_state(shape, learner) for learner in learners], table.device)
+    fixed = _stack(list(map(_make_fixed, learners)), table.device)
     is_measured = np.asarray(fixed.settings.measure_every_epoch, dtype=bool)
     part = monitor.child(steps=len(stack))
     done, last = 0, runs[0].last_update
@@ -153,79 +154,67 @@ def _train_stack(stack: list[tuple[Job, int]], table: Array, monitor: Monitor) -
         held_out = sum_losses(fixed.held_out).tolist()
         measured = sum_losses(fixed.rows).tolist() if is_measured.any() else []
         for k in running:
-            state = latest[k] = jax.tree.map(lambda array, k=k: array[k].copy(), on_host)
-            runs[k].updates, runs[k].largest_change = done, state.largest_change
-            training = LossSums(state.loss_sum, np.nan, np.nan, state.weight_sum)
+            runs[k].updates, runs[k].largest_change = done, on_host.largest_change[k]
+            training = LossSums(on_host.loss_sum[k], np.nan, np.nan, on_host.weight_sum[k])
             if is_measured[k]:
                 training = LossSums(*measured[k])
-            if record_epoch(runs[k], histories[k], training, LossSums(*held_out[k])):
-                kept[k] = state.average
+            if record_epoch(runs[k], learners[k].state.history, training, LossSums(*held_out[k])):
+                learners[k].state.kept_weights[:] = on_host.average[k]
+            adam = cast(AdamState, learners[k].adam)
+            adam.mean[:], adam.mean_square[:] = on_host.adam.mu[k], on_host.adam.nu[k]
+            adam.scales[:] = on_host.params[k, shape.n_weights :]
         zeros = np.zeros(len(stack), np.float32)
         states = states._replace(loss_sum=zeros, weight_sum=zeros, largest_change=zeros)
     part.advance_to(1.0)
-
-    results = []
-    for k, job in enumerate(jobs):
-        saved = _name_state_arrays(job, latest[k]) | save_counts(job, runs[k])
-        results.append(packing.make_result(job, starts[k], kept[k], runs[k], histories[k], saved))
-    return results
+    return [learner.result() for learner in learners]
 
 
-def _as_params(layers: Sequence[Layer], scales: Array) -> Params:
-    params = {"scales": scales}
-    for k, layer in enumerate(layers):
-        params[f"weights.{k}"], params[f"biases.{k}"] = layer
-    return params
-
-
-def _as_layers(params: Params) -> list[Layer]:
-    """Return the layers, with the inputs' scales multiplied into the first."""
-    layers = [Layer(params[f"weights.{k}"], params[f"biases.{k}"]) for k in range(len(params) // 2)]
-    layers[0] = Layer(params["scales"][:, None] * layers[0].weights, layers[0].biases)
-    return layers
-
-
-def _make_fixed(job: Job, start: Network, seed: int) -> _Fixed:
+def _make_fixed(learner: Learner) -> _Fixed:
+    job, layers = learner.job, learner.net.layers
     config, settings = job.config, packing.make_settings(job)
-    rates, decays = packing.layer_rates(job)
-    lows, highs = job.bounds(start) or (
-        [Layer(w * end, b * end) for w, b in job.link_masks] for end in (-np.inf, np.inf)
+
+    def as_vector(by_layer: Sequence[Layer], for_scales: float) -> Array:
+        n_scales = len(cast(AdamState, learner.adam).scales)
+        return np.append(flatten(layers, by_layer), np.full(n_scales, for_scales))
+
+    lows, highs = job.bounds(learner.start) or (
+        [Layer(end, end)] * len(layers) for end in (-np.inf, np.inf)
     )
     return _Fixed(
         settings=jax.tree.map(float, settings),
         dropout=config.dropout,
         label_smoothing=config.label_smoothing,
-        mean_targets=packing.mean_targets(job),
+        mean_targets=learner.state.data.mean_targets,
         quantile=config.quantile,
-        rates=_as_params([Layer(r, config.bias_learning_rate) for r in rates], config.scale_rate),
-        decays=_as_params([Layer(decay, 0.0) for decay in decays], settings.scale_decay),
-        lows=_as_params(lows, 1e-6 if job.is_monotone else -np.inf),  # no scale may turn a sign
-        highs=_as_params(highs, np.inf),
+        rates=as_vector(
+            [Layer(each["rate"], each["bias_rate"]) for each in layers], config.scale_rate
+        ),
+        decays=as_vector([Layer(each["decay"], 0.0) for each in layers], settings.scale_decay),
+        lows=as_vector(lows, 1e-6 if job.is_monotone else -np.inf),  # no scale may turn a sign
+        highs=as_vector(highs, np.inf),
         input_units={name: job.input_units[name] for name in job.input_units.dtype.names or ()},
         rows=job.rows,
         held_out=job.held_out,
-        seed=seed % 2**31,
+        seed=learner.state.progress.seed % 2**31,
     )
 
 
-def _first_state(job: Job, start: Network) -> _State:
-    layers = jax.tree.map(np.multiply, start.layers, job.link_masks)
-    params = jax.tree.map(np.float32, _as_params(layers, np.ones(job.sizes[0])))
-    mean, mean_square = (jax.tree.map(np.zeros_like, params) for _ in range(2))
-    adam = optax.ScaleByAdamState(int(job.saved_number("steps", 0)), mean, mean_square)
-    state = _State(params, adam, layers)
-    restore_state(_name_state_arrays(job, state), job.optimizer_state)
-    params["weights.0"] = params["weights.0"] / params["scales"][:, None]
-    return state
+def _first_state(shape: _Shape, learner: Learner) -> _State:
+    weights, adam = learner.net.weights, cast(AdamState, learner.adam)
+    unscaled = _scaled_weights(shape, np.append(weights, 1 / adam.scales))
+    count = int(learner.state.settings.earlier_steps)
+    moments = optax.ScaleByAdamState(count, adam.mean, adam.mean_square)
+    return _State(np.append(unscaled, adam.scales), moments, weights)
 
 
-def _name_state_arrays(job: Job, state: _State) -> Params:
-    """Return the state's arrays by their keys in `OptimizerState`."""
-    arrays = {"scales": state.params["scales"]}
-    for key in state.params:
-        arrays[f"mean.{key}"] = state.adam.mu[key]
-        arrays[f"mean_square.{key}"] = state.adam.nu[key]
-    return {key: arrays[key] for key in arrays if job.config.scale_rate or "scales" not in key}
+def _scaled_weights(shape: _Shape, params: Array) -> Array:
+    """Return the weights, with the inputs' scales multiplied into the first layer's."""
+    weights, scales = params[: shape.n_weights], params[shape.n_weights :]
+    if not shape.has_scales:
+        return weights
+    n_inputs, _, stride, _ = shape.layout[0]
+    factors = jnp.repeat(scales[:n_inputs], stride)
+    return weights * jnp.pad(factors, (0, len(weights) - len(factors)), constant_values=1.0)
 
 
 def _stack(trees: Sequence[Any], device: Any) -> Any:
@@ -239,18 +228,16 @@ def _load_rows(shape: _Shape, table: Array, fixed: _Fixed, rows: Array) -> tuple
     targets = block[:, shape.n_features : -1]
     if shape.multiclass:
         off, on = shape.activations[-1].ends
-        targets = jnp.where(targets == jnp.arange(shape.sizes[-1]), on, off)
+        targets = jnp.where(targets == jnp.arange(shape.layout[-1][1]), on, off)
     inputs = expand_features(block[:, : shape.n_features], fixed.input_units)
     return inputs, targets, jnp.where(rows >= 0, block[:, -1], 0.0)
 
 
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, None, 0, 0, 0))
-def _sum_losses(
-    shape: _Shape, table: Array, fixed: _Fixed, layers: list[Layer], rows: Array
-) -> Array:
+def _sum_losses(shape: _Shape, table: Array, fixed: _Fixed, weights: Array, rows: Array) -> Array:
     """Return the fields of `LossSums` for a network's rows."""
-    last = shape.activations[-1]
+    layers, last = unflatten(np.array(shape.layout), weights), shape.activations[-1]
 
     def score(row: Array) -> Array:
         inputs, targets, weights = _load_rows(shape, table, fixed, row[None])
@@ -277,19 +264,22 @@ def _take_steps(
     def take_step(step: Array, old: _State) -> _State:
         rows = batches[(step - 1) % len(batches)]
         batch = _load_rows(shape, table, fixed, rows)
-        old_layers = _as_layers(old.params)
+        old_weights, pull_back = jax.vjp(partial(_scaled_weights, shape), old.params)
+        layers, flatten_layers = jax.vjp(partial(unflatten, np.array(shape.layout)), old_weights)
         gradients, loss = _batch_gradient(
-            shape, fixed, old_layers, batch, jax.random.fold_in(key, step)
+            shape, fixed, layers, batch, jax.random.fold_in(key, step)
         )
-        gradients = jax.tree.map(lambda total: total / jnp.sum(rows >= 0), gradients)
-        params, adam = _adam_update(shape, fixed, old, gradients, step)
+        mean = flatten_layers(gradients)[0] / jnp.sum(rows >= 0)
+        penalties = [Layer(fixed.settings.penalty * w, 0.0 * b) for w, b in layers]
+        penalized = pull_back(mean - flatten_layers(penalties)[0])[0][: shape.n_weights]
+        gradient = jnp.append(penalized, pull_back(mean)[0][shape.n_weights :])  # scales have none
+        params, adam = _adam_update(shape, fixed, old, gradient, step)
 
-        layers = _as_layers(params)
+        weights = _scaled_weights(shape, params)
         is_due = (step % optimizers.AVERAGE_EVERY == 0) | (step == epoch_end)
         beta = jnp.where(is_due, optimizers.averaging_beta(fixed.settings.averaging, step), 1.0)
-        average = jax.tree.map(partial(optimizers.running_mean, beta=beta), old.average, layers)
-        changes = jax.tree.map(lambda a, b: jnp.abs(a - b).max(), layers, old_layers)
-        change = jnp.stack([old.largest_change, *jax.tree.leaves(changes)]).max()
+        average = optimizers.running_mean(old.average, weights, beta)
+        change = jnp.maximum(old.largest_change, jnp.abs(weights - old_weights).max())
         weight = batch[-1].sum()
         return _State(params, adam, average, old.loss_sum + loss, old.weight_sum + weight, change)
 
@@ -304,8 +294,8 @@ def _batch_gradient(
     inputs, targets, weights = batch
     smoothed = targets + fixed.label_smoothing * (fixed.mean_targets - targets)
     masks = []
-    for k, width in enumerate(shape.sizes[1:-1] if shape.has_dropout else ()):
-        draws = jax.random.uniform(jax.random.fold_in(key, k), (len(inputs), width))
+    for k, layer in enumerate(layers[:-1] if shape.has_dropout else ()):
+        draws = jax.random.uniform(jax.random.fold_in(key, k), (len(inputs), len(layer.biases)))
         masks.append((draws >= fixed.dropout) / (1.0 - fixed.dropout))
     signals, _, gradients = backprop.backpropagate(
         layers,
@@ -322,20 +312,13 @@ def _batch_gradient(
 
 
 def _adam_update(
-    shape: _Shape, fixed: _Fixed, state: _State, gradients: list[Layer], step: Array
-) -> tuple[Params, optax.ScaleByAdamState]:
-    """Return the parameters and Adam's state after one step, given the layers' gradients."""
-    settings, params = fixed.settings, state.params
-    penalized = [
-        Layer(gradient.weights - settings.penalty * layer.weights, gradient.biases)
-        for gradient, layer in zip(gradients, _as_layers(params), strict=True)
-    ]
-    # The first layer is scales * weights, so each factor's gradient is the other's times its own.
-    by_key = _as_params(penalized, jnp.sum(gradients[0].weights * params["weights.0"], axis=1))
-    by_key["weights.0"] *= params["scales"][:, None]
+    shape: _Shape, fixed: _Fixed, state: _State, gradient: Array, step: Array
+) -> tuple[Array, optax.ScaleByAdamState]:
+    """Return the parameters and Adam's state after one step."""
+    settings = fixed.settings
     eps_root = optimizers.ADAM_EPSILON**2
     adam = optax.scale_by_adam(settings.momentum, settings.beta2, eps=0.0, eps_root=eps_root)
-    directions, adam_state = adam.update(by_key, state.adam)
+    direction, adam_state = adam.update(gradient, state.adam)
 
     fraction_done = settings.schedule_start + settings.schedule_pace * (step - 0.5)
     epoch = settings.earlier_epochs + (step - 1) // shape.steps_per_epoch + 1
@@ -343,9 +326,5 @@ def _adam_update(
         shape.schedule, fraction_done, settings.warm_up, epoch, jnp
     )
     annealing = jnp.where(settings.anneal_decay, optimizers.annealed_decay(fraction_done, jnp), 1.0)
-
-    def update(value: Array, direction: Array, rate: Array, decay: Array) -> Array:
-        return value + rate_factor * rate * (direction - annealing * decay * value)
-
-    params = jax.tree.map(update, params, directions, fixed.rates, fixed.decays)
-    return jax.tree.map(jnp.clip, params, fixed.lows, fixed.highs), adam_state
+    increment = rate_factor * fixed.rates * (direction - annealing * fixed.decays * state.params)
+    return jnp.clip(state.params + increment, fixed.lows, fixed.highs), adam_state

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from plainprop.arrays import Floats, Singles
+from plainprop.arrays import Floats
 from plainprop.kernels import epoch
 from plainprop.kernels.backward import KERNEL_LOSSES, LossRecord, TrainingData
 from plainprop.kernels.epoch import HISTORY_COLUMNS, STOP_REASONS, ProgressRecord, SettingsRecord
@@ -18,7 +19,6 @@ from plainprop.kernels.layout import (
     order_for_lookup,
     pack_networks,
 )
-from plainprop.kernels.simd import LANES
 from plainprop.nn.backprop import Layer, as_probability
 from plainprop.nn.network import Network
 from plainprop.nn.optimizers import LONGEST_WARM_UP, SCHEDULES, WARM_UP
@@ -27,30 +27,22 @@ from plainprop.training.job import Job, OptimizerState, TrainResult
 HISTORY_ENTRIES = 2048
 """A longer run keeps every second, fourth, ... epoch, and always the last."""
 
-
 _LARGE_LOSS = 0.25
 """A loss is still large while it is above this fraction of the best constant prediction's."""
 
 
-def layer_rates(job: Job) -> tuple[Singles, Floats]:
-    """Return each layer's learning rate for its weights, and Adam's weight decay at that rate."""
-    config = job.config
-    divisors = np.sqrt(job.sizes[:-1]) if config.per_fan_in else np.ones(len(job.sizes) - 1)
-    rates = (config.learning_rate / divisors).astype(np.float32)
-    return rates, config.weight_decay + config.decoupled_decay / rates
-
-
 def pack_network(job: Job, start: Network) -> PackedNetwork:
     """Return the network with its rates set and its cut links at 0."""
+    config = job.config
     order, n_in_runs = order_for_lookup(job.input_units)
-    # The case kernel multiplies by every unit, and a narrow layer's rows are mostly padding.
-    can_look_up = job.config.batch_size != 1 and job.sizes[1] >= LANES
-    is_in_order = np.array_equal(order, np.arange(len(order)))
-    net = pack_networks(
-        [start], job.samples.width, [(0, n_in_runs * (can_look_up and is_in_order))]
-    )
-    net.layers["rate"], net.layers["decay"] = layer_rates(job)
-    net.layers["bias_rate"] = job.config.bias_learning_rate
+    in_batches = config.batch_size != 1  # the case kernel needs a vector for every input unit
+    n_looked_up = n_in_runs if in_batches and (np.diff(order) == 1).all() else 0
+    is_tight = in_batches and bool(config.hidden or not config.scale_rate)  # and so do scales
+    net = pack_networks([start], job.samples.width, [(0, n_looked_up)], is_tight)
+    divisors = np.sqrt(job.sizes[:-1]) if config.per_fan_in else 1.0
+    net.layers["rate"] = config.learning_rate / divisors
+    net.layers["decay"] = config.weight_decay + config.decoupled_decay / net.layers["rate"]
+    net.layers["bias_rate"] = config.bias_learning_rate
     if job.links is not None:
         net.weights[:] *= flatten(net.layers, job.link_masks)
     return net
@@ -69,6 +61,7 @@ def make_training_data(job: Job) -> TrainingData:
         label_smoothing=config.label_smoothing,
         quantile=config.quantile,
     )
+    low, high = config.last_activation.ends if samples.multiclass else (0.0, 1.0)
     dropout_pool = np.zeros(0)
     if config.dropout:
         ranks = np.random.default_rng(job.seed).permutation(DROPOUT_POOL + BLOCK)
@@ -79,16 +72,9 @@ def make_training_data(job: Job) -> TrainingData:
         held_out=np.array(job.held_out, dtype=np.int64),
         input_units=job.input_units.copy(),
         loss=as_record(loss),
-        mean_targets=mean_targets(job).astype(np.float32),
+        mean_targets=(low + (high - low) * samples.mean_targets).astype(np.float32),
         dropout_pool=dropout_pool.astype(np.float32),
     )
-
-
-def mean_targets(job: Job) -> Floats:
-    """Return each output's mean target, in the range of the last activation."""
-    low, high = job.config.last_activation.ends
-    means = job.samples.mean_targets
-    return low + (high - low) * means if job.samples.multiclass else means
 
 
 def make_settings(job: Job) -> SettingsRecord:
@@ -150,23 +136,20 @@ def make_progress(job: Job, stream: int = 0) -> ProgressRecord:
     """Return the progress of a run that has not begun. `stream` chooses its random numbers."""
     config = job.config
     last_update = math.ceil(job.n_steps * job.stop_fraction)
+    rules: dict[str, Any] = {
+        name: math.nan if (limit := getattr(config, name)) is None else limit
+        for name in ("patience", "target_loss", "target_error_rate", "min_weight_change")
+    }
     return ProgressRecord(
+        **rules,
         steps_per_epoch=job.steps_per_epoch,
         last_update=last_update,
         warm_up_updates=_warm_up(job) * job.n_steps if config.schedule == "cosine" else 0.0,
-        patience=_nan_if_unset(config.patience),
-        target_loss=_nan_if_unset(config.target_loss),
-        target_error_rate=_nan_if_unset(config.target_error_rate),
-        min_weight_change=_nan_if_unset(config.min_weight_change),
         select_by_squared_error=config.select_by_squared_error,
         keep_best=len(job.held_out) > 0 or config.steepness_factor > 1,
         seed=int(np.random.default_rng([job.seed, stream, 1]).integers(2**62)),
         stop=epoch.RUNNING if last_update else epoch.MAX_EPOCHS,
     )
-
-
-def _nan_if_unset(limit: float | None) -> float:
-    return math.nan if limit is None else limit
 
 
 def empty_history() -> Floats:
