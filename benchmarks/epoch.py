@@ -5,6 +5,12 @@ python benchmarks/epoch.py [SEED]    (prefix `taskset -c 0` for one core)
 Each trains one ReLU network on squared error in float32, with shuffled mini-batches. Ours and
 scikit-learn's times include all of `fit`; the others get their data ready-made, and JAX's
 compilation is left out.
+
+To hold all four to AVX2, set these, and check by the GFLOP/s that it took:
+
+    NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma OPENBLAS_CORETYPE=Haswell
+    XLA_FLAGS="--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type="
+    ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2
 """
 
 import os
