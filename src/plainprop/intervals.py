@@ -127,9 +127,8 @@ def fit_intervals(
     errors = errors / spread.evaluate(values, y_pred) * (1 + 3 / n_apart)
     rising = np.sort(errors if is_steady else np.abs(errors), axis=0)  # blanks come last
     n_kept = min(n_known, _MOST_ERRORS)
-    ranks = (
-        np.arange(1, n_kept + 1)[:, None] * (np.isfinite(rising).sum(axis=0) + 1) // (n_kept + 1)
-    )
+    places = np.isfinite(rising).sum(axis=0) + 1
+    ranks = np.arange(1, n_kept + 1)[:, None] * places // (n_kept + 1)
     return Intervals(np.take_along_axis(rising, ranks - 1, axis=0), spread)
 
 
@@ -184,11 +183,9 @@ def _follow_prediction(
     """
     n_bins = min(len(errors) // _ROWS_IN_A_BIN, 15)
     below, above = np.quantile(errors, [0.05, 0.95])
-    sizes = (
-        np.maximum(errors / below, errors / above)
-        if has_tails and below < 0 < above
-        else np.abs(errors)
-    )
+    sizes = np.abs(errors)
+    if has_tails and below < 0 < above:
+        sizes = np.maximum(errors / below, errors / above)
     if n_bins < 3 or not np.ptp(y_pred) or not (usual := np.quantile(sizes, 0.9)):
         return []
     bins = np.array_split(np.argsort(y_pred), n_bins)

@@ -123,20 +123,18 @@ def save_model(model: Model, path: FilePath) -> None:
 def load_model(path: FilePath, may_forecast: bool = False) -> Model:
     """Read and check a model file. A forecaster's is refused, unless the caller can use one."""
     if not Path(path).is_file():
-        raise PlainpropError('There is no model file "{path}".', path=str(path))
+        raise PlainpropError('There is no model file "{path}".', path=path)
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             _check_format(metadata, path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except OSError as error:
-        raise PlainpropError(
-            'Cannot read "{path}": {cause}.', path=str(path), cause=error
-        ) from error
+        raise PlainpropError('Cannot read "{path}": {cause}.', path=path, cause=error) from error
     except (safetensors.SafetensorError, TypeError) as error:
         raise PlainpropError(
             '"{path}" is not a plainprop model, or it was cut short ({cause}).',
-            path=str(path),
+            path=path,
             cause=error,
         ) from error
     try:
@@ -151,7 +149,7 @@ def load_model(path: FilePath, may_forecast: bool = False) -> Model:
         raise PlainpropError(
             '"{path}" is a forecaster, which only `predict` and `inspect` take. For its backtest '
             "and report, run `forecast` again.",
-            path=str(path),
+            path=path,
         )
     return model
 
@@ -159,14 +157,14 @@ def load_model(path: FilePath, may_forecast: bool = False) -> Model:
 def _damaged(path: FilePath, cause: object) -> PlainpropError:
     return PlainpropError(
         'The model file "{path}" is damaged ({cause}). Copy or train it again.',
-        path=str(path),
+        path=path,
         cause=cause,
     )
 
 
 def _check_format(metadata: Mapping[str, str], path: FilePath) -> None:
     if metadata.get("format") != "plainprop":
-        raise PlainpropError('"{path}" is not a plainprop model.', path=str(path))
+        raise PlainpropError('"{path}" is not a plainprop model.', path=path)
     version = metadata.get("version", "")
     if not re.fullmatch("[1-9][0-9]{0,8}", version):
         raise _damaged(path, Message("something is wrong with its format version"))
@@ -174,7 +172,7 @@ def _check_format(metadata: Mapping[str, str], path: FilePath) -> None:
         raise PlainpropError(
             '"{path}" has format version {version}, which is newer than this plainprop reads '
             "({newest}). Upgrade plainprop.",
-            path=str(path),
+            path=path,
             version=version,
             newest=FORMAT_VERSION,
         )

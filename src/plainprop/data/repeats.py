@@ -108,9 +108,8 @@ def find_repeats(
     # A date, or a count such as 1, 2, 3, 1, 2, 3, tells the measurements of one setting apart.
     head = values[:1_000]
     starts_again = (head[1:] == head[0]) & np.isin(head[0], (0, 1))
-    counts_up = ((np.diff(head, axis=0) == 1) | starts_again).all(axis=0) & (head[1:] > 1).any(
-        axis=0
-    )
+    counts_up = ((np.diff(head, axis=0) == 1) | starts_again).all(axis=0)
+    counts_up &= (head[1:] > 1).any(axis=0)
     is_compared = ~counts_up & [column.kind != "date" for column in columns]
     compared = np.flatnonzero(is_compared & ~_find_side_columns(head, is_compared))
     shared: Indices | slice = compared

@@ -228,15 +228,11 @@ def _leave_out(dataset: Dataset, names: Sequence[str], reason: Message) -> Datas
 def notify_of_splits(dataset: Dataset) -> None:
     """Say what the splits that were made had to respect, if anything."""
     if (related := dataset.related) and related.kind:
-        kinds = {
-            "copies": Message("copies"),
-            "repeats": Message("repeats"),
-            "near-copies": Message("near-copies"),
-        }
+        kinds = {"copies": Message("copies"), "repeats": Message("repeats")}
         notify(
             "The {rows} hold {kind} in {n:,} sets, and no split parts a set.",
             rows=counted(len(dataset), "row"),
-            kind=kinds[related.kind],
+            kind=kinds.get(related.kind, Message("near-copies")),
             n=related.n_sets,
         )
     if (order := dataset.order) and order.columns:

@@ -102,10 +102,8 @@ def _time_splits(
     starts = np.sort(times)[len(times) - size : 0 : -size][:count]
     splits = []
     for start, end in zip(starts, [np.inf, *starts], strict=False):
-        train, test = (
-            np.flatnonzero(times < start),
-            np.flatnonzero((times >= start) & (times < end)),
-        )
+        train = np.flatnonzero(times < start)
+        test = np.flatnonzero((times >= start) & (times < end))
         is_shared = np.isin(groups[train], groups[test])
         # Where most rows recur, they will recur in the future too.
         if dataset.groups is not None or is_shared.sum() < len(train) / 2:

@@ -90,7 +90,7 @@ def fit_compact(dataset: Dataset, options: Options, monitor: Monitor) -> Model:
 
     count = options.members or 1
     is_users_split = splits and (options.validation or dataset.validation)
-    split = splits[0] if is_users_split else search.all_rows
+    split = splits[0] if is_users_split else encoded.all_rows
     shape = best.shape if best else _Shape(config.hidden, WIDE)
     first, *others = (search.job(config, shape, split, k) for k in range(count))
     starts = [first]
@@ -234,13 +234,12 @@ class _ShapeSearch:
         self._config = config
         self._splits = splits
         self._units = encoded.units(config)
-        self.all_rows = encoded.all_rows
         self._rankings = {}
         if len(self._units) > WIDE:  # each split ranks for itself, or its test rows would choose
-            self._rankings = _rank_inputs(encoded, config, [*splits, self.all_rows])
+            self._rankings = _rank_inputs(encoded, config, [*splits, encoded.all_rows])
 
     def job(self, config: TrainConfig, shape: _Shape, split: Split, number: int) -> Job:
-        """Return a job of this shape, on one of the search's splits or on its `all_rows`."""
+        """Return a job of this shape, on one of the search's splits or on all rows."""
         job = self._encoded.job(replace(config, hidden=shape.hidden), split, number)
         if not self._rankings:
             return job

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ class EncodedDataset:
         other.options = options
         return other
 
-    @property
+    @cached_property
     def all_rows(self) -> Split:
         """The split that holds nothing out."""
         return Split(np.arange(len(self.dataset)), np.arange(0))

@@ -13,14 +13,12 @@ from plainprop.options import Options
 from plainprop.parallel import serial_blas
 
 
+_PRESETS = {"auto": fit_auto, "compact": fit_compact, "textbook": fit_textbook}
+
+
 def fit_ensemble(dataset: Dataset, options: Options, monitor: Monitor | None = None) -> Model:
     """Train a model on all the dataset's rows. `options` have been through `check_options`."""
     monitor = monitor or Monitor(options.max_seconds)
     with serial_blas:
-        if options.preset == "auto":
-            model = fit_auto(dataset, options, monitor)
-        elif options.preset == "compact":
-            model = fit_compact(dataset, options, monitor)
-        else:
-            model = fit_textbook(dataset, options, monitor)
+        model = _PRESETS[options.preset](dataset, options, monitor)
     return replace(model, rehearsal=kept_rows(None, dataset, options.rehearsal))
