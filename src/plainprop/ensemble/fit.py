@@ -12,7 +12,6 @@ from plainprop.monitor import Monitor
 from plainprop.options import Options
 from plainprop.parallel import serial_blas
 
-
 _PRESETS = {"auto": fit_auto, "compact": fit_compact, "textbook": fit_textbook}
 
 

@@ -124,6 +124,9 @@ def _continue_on_all_rows(encoded: EncodedDataset, trial: Run) -> Job:
     Its rate starts a fifth of the way into the schedule, and falls to 0 at its stop.
     """
     (job,) = refit_jobs(encoded, [trial], 1)
+    if encoded.dataset.target.rare is not None:
+        # With a short memory, Adam damps the few batches that hold a rare class, and underrates it.
+        job = replace(job, config=replace(job.config, beta2=0.999))
     stop = max(0.45 * job.stop_fraction, 1 / job.config.max_epochs)
     span = 0.2, 0.2 + 0.8 / stop
     start = trial.trained.network
