@@ -1,7 +1,17 @@
 import os
+import shutil
 import signal
 
 import pytest
+
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -19,3 +29,14 @@ def missing_program():
         verdict(f"needs {name}, which is not installed")
 
     return give_up
+
+
+@pytest.fixture(scope="module")
+def browser(missing_program):
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        missing_program("chromium")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
+        yield browser
+        browser.close()

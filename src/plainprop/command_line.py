@@ -1,7 +1,10 @@
 """Options as they are typed: in messages, and in the command that repeats a run."""
 
+import os
 import re
-from collections.abc import Mapping
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -52,6 +55,14 @@ def command_words(*arguments: str, **options: object) -> tuple[str, ...]:
         if value is not None:
             words += flag_words(option, value)
     return tuple(words)
+
+
+def format_command(words: Sequence[str]) -> str:
+    """Write a command line, quoted for this system's shell."""
+    if os.name == "nt":
+        return subprocess.list2cmdline(words)
+    # `shlex.join` would also quote every Chinese name.
+    return " ".join(w if re.fullmatch(r"[\w@%+=:,./-]+", w) else shlex.quote(w) for w in words)
 
 
 def _quote(word: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 LANGUAGES = ("en", "zh")
 
-_language = ContextVar("language", default="en")
+_language = ContextVar[str | None]("language", default=None)
 
 
 @contextmanager
@@ -26,6 +26,11 @@ def use_language(language: str) -> Iterator[None]:
 
 def current_language() -> str:
     """Return the code of the language in use."""
+    return _language.get() or "en"
+
+
+def chosen_language() -> str | None:
+    """Return the language that was asked for, if any was."""
     return _language.get()
 
 

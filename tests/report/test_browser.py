@@ -1,19 +1,10 @@
 """The page as Chromium shows it."""
 
-import shutil
 from xml.etree import ElementTree
 
 import pytest
 
 KINDS = ("two classes", "26 classes", "two targets", "pruned", "chinese", "awkward names")
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 CLIPPED_TEXT = """() => [...document.querySelectorAll("svg text")].filter(text => {
     const inner = text.getBoundingClientRect(), outer = text.closest("svg").getBoundingClientRect();
@@ -29,17 +20,6 @@ OVERLAPPING_TEXT = """() => [...document.querySelectorAll("figure")].flatMap(fig
         && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > slack
     ).map(([other]) => `${figure.id}: ${one.textContent} | ${other.textContent}`));
 })"""
-
-
-@pytest.fixture(scope="module")
-def browser(missing_program):
-    playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        missing_program("chromium")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser
-        browser.close()
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from contextlib import ExitStack
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
+from plainprop.cli.browser import app
 from plainprop.cli.console import INTERRUPTED, print_status, tolerate_encodings
 from plainprop.cli.explaining import rules, sensitivity, trace
 from plainprop.cli.fitting import compare, prune, search, train, update
@@ -28,7 +29,7 @@ MISTAKE = 2
 PIPE_CLOSED = 141
 
 _COMMANDS: dict[str, list[Callable[..., int | None]]] = {
-    N_("Train and use"): [train, forecast, predict, evaluate, inspect, update],
+    N_("Train and use"): [app, train, forecast, predict, evaluate, inspect, update],
     N_("Choose"): [search, compare, optimize],
     N_("Understand"): [rules, sensitivity, trace, prune],
     N_("Pass on"): [report, export],
@@ -73,7 +74,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     language, words = _split_language(list(arguments))
     with ExitStack() as stack:
         try:
-            stack.enter_context(use_language(check_language(language)))
+            if language is not None:
+                stack.enter_context(use_language(check_language(language)))
             stack.enter_context(capture_notices(_print_notice))
             command, bound, _ = make_app().parse_args(words)
             code = command(*bound.args, **bound.kwargs) or 0
@@ -92,14 +94,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return INTERRUPTED
 
 
-def _split_language(words: list[str]) -> tuple[str, list[str]]:
+def _split_language(words: list[str]) -> tuple[str | None, list[str]]:
     """Return the value of --language, and the other words. The parser's own output needs it."""
     for k, word in enumerate(words):
         if word == "--language":
             return "".join(words[k + 1 : k + 2]), words[:k] + words[k + 2 :]
         if word.startswith("--language="):
             return word.partition("=")[2], words[:k] + words[k + 1 :]
-    return "en", words
+    return None, words
 
 
 def _print_notice(notice: Message) -> None:

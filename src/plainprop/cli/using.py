@@ -71,7 +71,7 @@ def predict(
     if json:
         is_forecast = result.model.metadata.forecaster is not None
         task, key = ("forecast",) * 2 if is_forecast else (result.model.target.task, "predictions")
-        rows = {} if result.value is None else {key: result.value.to_dicts()}
+        rows = {} if out or result.value is None else {key: result.value.to_dicts()}
         print_json({"task": task, "rows": result.n_rows, "file": out} | rows)
     else:
         views.print_written(result.n_rows, out)

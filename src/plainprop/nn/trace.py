@@ -55,6 +55,20 @@ def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
         )
 
 
+class Step(NamedTuple):
+    """One line of the arithmetic, such as w14 = 0.2 + 0.9 * (-0.0087) * 1 = 0.1921."""
+
+    symbol: str
+    """I, O, Err, w or b."""
+    units: tuple[int, ...]
+    name: str
+    arithmetic: str
+    result: str
+
+    def __str__(self) -> str:
+        return f"{self.name} = {self.arithmetic} = {self.result}"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class TracedUpdate:
     """The numbers of one update. Each list has an entry for each layer after the input."""
@@ -77,14 +91,17 @@ class TracedUpdate:
         """Return the tables, to `digits` decimals. Long sums and tables are cut unless in full."""
         return _Worksheet(self, digits, in_full).text()
 
+    def steps(self) -> dict[str, list[Step]]:
+        """Return the lines of an update on one row, under their tables' titles."""
+        sheet = _Worksheet(self, digits=4, in_full=True)
+        return {
+            gettext("Net inputs and outputs"): list(sheet.forward_lines(0)),
+            pgettext("of units", "Errors"): list(sheet.error_lines(0)),
+            gettext("Case update"): list(sheet.update_lines()),
+        }
+
     def __str__(self) -> str:
         return self.text()
-
-
-class _Line(NamedTuple):
-    name: str
-    arithmetic: str
-    result: float
 
 
 class _Worksheet:
@@ -119,16 +136,16 @@ class _Worksheet:
                     targets=targets,
                 ),
                 self._table(
-                    gettext("Net inputs and outputs"), self._forward_lines(row), 2 * n_units
+                    gettext("Net inputs and outputs"), self.forward_lines(row), 2 * n_units
                 ),
-                self._table(pgettext("of units", "Errors"), self._error_lines(row), n_units),
+                self._table(pgettext("of units", "Errors"), self.error_lines(row), n_units),
             ]
         if n_shown < n_rows:
             blocks.append(gettext("... and {n:,} more rows", n=n_rows - n_shown))
         blocks.append(gettext("Loss before the update: E = {loss}", loss=self._number(update.loss)))
         summed = gettext("Epoch update, summed over {n} rows", n=n_rows)
         title = gettext("Case update") if n_rows == 1 else summed
-        blocks.append(self._table(title, self._update_lines(), n_weights))
+        blocks.append(self._table(title, self.update_lines(), n_weights))
         return "\n\n".join(blocks)
 
     def _heading(self) -> str:
@@ -157,13 +174,13 @@ class _Worksheet:
         settings = Message("{rates}; {loss}.", rates=rates, loss=loss)
         return f"{network}\n{settings}"
 
-    def _forward_lines(self, row: int) -> Iterator[_Line]:
+    def forward_lines(self, row: int) -> Iterator[Step]:
         for k, (weights, biases) in enumerate(self._update.old_layers):
             for j, net_input in enumerate(self._net_inputs[k][row]):
                 unit = self._first_numbers[k + 1] + j
                 products = self._dot(weights[:, j], self._sources[k][row])
-                yield _Line(f"I{unit}", f"{products} + {self._factor(biases[j])}", net_input)
-                yield _Line(f"O{unit}", self._output(k, row, j), self._outputs[k][row, j])
+                yield self._line("I", f"{products} + {self._factor(biases[j])}", net_input, unit)
+                yield self._line("O", self._output(k, row, j), self._outputs[k][row, j], unit)
 
     def _output(self, k: int, row: int, j: int) -> str:
         activation, net_inputs = self._update.activations[k], self._net_inputs[k][row]
@@ -185,12 +202,14 @@ class _Worksheet:
                 return x
         return f"{activation.name}({x})"
 
-    def _error_lines(self, row: int) -> Iterator[_Line]:
+    def error_lines(self, row: int) -> Iterator[Step]:
         for k in reversed(range(len(self._errors))):
             for j in reversed(range(self._sizes[k + 1])):
                 is_last = k == len(self._errors) - 1
                 text = self._output_error(row, j) if is_last else self._hidden_error(k, row, j)
-                yield _Line(f"Err{self._first_numbers[k + 1] + j}", text, self._errors[k][row, j])
+                yield self._line(
+                    "Err", text, self._errors[k][row, j], self._first_numbers[k + 1] + j
+                )
 
     def _hidden_error(self, k: int, row: int, j: int) -> str:
         next_errors = self._errors[k + 1][row]
@@ -231,22 +250,26 @@ class _Worksheet:
             return f"(1 - {y} * {y})"
         return self._factor(activation.slope(net_inputs, outputs)[j])
 
-    def _update_lines(self) -> Iterator[_Line]:
+    def update_lines(self) -> Iterator[Step]:
         update, numbers = self._update, self._first_numbers
-        comma = "," if sum(self._sizes) > 9 else ""  # w112 could be from unit 1 or from unit 11
         for k in reversed(range(len(self._errors))):
             old, previous = update.old_layers[k].weights, update.previous_increments[k].weights
             for i, j in np.ndindex(old.shape):
                 gradient = self._dot(self._errors[k][:, j], self._sources[k][:, i])
                 text = self._step(old[i, j], update.rule.learning_rate, gradient, previous[i, j])
-                name = f"w{numbers[k] + i}{comma}{numbers[k + 1] + j}"
-                yield _Line(name, text, update.new_layers[k].weights[i, j])
+                ends = numbers[k] + i, numbers[k + 1] + j
+                yield self._line("w", text, update.new_layers[k].weights[i, j], *ends)
         for k in reversed(range(len(self._errors))):
             old, previous = update.old_layers[k].biases, update.previous_increments[k].biases
             for j in reversed(range(len(old))):
                 gradient = self._join(map(self._factor, self._errors[k][:, j]))
                 text = self._step(old[j], update.rule.bias_learning_rate, gradient, previous[j])
-                yield _Line(f"b{numbers[k + 1] + j}", text, update.new_layers[k].biases[j])
+                yield self._line("b", text, update.new_layers[k].biases[j], numbers[k + 1] + j)
+
+    def _line(self, symbol: str, arithmetic: str, result: float, *units: int) -> Step:
+        comma = "," if sum(self._sizes) > 9 else ""  # w112 could be from unit 1 or from unit 11
+        name = symbol + comma.join(map(str, units))
+        return Step(symbol, units, name, arithmetic, self._number(result))
 
     def _step(self, old: float, rate: float, gradient: str, previous: float) -> str:
         if len(self._update.inputs) > 1:
@@ -255,14 +278,14 @@ class _Worksheet:
         momentum = self._update.rule.momentum
         return f"{text} + {momentum:g} * {self._factor(previous)}" if momentum else text
 
-    def _table(self, title: str, lines: Iterable[_Line], n_lines: int) -> str:
+    def _table(self, title: str, lines: Iterable[Step], n_lines: int) -> str:
         shown = list(lines if self._in_full else islice(lines, _MOST_LINES))
         name_width = max(len(line.name) for line in shown)
         widths = (len(line.arithmetic) for line in shown)
         width = max((each for each in widths if each <= _WIDEST_ALIGNED), default=0)
         rows = [
-            f"  {name:<{name_width}} = {arithmetic:<{width}} = {self._number(result)}"
-            for name, arithmetic, result in shown
+            f"  {name:<{name_width}} = {arithmetic:<{width}} = {result}"
+            for _, _, name, arithmetic, result in shown
         ]
         if n_lines > len(shown):
             rows.append("  " + gettext("... and {n:,} more", n=n_lines - len(shown)))

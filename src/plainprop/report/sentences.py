@@ -4,15 +4,11 @@ All are plain text, for the page to escape. The `sensitivity` command prints som
 """
 
 import math
-import os
-import re
-import shlex
-import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
-from plainprop.command_line import changed_fields
+from plainprop.command_line import changed_fields, format_command
 from plainprop.data.schema import Schema
 from plainprop.explain.importance import CorrelatedPair
 from plainprop.explain.partial_dependence import Effect
@@ -196,20 +192,13 @@ def list_settings(config: TrainConfig) -> str:
 def list_commands(model: Model) -> list[str]:
     """Return the commands that made the model or, if it was fitted in Python, the calls."""
     command = model.metadata.command
-    lines = [_format_command(command) if command else f"model = {_format_fit_call(model)}"]
+    lines = [format_command(command) if command else f"model = {_format_fit_call(model)}"]
     if pruning := model.metadata.pruning:
         if command:
             lines.append(f"plainprop prune MODEL DATA -o PRUNED --tolerance {pruning.tolerance}")
         else:
             lines.append(f"model = model.prune(X, y, tolerance={pruning.tolerance})")
     return lines
-
-
-def _format_command(command: Sequence[str]) -> str:
-    if os.name == "nt":
-        return subprocess.list2cmdline(command)
-    # `shlex.join` would also quote every Chinese name.
-    return " ".join(w if re.fullmatch(r"[\w@%+=:,./-]+", w) else shlex.quote(w) for w in command)
 
 
 def _format_fit_call(model: Model) -> str:

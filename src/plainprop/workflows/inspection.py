@@ -86,7 +86,7 @@ def inspect_file(
     path: str, read_options: ReadOptions, categorical: Sequence[str] = ()
 ) -> "TableSummary | Model":
     """Load a model file, under any name, or else read and summarize a table."""
-    if _is_model_file(Path(path)):
+    if is_model_file(Path(path)):
         from plainprop.model_file import load_model
 
         return load_model(path, may_forecast=True)
@@ -97,7 +97,8 @@ def inspect_file(
     return TableSummary(table, tuple(_summarize(*column, table) for column in columns))
 
 
-def _is_model_file(path: Path) -> bool:
+def is_model_file(path: Path) -> bool:
+    """Tell a model file from a table, by its suffix or else its first bytes."""
     if path.suffix.lower() == MODEL_SUFFIX:
         return True
     try:

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 _VARY_WORDS = {"default": None, "true": True, "false": False}
 
 
-def parse_option(name: str, text: Any) -> Any:
-    """Parse one option. Text that fits no form is passed on, for `check_options` to refuse."""
+def parse_option(name: str, text: Any, may_read: bool = True) -> Any:
+    """Parse one option. Text that fits no form is passed on, for `check_options` to refuse.
+
+    If it `may_read`, the text of `init` may name a network's file.
+    """
     if name == "class_weight":
         return _parse_class_weights([text] if isinstance(text, str) else text)
     if not isinstance(text, str) or name == "positive":
@@ -31,7 +34,7 @@ def parse_option(name: str, text: Any) -> Any:
         return None
     value = _parse_number(word)
     is_file = name == "init" and isinstance(value, str) and value not in INIT_SEARCHES
-    return read_network(text) if is_file else value
+    return read_network(text) if is_file and may_read else value
 
 
 def _parse_number(text: str) -> int | float | str:

@@ -64,7 +64,7 @@ def predict_file(
             write_table(forecast, path)
         elif callable(output):
             output(forecast)
-        return FileResult(model, len(forecast), forecast if output is None else None, path)
+        return FileResult(model, len(forecast), forecast, path)
     if model.options.class_weight is not None:
         notify("The classes were weighted in training, so the probabilities are not frequencies.")
     spec = InputSpec.from_model(model)
@@ -73,6 +73,7 @@ def predict_file(
     chunks = open_chunks(data, read_options, formats, is_chunked, every_row=True)
     counts = WarningCounts()
     n_rows = n_warned = 0
+    head = None
     with ExitStack() as stack:
         write = output
         if path is not None and is_chunked:
@@ -94,11 +95,12 @@ def predict_file(
             if not is_chunked and not n_warned:  # of several chunks, a later one may need it
                 added = added.drop(WARNING_COLUMN)
             if callable(write):
-                write(append_columns(own_cells(chunk, path), added))
+                write(whole := append_columns(own_cells(chunk, path), added))
+                head = whole.head(50) if head is None else head
     if text := counts.notice():
         advice = Message(' See the column "warning".') if n_warned else ""
         notify("{text}{advice}", text=text, advice=advice)
-    return FileResult(model, n_rows, added if output is None else None, path)
+    return FileResult(model, n_rows, added if output is None else head, path)
 
 
 def open_chunks(
