@@ -285,3 +285,44 @@ def test_a_chinese_browser_gets_no_english(visit, tmp_path):
         check(awaited)
     user.page.get_by_role("link", name="English").click()
     user.sees("One step of back-propagation")
+
+
+def test_two_tabs_each_predict_for_their_own_controls(visit, tmp_path):
+    user = visit(write_parabola(tmp_path / "curve.csv"))
+    user.choose("The column to predict", "y")
+    user.train()
+    user.go_to("Try")
+    user.type("x", "3")
+    expect(user.page.locator(".prediction")).to_have_text(re.compile(r"^(5\.0|4\.9)"))
+    other = user.page.context.new_page()
+    other.goto(user.page.url)
+    other.wait_for_function("window.did_handshake")
+    other.get_by_role("spinbutton", name="x", exact=True).fill("9")
+    expect(other.locator(".prediction")).to_have_text(re.compile(r"^1\."))
+    other.get_by_role("tab", name="Use").click()
+    user.type("noise", "0.1")
+    assert pl.read_csv(user.download("Save the setting")).row(0) == (3, 0.1)
+    user.go_to("Use")
+    user.sees("Predict for new rows")
+
+
+@pytest.mark.parametrize(
+    ("text", "targets", "shown"),
+    [
+        ("a,y\n" + "".join(f"{k * 5 % 8},{k * 5 % 8 * 2.5}\n" for k in range(8)), "y", r"^8\.7"),
+        ("a,p,q,r\n" + "1,1,0,0\n2,0,1,0\n3,0,0,1\n" * 20, "pqr", "^q$"),
+    ],
+    ids=["too few rows for an interval", "one-hot targets"],
+)
+def test_an_unusual_model_can_be_tried_and_used(visit, tmp_path, text, targets, shown):
+    (data := tmp_path / "few.csv").write_text(text)
+    user = visit(data)
+    for target in targets:
+        user.choose("The column to predict", target)
+        expect(user.page.get_by_role("listbox")).to_be_hidden()
+    user.train()
+    user.go_to("Try")
+    expect(user.page.locator(".prediction")).to_have_text(re.compile(shown))
+    user.go_to("Use")
+    user.drop(data)
+    user.sees("Download the predictions")

@@ -10,7 +10,6 @@ import psutil
 import pytest
 
 from plainprop.app.workspace import MOST_UPLOAD_BYTES, Workspace
-from plainprop.cli.app import main
 
 LOANS = Path(__file__).parents[2] / "examples" / "loans.csv"
 SOCKET = "_nicegui_ws/socket.io/?EIO=4&transport=websocket"
@@ -134,7 +133,7 @@ def test_the_language_is_the_browser_s_unless_it_is_set(start):
     assert find_page(english, Accept_Language="zh-CN").endswith("/en/")
 
 
-def test_a_port_in_use_is_a_mistake(capsys):
+def test_a_port_in_use_is_a_mistake(start):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert main(["app", "--no-browser", "--port", str(taken.getsockname()[1])]) == 2
-    assert "cannot be used" in capsys.readouterr().err
+        server = start("--port", taken.getsockname()[1])
+        assert (server.address, server.process.wait()) == ("", 2)

@@ -103,6 +103,7 @@ def _show_summary(source: Source, summary: TableSummary) -> None:
         label = gettext("The column to predict")
         target = ui.select(names, label=label, multiple=True, with_input=True).classes("target")
         target.bind_value(values, "target").props("use-chips").on_value_change(keep_choice)
+        target.on_value_change(lambda: target.run_method("updateInputValue", "", True))
         target.on_value_change(lambda: target.run_method("hidePopup"))
         onward = button(gettext("Next: train"), lambda: go_to("train"), is_main=True)
         ui.label(gettext("The ticked columns are the inputs.")).classes("hint")

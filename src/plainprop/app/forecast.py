@@ -81,7 +81,7 @@ def _show_forecast(workspace: Workspace, outcome: _Outcome) -> None:
     def show_report(path: Path) -> None:
         with ui.row():
             button(gettext("Download the forecast"), partial(download, table), is_main=True)
-            button(gettext("The model"), partial(download, model))
+            button(gettext("Download the model"), partial(download, model))
             button(gettext("Report"), partial(download, path))
         widgets.markup(path.read_text("utf-8").partition("</h1>")[2].rpartition("</main>")[0])
 

@@ -86,7 +86,7 @@ def _show_form(values: Values, on_change: Any) -> None:
 
 
 def _read_rows(text: str) -> list[list[float]]:
-    lines = re.sub("[,，;；]", " ", text).replace("−", "-").splitlines()
+    lines = re.sub("[,，、;；]", " ", text).replace("−", "-").splitlines()
     try:
         return [list(map(float, line.split())) for line in lines if line.strip()]
     except ValueError:

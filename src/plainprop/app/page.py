@@ -23,8 +23,11 @@ def show_page(workspace: Workspace) -> None:
         "learn": (pgettext("screen", "Learn"), learn.show),
     }
 
+    shown = workspace.screen  # another tab may go on to change that
+
     def go_to(screen: str) -> None:
-        tabs.value = workspace.screen = screen
+        nonlocal shown
+        tabs.value = workspace.screen = shown = screen
         with main.clear():
             screens[screen][1](workspace)
 
@@ -41,7 +44,7 @@ def show_page(workspace: Workspace) -> None:
         ui.space()
         other, text = ("en", "English") if current_language() == "zh" else ("zh", "中文")
         named(ui.button(text).props(f"flat no-caps href=../{other}/"), text)
-    main = ui.element().classes("screen")
-    tabs.on_value_change(lambda tab: go_to(tab.value) if tab.value != workspace.screen else None)
+    main = ui.element().classes("screen").props("tabindex=-1")
+    tabs.on_value_change(lambda tab: go_to(tab.value) if tab.value != shown else None)
     ui.context.client.storage["go_to"] = go_to
     go_to(workspace.screen)

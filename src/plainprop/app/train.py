@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields
 from functools import partial
 from itertools import groupby
-from pathlib import Path
 
 from nicegui import ui
 
@@ -13,10 +12,10 @@ from plainprop.app.curves import draw_losses
 from plainprop.app.widgets import OPTIONS, Panel, button, card, go_to
 from plainprop.app.workspace import Job, Run, Source, Values, Workspace, build
 from plainprop.command_line import format_command
-from plainprop.errors import OptionRef, PlainpropError
+from plainprop.errors import OptionRef, PlainpropError, notify
 from plainprop.formatting import quoted
 from plainprop.metrics import METRIC_NAMES, METRICS
-from plainprop.options import Options, Roles
+from plainprop.options import Options, Roles, check_options
 from plainprop.report import phrases
 from plainprop.translation import N_, gettext
 from plainprop.workflows.descriptions import describe_target, describe_verdict
@@ -43,11 +42,11 @@ def _show_training(workspace: Workspace, source: Source, columns: list[str]) -> 
     controls = partial(widgets.option_controls, values=source.values, columns=columns)
 
     def start() -> None:
-        if not ((job := workspace.jobs.get("train")) and job.is_running):
+        if not ((job := source.jobs.get("train")) and job.is_running):
             panel.start(partial(_train, workspace, source, dict(source.values)))
 
     def ask(mentioned: list[OptionRef]) -> None:
-        if workspace.jobs["train"].error:
+        if source.jobs["train"].error:
             controls(option for option in mentioned if option.name != "preset")
         with runs.clear():
             _show_runs(workspace)
@@ -67,7 +66,8 @@ def _show_training(workspace: Workspace, source: Source, columns: list[str]) -> 
         _show_runs(workspace)
     with result:
         hint = gettext("The loss curve and the score will appear here.")
-        panel = Panel(workspace, workspace.jobs, "train", _show_run, _show_progress, ask, hint)
+        show_run = partial(_show_run, workspace)
+        panel = Panel(workspace, source.jobs, "train", show_run, _show_progress, ask, hint)
 
 
 def _show_options(controls: Callable[[Iterable[str]], None]) -> None:
@@ -83,15 +83,15 @@ def _show_options(controls: Callable[[Iterable[str]], None]) -> None:
 def _train(workspace: Workspace, source: Source, values: Values, job: Job) -> Run:
     if not values.get("target"):
         raise PlainpropError("Choose the column to predict: {--target}.")
-    number = len(workspace.runs) + 1
-    file = workspace.new_path(f"{source.path.stem[:50]}-{number}.bpn")
-    roles, options = build(Roles, values), build(Options, values | {"keep": None})
+    roles, options = build(Roles, values), check_options(build(Options, values | {"keep": None}))
+    source = Source(source.path, values)  # later changes to the form are not this run's
+    file = workspace.new_path(f"{source.path.stem[:50]}-{next(workspace.run_numbers)}.bpn")
     request = TrainRequest(str(source.path), roles, options, source.read_options, str(file))
     outcome = train_on_file(request, job.monitor)
     job.command = [*(outcome.model.metadata.command or ()), "-o", file.name]
-    return workspace.add_run(
-        Run(file.name, outcome.model, Path(outcome.model_file), outcome, source)
-    )
+    if job.monitor.interrupted:
+        notify("The command below trains to the end, and so gives another model.")
+    return workspace.add_run(Run(file.name, outcome.model, file, outcome, source))
 
 
 def _show_progress(job: Job) -> None:
@@ -102,7 +102,11 @@ def _show_progress(job: Job) -> None:
     ui.timer(0.1, lambda: curve.set_content(draw_losses(job.history)))
 
 
-def _show_run(run: Run) -> None:
+def _show_run(workspace: Workspace, run: Run) -> None:
+    def go_on() -> None:
+        workspace.run = run
+        go_to("understand")
+
     assert run.outcome is not None
     evaluation = run.outcome.evaluation
     if evaluation.scheme == "none":
@@ -113,12 +117,17 @@ def _show_run(run: Run) -> None:
     with ui.element().classes("halves"):
         with ui.column():
             ui.label(describe_target(run.outcome.prepared))
-            ui.label(phrases.describe_stop(run.model))
-            button(gettext("Next: understand it"), lambda: go_to("understand"), is_main=True)
+            ui.label(phrases.describe_stop(run.model)).visible = (
+                run.model.stop_reason != "interrupted"
+            )
+            button(gettext("Next: understand it"), go_on, is_main=True)
         widgets.markup(draw_losses(run.model.history))
-    if run.outcome.predictions is not None:
-        ui.label(gettext("Predictions for the rows with a blank target:"))
-        widgets.show_frame(run.outcome.predictions)
+    if (predictions := run.outcome.predictions) is not None:
+        with ui.row():
+            ui.label(gettext("Predictions for the rows with a blank target:"))
+            save = partial(widgets.download_frame, workspace, predictions, "predictions.xlsx")
+            button(gettext("Download the predictions"), save)
+        widgets.show_frame(predictions)
 
 
 def _show_runs(workspace: Workspace) -> None:

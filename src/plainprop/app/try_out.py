@@ -19,10 +19,9 @@ from plainprop.explain.optimize.optimum import Optimum
 from plainprop.explain.selection import has_one_output, pick_output
 from plainprop.formatting import format_date, format_number, format_percent
 from plainprop.report.sentences import output_name
-from plainprop.tables.write import write_table
 from plainprop.translation import gettext
 from plainprop.workflows.optimization import optimize_file
-from plainprop.workflows.what_if import COVERAGE, Profiler
+from plainprop.workflows.what_if import Profiler, usual_coverage
 
 _INPUTS_A_PAGE = 24
 _MOST_LEVELS = 2_000
@@ -42,7 +41,7 @@ class _Screen:
         threshold = run.changes.get("threshold", run.model.options.threshold)
         self._model = model = run.model.with_threshold(run.model.options.positive, threshold)
         self._profiler = Profiler(model)
-        self._row: Floats = values.setdefault("row", self._profiler.typical_row())
+        self._row: Floats = values.get("row", self._profiler.typical_row()).copy()  # this tab's own
         self._output: int = values.setdefault("output", pick_output(model.target))
         self._held: dict[str, bool] = values.setdefault("held", {})
         self._y_seen = [0.0, 1.0] if model.target.classes else []
@@ -84,19 +83,19 @@ class _Screen:
         with ui.row():
             button(gettext("Reset"), lambda: self._rebuild(row=self._profiler.typical_row()))
             button(gettext("Save the setting"), self._download_row)
-        flags = {"coverage": COVERAGE if self._model.intervals else None, **run.changes}
+        flags = {"coverage": usual_coverage(self._model), **run.changes}
         widgets.show_command(command_words("predict", run.name, "setting.csv", **flags))
 
     def _download_row(self) -> None:
-        path = self._workspace.new_path("setting.csv")
-        write_table(self._model.schema.frame(self._row[None]), path)
-        widgets.download(path)
+        frame = self._model.schema.frame(self._row[None])
+        widgets.download_frame(self._workspace, frame, "setting.csv")
 
     def _show_input(self, k: int) -> ui.html:
         column, value = self._profiler.columns[k], float(self._row[k])
 
         def move(value: float | None) -> None:
             self._row[k] = math.nan if value is None else value
+            self._run.values["row"] = self._row
             self._update()
 
         with card(), ui.element().classes("input"):
@@ -117,13 +116,14 @@ class _Screen:
         self._caution.visible = result.is_unusual
         self._prediction.text = format_number(y_pred)
         if target.classes:
-            labels = np.ravel(target.decode(result.y_pred[None]))
-            self._prediction.text = str(labels[output if len(target.names) > 1 else 0])
-            name, chance = output_name(self._model, output), format_percent(y_pred)
-            self._detail.text = gettext("{name}: {value}", name=name, value=chance)
+            k = output if target.is_multilabel else 0
+            decided = int(target.decide(result.y_pred[None])[0, k])
+            self._prediction.text = str(target.classes[k][decided])
+            outputs = [output] if target.positives else dict.fromkeys([decided, output])
+            self._detail.text = "\n".join(self._describe_chance(n, result.y_pred) for n in outputs)
         elif result.bounds:
             low, high = (format_number(bound[output]) for bound in result.bounds)
-            ends = {"share": COVERAGE, "low": low, "high": high}
+            ends = {"share": usual_coverage(self._model), "low": low, "high": high}
             self._detail.text = gettext("{share:.0%} interval: {low} to {high}", **ends)
         seen = np.concatenate([self._y_seen, *(y[:, output] for _, y in result.curves)])
         y_range = [seen.min(), seen.max()]
@@ -131,6 +131,10 @@ class _Screen:
         for chart, k, (grid, y) in zip(self._charts, self._shown, result.curves, strict=True):
             mark = self._row[k], y_pred
             chart.content = draw_response(self._model, k, grid, y[:, output], mark, y_range)
+
+    def _describe_chance(self, output: int, y_pred: Floats) -> str:
+        name, chance = output_name(self._model, output), format_percent(y_pred[output])
+        return gettext("{name}: {value}", name=name, value=chance)
 
     def _show_search(self) -> None:
         values = self._run.values
@@ -163,7 +167,12 @@ class _Screen:
 
 
 def _show_optimum(best: Optimum) -> None:
-    ui.label(str(best)).classes("verbatim")
+    ui.label(best.format_headline()).classes("strong")
+    with ui.element().classes("settings"):
+        for text in (text for row in best.list_rows() if row[0] for text in row):
+            ui.label(text)
+    for remark in filter(None, [best.verdict, *best.list_remarks()]):
+        ui.label(remark).classes("hint")
 
 
 def _show_levels(column: Column, value: float | None, move: Callable[..., None]) -> None:
@@ -186,7 +195,9 @@ def _show_slider(column: Column, value: float | None, move: Callable[..., None])
 
     with ui.row(wrap=False):
         slider = widgets.slider(column.name, low, high, step, value, follow_slider)
-        box = named(ui.number(value=value, step=step), column.name).classes("number")
+        box = named(
+            ui.number(value=value, step=step, format="%.5g" if step < 1 else None), column.name
+        ).classes("number")
         box.on_value_change(lambda event: move(event.value))
         box.on_value_change(lambda event: slider.set_value(event.value))
         if column.kind == "date":

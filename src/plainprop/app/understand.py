@@ -62,6 +62,9 @@ def _show_description(workspace: Workspace, run: Run, result: tuple[dict[str, An
     target, unseen = run.model.target, context["evaluation"].unseen
     if len(target.positives) == 1 and unseen and context["scores"].is_held_out:
         _show_threshold(run, unseen)
+    elif len(target.positives) == 1 and not run.outcome:
+        hint = gettext("To try other thresholds, drop rows that the model has not learned from.")
+        ui.label(hint).classes("hint")
     sections = {
         "scores": pgettext("heading", "Scores"),
         "effects": gettext("What drives the prediction") if context["explanations"] else "",

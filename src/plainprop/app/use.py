@@ -17,7 +17,7 @@ from plainprop.report.page import write_dataset_report
 from plainprop.translation import N_, gettext
 from plainprop.workflows.explanation import export_file
 from plainprop.workflows.prediction import predict_file
-from plainprop.workflows.what_if import COVERAGE
+from plainprop.workflows.what_if import usual_coverage
 
 _EXPORTS = {
     ".xlsx": N_("Excel, with live formulas"),
@@ -68,7 +68,7 @@ def _predict(workspace: Workspace, run: Run, job: Job) -> tuple[Path, int, pl.Da
     path = workspace.new_path(
         f"{source.path.stem[:40]}-predicted{'.xlsx' if is_workbook else '.csv'}"
     )
-    coverage = COVERAGE if run.model.intervals else None
+    coverage = usual_coverage(run.model)
     job.command = source.command(
         "predict", run.file.name, coverage=coverage, out=path.name, **changes
     )

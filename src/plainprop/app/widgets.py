@@ -16,6 +16,7 @@ from plainprop.errors import Message, OptionRef, PlainpropError
 from plainprop.formatting import format_number
 from plainprop.options import COLUMN_OPTIONS, ForecastOptions, Options, Roles
 from plainprop.tables.table import ReadOptions
+from plainprop.tables.write import write_table
 from plainprop.translation import gettext
 
 OPTIONS = {
@@ -88,6 +89,12 @@ def download(path: Path) -> None:
     ui.download.file(path, path.name)
 
 
+def download_frame(workspace: Workspace, frame: pl.DataFrame, name: str) -> None:
+    """Have the browser save a table, in the format that the name's suffix says."""
+    write_table(frame, path := workspace.new_path(name))
+    download(path)
+
+
 def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]], **settings: Any) -> ui.table:
     """Show rows of cells. A row's `id` is its position."""
 
@@ -133,7 +140,7 @@ def option_controls(
     """Add a control for each option, bound to `values`. It lists any values that are mentioned."""
     offers: dict[str, list[str]] = {}
     for option in (OptionRef(each) if isinstance(each, str) else each for each in options):
-        own = offers.setdefault(option.name, [])
+        own = offers[option.name] = values.setdefault(f"{option.name} offers", [])
         own += [option.value] if isinstance(option.value, str) else []
     with ui.element().classes("options"):
         for name, offered in offers.items():
@@ -157,7 +164,7 @@ def _make_control(option: Field[Any], value: Any, columns: Sequence[str], offers
     if not (closed or offers or is_list):
         return ui.input(value=value or "")
     chosen = list(value or ()) if is_list else [] if value in (None, "") else [value]
-    return ui.select(
+    select = ui.select(
         closed if isinstance(closed, dict) else list(dict.fromkeys([*(closed or offers), *chosen])),
         value=chosen if is_list else next(iter(chosen), None),
         multiple=is_list,
@@ -165,6 +172,10 @@ def _make_control(option: Field[Any], value: Any, columns: Sequence[str], offers
         with_input=takes_columns,
         new_value_mode=None if closed else "add-unique",
     ).props("use-chips" if is_list else "")
+    select.props["placeholder"] = "" if closed or offers or chosen else gettext("Type, then Enter")
+    return select.on_value_change(
+        lambda: select.run_method("updateInputValue", "") if is_list else None
+    )
 
 
 def _list_choices(option: Field[Any]) -> Any:
@@ -267,7 +278,8 @@ class Panel:
         for notice in job.notices:
             ui.label(self._workspace.write(notice)).classes("notice")
         if job.error:
-            show_error(self._workspace, job.error)
+            is_question = any(o.name in READ_OPTIONS and o.value for o in job.error.options)
+            show_error(self._workspace, job.error).classes("question" if is_question else "")
         if self._ask:
             self._ask([own for each in messages for own in each.options if own.name in OPTIONS])
         if job.error is None:
@@ -280,7 +292,9 @@ class Panel:
 
 def go_to(screen: str) -> None:
     """Show a screen, or build the present one anew."""
-    ui.context.client.storage["go_to"](screen)
+    client = ui.context.client
+    client.storage["go_to"](screen)
+    client.run_javascript('document.querySelector(".screen").focus({preventScroll: true})')
 
 
 def open_dropped(workspace: Workspace, text: str) -> None:
@@ -299,9 +313,9 @@ def open_dropped(workspace: Workspace, text: str) -> None:
     problem = ui.element().classes("panel")
 
 
-def show_error(workspace: Workspace, error: Message) -> None:
+def show_error(workspace: Workspace, error: Message) -> ui.label:
     """Show a mistake's message."""
-    ui.label(workspace.write(error)).classes("error").props("role=alert")
+    return ui.label(workspace.write(error)).classes("error").props("role=alert")
 
 
 def choose(workspace: Workspace, attribute: str, items: list[Any], label: str) -> None:

@@ -1,5 +1,6 @@
 """What the user has opened, typed and trained. It lives in the server, so a reload loses none."""
 
+import itertools
 import re
 import tempfile
 import threading
@@ -159,7 +160,7 @@ class Workspace:
         self.run: Run | None = None
         self.values: defaultdict[str, Values] = defaultdict(dict)
         """For the screens that need neither a table nor a model, by screen."""
-        self.jobs: dict[str, Job] = {}
+        self.run_numbers = itertools.count(1)
 
     def new_path(self, name: str) -> Path:
         """Return an unused place for a file of this name, less what Windows forbids in one."""
@@ -179,6 +180,7 @@ class Workspace:
             self.source = Source(path)
             self.source.jobs["read"] = Job(self.source.read)
             self.sources.append(self.source)
+            self.screen = "data"
 
     def add_run(self, run: Run) -> Run:
         """List a model, and make it the current one."""
@@ -188,7 +190,7 @@ class Workspace:
 
     def stop_jobs(self) -> None:
         """Interrupt all work, and give it a moment to leave the folder."""
-        owners: list[Any] = [self, *self.sources, *self.runs]
+        owners: list[Any] = [*self.sources, *self.runs]
         for job in [job for owner in owners for job in owner.jobs.values()]:
             job.monitor.interrupt()
             job.thread.join(2.0)

@@ -52,8 +52,7 @@ class Network:
         except (TypeError, ValueError) as error:
             raise PlainpropError(
                 "A network is numbers: for each layer, a table of weights (inputs by units) "
-                "and a list of biases. Reading them failed: {error}",
-                error=str(error),
+                "whose rows are equally long, and a list of biases."
             ) from error
         self._check_shapes()
         self._check_activations()
@@ -240,9 +239,9 @@ def _as_rows(values: ArrayLike, width: int, what: Message) -> Floats:
         ) from error
     if rows.ndim != 2 or rows.shape[1] != width:
         raise PlainpropError(
-            "The network takes {what} of {width} a row, but these have shape {shape}.",
+            "The network takes {what} of {width} a row, but these have {found}.",
             what=what,
             width=width,
-            shape=str(np.shape(values)),
+            found=" × ".join(map(str, rows.shape[1:])),
         )
     return rows

@@ -95,8 +95,8 @@ def _choose_variables(variables: dict[str, Any], wanted: Sequence[str]) -> dict[
         if len(largest) > 16:
             sizes = Message("{sizes} and {n:,} smaller ones", sizes=sizes, n=len(largest) - 16)
         error = Message(
-            "The file holds {sizes}. Name the table with {--variable}, "
-            "or several to join side by side. {others}",
+            "The file holds several matrices: {sizes}. Name one, or several to join side by side. "
+            "{others}",
             sizes=sizes,
             others=error if len(matrices) < len(variables) else "",
         )
@@ -114,7 +114,7 @@ def _find_turned(
     ways = [way for way in ways if all(first.shape[way] in m.shape for m in others)]
     if not ways:
         raise PlainpropError(
-            "{sizes} do not have the same number of samples. Name ones that do, with {--variable}.",
+            "{sizes} do not have the same number of samples. Name ones that do.",
             sizes=sizes,
         )
     if first.shape[0] == first.shape[1]:  # it lies as the others do
@@ -130,7 +130,12 @@ def _find_turned(
 
 def _list_sizes(matrices: dict[str, np.ndarray]) -> list[Message]:
     return [
-        Message('"{name}" ({height:,} by {width:,})', name=name, height=len(m), width=m.shape[1])
+        Message(
+            "{option} ({height:,} by {width:,})",
+            option=OptionRef("variable", name),
+            height=len(m),
+            width=m.shape[1],
+        )
         for name, m in matrices.items()
     ]
 

@@ -12,7 +12,6 @@ from plainprop.data.schema import Column
 from plainprop.metrics import HeldOutPredictions
 from plainprop.model import Model
 
-COVERAGE = 0.9
 _POINTS = 41
 _MOST_LEVELS = 12
 
@@ -28,6 +27,11 @@ class WhatIf:
     """Whether the setting is unlike the training rows."""
     curves: list[tuple[Floats, Floats]]
     """For each input that was asked for, its values (points,) and `y_pred` (points, outputs)."""
+
+
+def usual_coverage(model: Model) -> float | None:
+    """Return 0.9, if the model has the held-out errors that such an interval takes."""
+    return 0.9 if model.intervals and len(model.intervals.errors) >= 9 else None
 
 
 class Profiler:
@@ -46,7 +50,8 @@ class Profiler:
         """Predict for a row of values, with the curves of the inputs at these positions."""
         model, values = self._model, row[None]
         y_pred = model.predict_raw(values)
-        bounds = model.predict_bounds(values, y_pred, COVERAGE) if model.intervals else None
+        coverage = usual_coverage(model)
+        bounds = model.predict_bounds(values, y_pred, coverage) if coverage else None
         curves = []
         for k in positions:
             grid = _make_grid(self.columns[k], row[k])

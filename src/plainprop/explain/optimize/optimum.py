@@ -65,18 +65,19 @@ class Optimum:
         return max(outputs) - min(outputs) if len(outputs) > 1 else None
 
     def __str__(self) -> str:
-        rows = [(escape_controls(label), cell) for label, cell in self._list_rows()]
+        rows = [(escape_controls(label), cell) for label, cell in self.list_rows()]
         width = max(cell_len(label) for label, _ in rows)
         table = [f"  {set_cell_size(label, width)}   {cell}".rstrip() for label, cell in rows]
-        lines = [*filter(None, [self.verdict]), self._format_headline(), "", *table, ""]
-        return "\n".join(map(escape_controls, [*lines, *self._list_remarks()]))
+        lines = [*filter(None, [self.verdict]), self.format_headline(), "", *table, ""]
+        return "\n".join(map(escape_controls, [*lines, *self.list_remarks()]))
 
     def _format_output(self, number: float) -> str:
         """Use enough digits to tell the networks apart, and a probability of 0.99999 from 1."""
         groups = self.network_outputs, (self.output, 1.0)
         return format_number(number, max(4, *(digits_to_tell_apart(g, least=3) for g in groups)))
 
-    def _format_headline(self) -> str:
+    def format_headline(self) -> str:
+        """Return what was found, in a line."""
         name, output = self.name, self._format_output(self.output)
         if self.front is not None and (n := len(self.front)) > 1:
             return gettext("A compromise among the {n} settings on the Pareto front:", n=n)
@@ -91,7 +92,7 @@ class Optimum:
             "No setting was found for {goal}. The closest: {output}", goal=goal, output=output
         )
 
-    def _list_rows(self) -> list[tuple[str, str]]:
+    def list_rows(self) -> list[tuple[str, str]]:
         """Return the label and the cell of each line of the table."""
         ends = {"low": gettext(" (low end)"), "high": gettext(" (high end)")}
         notes = {name: ends[end] for name, end in self.on_bounds.items()}
@@ -111,7 +112,8 @@ class Optimum:
         others = {name: y for name, y in self.predictions.items() if name != self.name}
         return rows + [(name, format_number(y)) for name, y in others.items()][:12]
 
-    def _list_remarks(self) -> Iterator[str]:
+    def list_remarks(self) -> Iterator[str]:
+        """Yield sentences on how far to trust the settings."""
         if self.is_remote:
             yield gettext("These settings are far from any training row, so the output is a guess.")
         elif self.is_remote is None:
