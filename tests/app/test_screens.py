@@ -208,7 +208,7 @@ def test_a_series_is_forecast(visit):
     user.press("Make the forecast")
     user.sees("Error by step ahead")
     assert zipfile.is_zipfile(user.download("Download the forecast"))
-    forecast = load(user.download("The model")).predict()
+    forecast = load(user.download("Download the model")).predict()
     shutil.copy(EXAMPLES / "sales.csv", ".")
     repeat(read_command(user, "forecast"))
     assert forecast.equals(load("sales-forecast.bpn").predict())
@@ -309,7 +309,7 @@ def test_two_tabs_each_predict_for_their_own_controls(visit, tmp_path):
 @pytest.mark.parametrize(
     ("text", "targets", "shown"),
     [
-        ("a,y\n" + "".join(f"{k * 5 % 8},{k * 5 % 8 * 2.5}\n" for k in range(8)), "y", r"^8\.7"),
+        ("a,y\n" + "".join(f"{k * 5 % 8},{k * 5 % 8 * 2.5}\n" for k in range(8)), "y", r"^7\.5"),
         ("a,p,q,r\n" + "1,1,0,0\n2,0,1,0\n3,0,0,1\n" * 20, "pqr", "^q$"),
     ],
     ids=["too few rows for an interval", "one-hot targets"],

@@ -63,7 +63,7 @@ def test_a_model_s_width_tells_the_way(mat):
 
 @pytest.mark.parametrize("wanted", [(), "c", "cube"])
 def test_a_file_of_many_variables_asks_which(mat, wanted):
-    with pytest.raises(PlainpropError, match=r'"b" \(9 by 4\), "a" \(1 by 9\)') as caught:
+    with pytest.raises(PlainpropError, match=r'"b" \(9 by 4\), variable="a" \(1 by 9\)') as caught:
         read_table(mat(a=TABLE[:, 0], b=TABLE, cube=np.ones((2, 2, 2))), variable=wanted)
     assert caught.value.options == [OptionRef("variable")]
 
