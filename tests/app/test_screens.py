@@ -263,7 +263,19 @@ def test_a_chinese_browser_gets_no_english(visit, tmp_path):
     user = visit(data, locale="zh-CN")
     user.choose("预测目标", "产率")
     terms = {"plainprop", "English", "Excel", "Python", "MATLAB", "LaTeX", "ONNX", "Sigmoid"}
-    terms |= {"RMSE", "MAPE", "sigmoid", "Kamber", "Data", "Mining", "Concepts", "Techniques"}
+    terms |= {
+        "RMSE",
+        "MAPE",
+        "sigmoid",
+        "point",
+        "comma",
+        "space",
+        "Kamber",
+        "Data",
+        "Mining",
+        "Concepts",
+        "Techniques",
+    }
 
     def check(awaited):
         user.sees(awaited)

@@ -65,7 +65,7 @@ def test_a_model_s_width_tells_the_way(mat):
 def test_a_file_of_many_variables_asks_which(mat, wanted):
     with pytest.raises(PlainpropError, match=r'"b" \(9 by 4\), variable="a" \(1 by 9\)') as caught:
         read_table(mat(a=TABLE[:, 0], b=TABLE, cube=np.ones((2, 2, 2))), variable=wanted)
-    assert caught.value.options == [OptionRef("variable")]
+    assert caught.value.options == [OptionRef("variable", "b"), OptionRef("variable", "a")]
 
 
 def test_text_whole_numbers_and_missing_values_keep_their_kinds(mat):
