@@ -60,7 +60,7 @@ def test_numbers_get_values_and_r2(cli, make_csv):
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [("-o data.csv", "data.csv"), ("--max-conditions 0", "on conditions"), ("-o a.pdf", "pdf")],
+    [("-o data.csv", "data.csv"), ("--max-conditions 0", "--max-conditions"), ("-o a.pdf", "pdf")],
 )
 def test_mistakes_exit_2(cli, graded, flags, message):
     result = cli(f"rules m.bpn data.csv {flags}")

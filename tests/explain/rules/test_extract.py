@@ -12,6 +12,7 @@ from plainprop import BPClassifier, BPRegressor, PlainpropError, PlainpropNotice
 from plainprop.data.schema import read_inputs
 from plainprop.errors import OptionRef
 from plainprop.explain.rules import extract
+from plainprop.explain.rules.examples import Teacher, choose_bins, make_examples
 from plainprop.explain.rules.extract import extract_rules
 from plainprop.explain.rules.local_search import ListSearch
 from plainprop.explain.rules.rule_list import Interval, Rule
@@ -84,6 +85,15 @@ def test_a_class_that_the_budget_cannot_hold_is_named():
     assert "No rule gives 2" in str(rules)
 
 
+def test_more_conditions_are_not_advised_beside_a_better_method():
+    X = uniform(500, 6)
+    rules = extract_rules(fitted(X, X.sum(axis=1), BPRegressor), X, max_conditions=8)
+    assert "more conditions may help" in str(rules)
+    named = str(replace(rules, rival=("points", 0.9)))
+    assert '"points" would be more faithful' in named
+    assert "more conditions may help" not in named
+
+
 def test_the_threshold_is_obeyed():
     X = uniform(1500, 1)
     y = np.random.default_rng(1).random(1500) < X[:, 0]
@@ -111,7 +121,7 @@ def test_fidelity_is_measured_on_rows_that_the_method_never_saw(monkeypatch):
 
     def fit(_, examples, budget):
         handed.extend(X[np.isin(X[:, 0], examples.values[:, 0]), 0])
-        return [Rule((Interval(0, 0.512345),), 1.0), Rule((), 0.0)]
+        return 0.0, [Rule((Interval(0, 0.512345),), 1.0), Rule((), 0.0)]
 
     monkeypatch.setattr(ListSearch, "fit", fit)
     rules = extract_rules(model, X)
@@ -207,9 +217,9 @@ def test_limits_hold_and_threads_change_nothing(model_of):
 @pytest.mark.parametrize(
     ("how", "message"),
     [
-        ({"max_conditions": 0}, "limit on conditions"),
+        ({"max_conditions": 0}, "max_conditions must be"),
         ({"max_conditions": 2.5}, "whole number"),
-        ({"max_rules": 1}, "limit on rules"),
+        ({"max_rules": 1}, "max_rules must be"),
         ({"max_rules": 4, "method": "neurorule"}, "cannot apply"),
         ({"method": "tree"}, "no rule method"),
         ({"output": "nope"}, "no output"),
@@ -316,6 +326,16 @@ def test_a_shuffled_column_of_many_levels_is_not_used(method, seed):
     X = X.with_columns(pl.format("s{}", "state").alias("state"))
     y = X[:, 0] + X[:, 1] + random.normal(0, 0.3, 800) > 1
     assert "state" not in str(extract_rules(fitted(X, y), X, method=method))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_of_two_columns_of_many_levels_only_the_one_beyond_chance_is_searched(seed):
+    random = np.random.default_rng(seed)
+    x, (state, shop) = random.random(1000), random.integers(50, size=(2, 1000))
+    X = pl.DataFrame({"x": x, "state": [f"s{k}" for k in state], "shop": [f"p{k}" for k in shop]})
+    model = fitted(X, x + 0.6 * (shop < 15) + random.normal(0, 0.3, 1000) > 0.7)
+    examples, _ = make_examples(Teacher(model), model.schema.values(X), random)
+    assert {binning.column for binning in choose_bins(Teacher(model), examples)} == {0, 2}
 
 
 @pytest.mark.parametrize("method", ["list", "points"])

@@ -209,7 +209,7 @@ def test_merged_rules_say_what_the_clustered_network_says(seed, max_products, mo
     for box, outcome in rules.merged:
         covered[:, int(outcome)] |= Rule(decode_box(box, rules.binnings), 0).covers(VALUES)
     hidden = np.tanh(MET @ first + biases)
-    for unit, centers in enumerate(rules.centers):
+    for unit, centers in enumerate(rules.derivation.centers):
         nearest = np.abs(hidden[:, [unit]] - centers).argmin(axis=1)
         hidden[:, unit] = centers[nearest]
     clustered = (hidden @ last)[:, 0] >= cut

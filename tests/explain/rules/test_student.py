@@ -10,7 +10,6 @@ from plainprop.explain.rules.student import (
     PenalizedLoss,
     binarize,
     choose_bits,
-    fit_centers,
     init_student,
     kmeans_path,
     nearest_center,
@@ -43,9 +42,8 @@ def test_of_too_many_bits_those_of_the_most_important_column_stay(model_of, monk
     teacher = Teacher(model)
     examples, _ = make_examples(teacher, model.schema.values(X), np.random.default_rng(0))
     monkeypatch.setattr(student, "_MAX_BITS", 3)
-    assert [model.schema.names[bit.column] for bit in choose_bits(teacher, examples)] == [
-        "dose"
-    ] * 3
+    bits = choose_bits(teacher, examples, np.random.default_rng(0))
+    assert [model.schema.names[bit.column] for bit in bits] == ["dose"] * 3
 
 
 def least_error(values, weights, k):
@@ -71,9 +69,4 @@ def test_clusters_are_exact(seed):
 
 def test_there_are_never_more_clusters_than_values():
     assert [len(c) for c in kmeans_path(np.array([1.0, 5.0, 1.0]), np.ones(3), 6)] == [1, 2]
-    assert fit_centers(np.full(4, 1e9), np.ones(4), 6, 0.0).tolist() == [1e9]
-
-
-def test_the_fewest_centers_within_the_rmse_are_chosen():
-    values = np.array([-1.0, -0.98, 0.0, 0.02, 0.98, 1.0])
-    assert fit_centers(values, np.ones(6), 6, 0.05) == pytest.approx([-0.99, 0.01, 0.99])
+    assert [c.tolist() for c in kmeans_path(np.full(4, 1e9), np.ones(4), 6)] == [[1e9]]

@@ -2,7 +2,8 @@
 
 A column has up to 63 bins and one more for missing values, so a condition is a 64-bit mask of the
 bins that meet it, and a *box* is a rule's masks. A set of rows is an array of 64-bit words.
-A row's *gain* is the loss that a rule saves by taking it from the rules that follow.
+A row's *gain* is the loss that a rule saves by taking it from the rules that follow. Losses,
+gains and penalties are fractions of the baseline's loss.
 """
 
 from typing import NamedTuple
@@ -25,6 +26,8 @@ _MAX_CHANGES = 6
 # As fractions of a condition's penalty: what a change must gain, and a rule for each condition.
 _MIN_CHANGE_GAIN = 0.02
 _MIN_RULE_GAIN = 0.3
+_RULE_PENALTY = 0.4
+"""What one more rule costs a reader, in conditions."""
 
 
 class BinnedData(NamedTuple):
@@ -53,7 +56,6 @@ class RuleBudget(NamedTuple):
     max_conditions: int
     max_rules: int
     condition_penalty: float
-    rule_penalty: float
     holds_default: bool = False
     """Whether the default keeps its class, however few of its rows have it."""
     only_class: int = -1
@@ -191,20 +193,20 @@ def update_reaching(data: BinnedData, boxes: BoxList, rule: int) -> None:
 
 
 @jit_helper
-def list_gains(data: BinnedData, boxes: BoxList, rule: int, failed_column: int) -> int:
-    """Fill `rows` and `gains` with the rows that a rule decides, and return their count.
+def list_gains(data: BinnedData, boxes: BoxList, rule: int, failed: int) -> tuple[int, float]:
+    """Fill `rows` and `gains` with the rows that a rule decides. Return their count and gain.
 
-    With a `failed_column`, they are instead the rows that only its condition keeps out.
+    With a `failed` column, they are instead the rows that only its condition keeps out.
     """
     selected, outcome = boxes.selected, boxes.outcomes[rule]
     for word in range(data.n_words):
         selected[word] = boxes.reaching[word]
     for column in range(len(data.n_bins)):
         if boxes.masks[rule, column] != ALL:
-            meeting, flip = boxes.meeting[column], ALL if column == failed_column else 0
+            meeting, flip = boxes.meeting[column], ALL if column == failed else 0
             for word in range(data.n_words):
                 selected[word] &= meeting[word] ^ flip
-    count = 0
+    count, total = 0, 0.0
     for later in range(rule + 1, boxes.n_rules[0] + 1):
         covered, otherwise = boxes.coverage[later], boxes.outcomes[later]
         if otherwise != outcome:
@@ -215,21 +217,11 @@ def list_gains(data: BinnedData, boxes: BoxList, rule: int, failed_column: int) 
                     gain = row_loss(data, row, otherwise) - row_loss(data, row, outcome)
                     boxes.rows[count], boxes.gains[count] = row, gain
                     count += gain != 0  # without a branch, which the CPU could not predict
+                    total += float(gain)
                     bits &= bits - 1
         for word in range(data.n_words):
             selected[word] &= ~covered[word]
-    return count
-
-
-@jit_helper
-def sum_gains(boxes: BoxList, count: int) -> tuple[float, float]:
-    """Return what the listed rows gain, and what they lose."""
-    gained = lost = 0.0
-    for k in range(count):
-        gain = float(boxes.gains[k])
-        gained += max(gain, 0.0)
-        lost -= min(gain, 0.0)
-    return gained, lost
+    return count, total
 
 
 @jit_helper
@@ -316,9 +308,7 @@ def refit_rule(data: BinnedData, boxes: BoxList, rule: int, penalty: float, room
         update_coverage(data, boxes, rule)
         if not data.n_classes:
             _refit_outcome(data, boxes, rule, True)
-        count = list_gains(data, boxes, rule, NO_COLUMN)
-        gained, lost = sum_gains(boxes, count)
-        rule_gain = gained - lost
+        count, rule_gain = list_gains(data, boxes, rule, NO_COLUMN)
         if room > 0:
             fill_histograms(data, boxes, count)
         for column in range(len(masks)):
@@ -328,7 +318,7 @@ def refit_rule(data: BinnedData, boxes: BoxList, rule: int, penalty: float, room
         best_gain, best_column, best_mask = rule_gain + _MIN_CHANGE_GAIN * penalty, NO_COLUMN, ALL
         for column in range(len(masks)):
             if masks[column] != ALL:
-                _add_to_histogram(data, boxes, column, list_gains(data, boxes, rule, column))
+                _add_to_histogram(data, boxes, column, list_gains(data, boxes, rule, column)[0])
             elif room <= 0:
                 continue
             mask, gain, unconditional_gain = find_best_mask(data, column, histograms[column])
@@ -373,15 +363,15 @@ def trim_list(data: BinnedData, boxes: BoxList, budget: RuleBudget) -> bool:
             update_coverage(data, boxes, rule)
             # With too many rules, a whole one must go, and a long one frees no more than a short.
             length = 1 if boxes.n_rules[0] > budget.max_rules else rule_length(boxes, rule)
-            gained, lost = sum_gains(boxes, list_gains(data, boxes, rule, NO_COLUMN))
-            gain = (gained - lost - budget.rule_penalty) / length
+            gain = list_gains(data, boxes, rule, NO_COLUMN)[1]
+            gain = (gain - _RULE_PENALTY * budget.condition_penalty) / length
             if gain < least_gain and (boxes.n_rules[0] > 1 or length == 1):  # shorten a lone rule
                 least_gain, weakest_rule, weakest_column = gain, rule, NO_COLUMN
             for column in range(len(data.n_bins)):
                 if length > 1 and boxes.masks[rule, column] != ALL:
-                    gained, lost = sum_gains(boxes, list_gains(data, boxes, rule, column))
-                    if lost - gained < least_gain:
-                        least_gain, weakest_rule, weakest_column = lost - gained, rule, column
+                    gain = -list_gains(data, boxes, rule, column)[1]
+                    if gain < least_gain:
+                        least_gain, weakest_rule, weakest_column = gain, rule, column
         if weakest_column == NO_COLUMN:
             remove_rule(data, boxes, weakest_rule)
         else:
@@ -393,7 +383,7 @@ def trim_list(data: BinnedData, boxes: BoxList, budget: RuleBudget) -> bool:
 @jit_helper
 def list_cost(data: BinnedData, boxes: BoxList, budget: RuleBudget) -> float:
     """Give every rule its best outcome, and return the list's loss plus its penalties."""
-    cost = budget.condition_penalty * list_length(boxes) + budget.rule_penalty * boxes.n_rules[0]
+    cost = budget.condition_penalty * (list_length(boxes) + _RULE_PENALTY * boxes.n_rules[0])
     if budget.only_class >= 0:
         boxes.outcomes[boxes.n_rules[0]] = 1 - budget.only_class
     for rule in range(boxes.n_rules[0] + 1):

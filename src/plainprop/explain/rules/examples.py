@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from plainprop.arrays import Floats, Indices, Mask, sample_rows
 from plainprop.data.splits import make_strata
-from plainprop.data.targets import RARE
 from plainprop.explain.distillation import synthesize_rows
 from plainprop.explain.importance import rank_columns
 from plainprop.explain.perturbation import PerturbedPredictor
@@ -21,6 +20,7 @@ from plainprop.explain.rules.boxes import BINS, MISSING_BIN, BinnedData, BoxList
 from plainprop.explain.rules.rule_list import Condition, Interval, LevelSet, Rule
 from plainprop.explain.selection import announce_output, find_used_columns
 from plainprop.model import Model
+from plainprop.parallel import thread_count
 
 _LEAST_ROWS = 16_000
 _MOST_ROWS = 48_000
@@ -72,11 +72,20 @@ class Teacher:
         """The position of the chosen class among the labels."""
         return 1 if self.merges_classes else self.chosen_class
 
+    @property
+    def n_threads(self) -> int:
+        """How many threads the user allows."""
+        return thread_count(self.model.options.n_jobs)
+
+    @property
+    def positive(self) -> int:
+        """Of two labels, the one that the model's threshold is for."""
+        return 1 if self.merges_classes else self.model.target.positives[self.target]
+
     def threshold(self, label: int) -> float:
         """Return the probability from which the model predicts one of two labels."""
-        target = self.model.target
-        is_positive = self.merges_classes or label == target.positives[self.target]
-        return target.threshold if is_positive else 1 - target.threshold
+        threshold = self.model.target.threshold
+        return threshold if label == self.positive else 1 - threshold
 
     def predict(self, values: Floats) -> tuple[Floats, Floats]:
         """Return the rows' outcomes, obeying the threshold, and probabilities: (rows, labels)."""
@@ -87,8 +96,7 @@ class Teacher:
         if not target.is_multilabel and not self.merges_classes:
             return outcomes, y_pred
         chance = y_pred[:, self.chosen_class if self.merges_classes else self.target]
-        is_second = self.merges_classes or target.positives[self.target]
-        pair = [1 - chance, chance] if is_second else [chance, 1 - chance]
+        pair = [1 - chance, chance] if self.positive else [chance, 1 - chance]
         return outcomes, np.column_stack(pair)
 
     def outcomes(self, values: Floats) -> Floats:
@@ -137,9 +145,9 @@ class Examples:
         first = {name: getattr(self, name)[:n_rows] for name in names}
         return replace(self, **first | {"weights": first["weights"] / first["weights"].sum()})
 
-    def boost(self, rows: Mask, factor: float) -> "Examples":
-        """Return the examples with more weight on these rows."""
-        weights = self.weights * np.where(rows, factor, 1.0)
+    def boost(self, classes: Sequence[float], factor: float) -> "Examples":
+        """Return the examples with more weight on these classes."""
+        weights = self.weights * np.where(np.isin(self.outcomes, classes), factor, 1.0)
         return replace(self, weights=weights / weights.sum())
 
     def losses(self, y_pred: Floats | float) -> Floats:
@@ -150,6 +158,10 @@ class Examples:
             return 2 * self.weights * (log_losses - self._entropies)
         errors = self.outcomes - y_pred
         return self.weights * (errors != 0 if self.n_classes else errors**2)
+
+    def relative_loss(self, y_pred: Floats) -> float:
+        """Return the loss of these predictions as a fraction of the baseline's."""
+        return float(self.losses(y_pred).sum()) / (self.baseline_loss or 1.0)
 
     @cached_property
     def _entropies(self) -> Floats:
@@ -213,7 +225,7 @@ def make_examples(
     return mix(real[n_spared:], n_rows), mix(real[:n_spared], n_rows // 3)
 
 
-def choose_columns(teacher: Teacher, examples: Examples) -> list[int]:
+def _choose_columns(teacher: Teacher, examples: Examples) -> list[int]:
     """Return the columns that the model uses, by falling permutation importance; at least one."""
     model = teacher.model
     output = teacher.target if len(model.target.names) > 1 else None
@@ -225,14 +237,14 @@ def choose_columns(teacher: Teacher, examples: Examples) -> list[int]:
 
 
 def _is_chance(teacher: Teacher, examples: Examples, column: int) -> bool:
-    """Return whether a column's many levels move a rare class's risk no more than chance would.
+    """Return whether a column's many levels move the risk of a class no more than chance would.
 
-    A level has only a few rows of that class, so the model learns much that is luck. Neither the
-    chi-square of all levels nor that of the strongest may stand out.
+    A level has only a few rows, so the model learns much that is luck. Neither the chi-square of
+    all levels nor that of the strongest may stand out.
     """
     n_levels = len(teacher.model.schema.columns[column].levels)
     chances = examples.probabilities[:_PROBED_ROWS]
-    if n_levels < _MANY_LEVELS or not len(chances) or chances.mean(axis=0).min() >= RARE:
+    if n_levels < _MANY_LEVELS or not len(chances):
         return False
     shuffled = examples.values[:_PROBED_ROWS].copy()
     levels = np.unique(shuffled[:, column], return_inverse=True)[1]
@@ -293,7 +305,7 @@ Binning = NumberBins | LevelBins
 def choose_bins(teacher: Teacher, examples: Examples) -> list[Binning]:
     """Return the bins of each column that the model uses, the most important column first."""
     binnings: list[Binning] = []
-    for k in choose_columns(teacher, examples):
+    for k in _choose_columns(teacher, examples):
         column, cells = teacher.model.schema.columns[k], examples.values[:, k]
         if column.kind == "category":
             binnings.append(LevelBins(k, _group_levels(teacher, examples, k)))
@@ -335,7 +347,7 @@ def _group_levels(teacher: Teacher, examples: Examples, column: int) -> Indices:
 
 
 def level_penalties(examples: Examples, binnings: Sequence[Binning]) -> Floats:
-    """Return what naming each bin's levels must save, in standardized loss: (columns, BINS).
+    """Return what naming each bin's levels must save of the baseline's loss: (columns, BINS).
 
     Among many levels, some always seem to matter, to the rules and to the model that they follow.
     """
@@ -350,7 +362,7 @@ def level_penalties(examples: Examples, binnings: Sequence[Binning]) -> Floats:
                 in_rows /= min(examples.baseline_loss, 1.0) or 1.0
             least = _LEAST_NAMING_COST * choices * (n_levels > 0)
             penalties[k] = np.maximum(in_rows / examples.n_real, least)
-    return penalties * examples.baseline_loss / examples.scale**2
+    return penalties
 
 
 def bin_examples(examples: Examples, binnings: Sequence[Binning]) -> BinnedData:
@@ -362,6 +374,7 @@ def bin_examples(examples: Examples, binnings: Sequence[Binning]) -> BinnedData:
     edges = np.arange(BINS + 1, dtype=np.uint8)[:, None]
     rows_below = [np.packbits(cells < edges, axis=1, bitorder="little") for cells in bins]
     standardized = (examples.outcomes - examples.offset) / examples.scale  # to fit in float32
+    weights = examples.weights * examples.scale**2 / (examples.baseline_loss or 1.0)
     return BinnedData(
         bins=bins.T.copy(),
         rows_below=np.stack(rows_below).view("<i8").astype(np.int64, copy=False),
@@ -369,7 +382,7 @@ def bin_examples(examples: Examples, binnings: Sequence[Binning]) -> BinnedData:
         is_ordered=np.array([isinstance(binning, NumberBins) for binning in binnings]),
         level_penalties=level_penalties(examples, binnings),
         outcomes=np.pad(standardized, padding).astype(np.float32),
-        weights=np.pad(examples.weights, padding).astype(np.float32),
+        weights=np.pad(weights, padding).astype(np.float32),
         n_classes=examples.n_classes,
         n_words=n_words,
     )
@@ -383,9 +396,7 @@ def decode_box(box: Mask, binnings: Sequence[Binning]) -> tuple[Condition, ...]:
 
 def decode_rules(boxes: BoxList, binnings: Sequence[Binning], examples: Examples) -> list[Rule]:
     """Return the rules of a list that was fitted to `bin_examples(examples, binnings)`."""
-    rules = []
-    for position in range(boxes.n_rules[0] + 1):
-        box = (boxes.masks[position, :, None] >> np.arange(BINS) & 1).astype(bool)
-        outcome = float(boxes.outcomes[position]) * examples.scale + examples.offset
-        rules.append(Rule(decode_box(box, binnings), outcome))
-    return rules
+    count = boxes.n_rules[0] + 1
+    allowed = (boxes.masks[:count, :, None] >> np.arange(BINS) & 1).astype(bool)
+    outcomes = boxes.outcomes[:count].astype(np.float64) * examples.scale + examples.offset
+    return list(map(Rule, (decode_box(box, binnings) for box in allowed), outcomes.tolist()))

@@ -16,12 +16,7 @@ from plainprop.errors import OptionRef, PlainpropError
 from plainprop.explain.distillation import synthesize_rows
 from plainprop.explain.rules import text
 from plainprop.explain.rules.boxes import RuleBudget
-from plainprop.explain.rules.examples import (
-    Examples,
-    Teacher,
-    make_examples,
-    make_teacher,
-)
+from plainprop.explain.rules.examples import Examples, Teacher, make_examples, make_teacher
 from plainprop.explain.rules.lists import fit_list
 from plainprop.explain.rules.points import fit_scorecard
 from plainprop.explain.rules.rounding import round_between
@@ -53,8 +48,6 @@ _MIN_GAIN_IN_ROWS = 0.12
 """and on a small table what the baseline loses on this many rows."""
 _FINER_FOR_SUMS = 0.15
 """Points for a number leave so little error that a far smaller gain is worth a condition."""
-_RULE_PENALTY = 0.4
-"""What one more rule costs a reader, in conditions."""
 _CLEAR_LEAD = 0.9
 """Another method is worth a mention if it has under this fraction of the error."""
 _MIN_ROWS_TO_SPLIT = 40
@@ -136,8 +129,9 @@ def rules_from_values(
     values = values.astype(np.float64, copy=False)
     if len(values) < 2:
         raise PlainpropError(
-            f"The table has {counted(len(values), 'row')}, and rules come from how rows differ. "
-            "Pass the training table, or one like it."
+            "The table has {rows}, and rules come from how rows differ. Pass the training table, "
+            "or one like it.",
+            rows=counted(len(values), "row"),
         )
     refuse_infinities(model.schema, values)
     is_numeric = not len(teacher.labels)
@@ -276,24 +270,26 @@ def _measure_truth(
 
 def _check_options(method: str, max_conditions: object, max_rules: object) -> None:
     if method not in _MIN_GAIN:
-        choices = f" is one of {quoted(_MIN_GAIN)}."
-        raise PlainpropError(f"There is no rule method {method!r}: ", OptionRef("method"), choices)
-    _check_limit("conditions", max_conditions, least=1)
-    if max_rules is None:
-        return
-    if method == "neurorule":
         raise PlainpropError(
-            OptionRef("max_rules"), " cannot apply: it needs ", OptionRef("method", "list"), "."
+            'There is no rule method "{method}": {--method} is one of {choices}.',
+            method=str(method),
+            choices=quoted(_MIN_GAIN),
         )
-    _check_limit("rules", max_rules, least=2)
+    _check_limit("max_conditions", max_conditions, least=1)
+    if max_rules is not None:
+        if method == "neurorule":
+            raise PlainpropError("{--max-rules} cannot apply: it needs {--method list}.")
+        _check_limit("max_rules", max_rules, least=2)
 
 
-def _check_limit(noun: str, limit: object, least: int) -> None:
+def _check_limit(name: str, limit: object, least: int) -> None:
     if not isinstance(limit, Integral) or not least <= int(limit) <= _MAX_LIMIT:
         raise PlainpropError(
-            f"The limit on {noun}, ",
-            OptionRef(f"max_{noun}"),
-            f", must be a whole number from {least} to {_MAX_LIMIT:,}, not {limit!r}.",
+            "{option} must be a whole number from {least} to {most:,}, not {limit}.",
+            option=OptionRef(name),
+            least=least,
+            most=_MAX_LIMIT,
+            limit=repr(limit),
         )
 
 
@@ -318,7 +314,7 @@ def _make_budget(
     if method == "points" and not examples.n_classes:
         penalty *= _FINER_FOR_SUMS
     n_rules = max_conditions if max_rules is None else min(max_conditions, int(max_rules) - 1)
-    return RuleBudget(max_conditions, n_rules, penalty, _RULE_PENALTY * penalty)
+    return RuleBudget(max_conditions, n_rules, penalty)
 
 
 def _describe_columns(schema: Schema, values: Floats) -> Schema:

@@ -27,7 +27,6 @@ from plainprop.explain.rules.boxes import (
     remove_rule,
     row_loss,
     rule_length,
-    sum_gains,
     trim_list,
     update_coverage,
     update_reaching,
@@ -57,8 +56,8 @@ class ListSearch:
         self._rng = rng
         self._lists: list[BoxList] = []
 
-    def fit(self, examples: Examples, budget: RuleBudget) -> list[Rule]:
-        """Return the best list. A later call, on the same rows with other weights, carries on."""
+    def fit(self, examples: Examples, budget: RuleBudget) -> tuple[float, list[Rule]]:
+        """Return the least cost and its list. A later call, with other weights, carries on."""
         data = bin_examples(examples, self._binnings)
         capacity = budget.max_rules + 2  # with the default, and a rule on trial
         # A long list needs more steps, unless it is long only to give each class its rule.
@@ -68,7 +67,7 @@ class ListSearch:
             """Take the steps on a sample, and return the list's cost on all the rows."""
             seed, boxes = job
             trial = allocate_list(data, capacity)
-            penalty = max(budget.condition_penalty, _CHANCE_ROWS / (64 * sample.n_words))
+            penalty = max(budget.condition_penalty, _CHANCE_ROWS * float(sample.weights.mean()))
             strict = budget._replace(condition_penalty=penalty)
             for done in range(0, n_steps, _STEPS_PER_CALL):
                 improve_list(sample, boxes, trial, strict, _STEPS_PER_CALL, seed + done)
@@ -85,13 +84,14 @@ class ListSearch:
         for stage in stages:
             n_lists, n_rows, n_steps = stage
             budget = budget._replace(holds_default=stage == _STAGES[0])
-            weights = data.weights[:n_rows]
-            sample = data._replace(weights=weights / weights.sum(), n_words=len(weights) // 64)
+            weights = data.weights[:n_rows] * (data.weights.sum() / data.weights[:n_rows].sum())
+            sample = data._replace(weights=weights, n_words=len(weights) // 64)
             seeds = self._rng.integers(2**30, size=n_lists).tolist()
             jobs = list(zip(seeds, self._lists, strict=False))
             work = partial(improve, sample, int(n_steps * effort))
-            self._lists = [jobs[k][1] for k in np.argsort(map_threads(work, jobs, self._n_threads))]
-        return decode_rules(self._lists[0], self._binnings, examples)
+            costs = map_threads(work, jobs, self._n_threads)
+            self._lists = [self._lists[k] for k in np.argsort(costs)]
+        return min(costs), decode_rules(self._lists[0], self._binnings, examples)
 
 
 @kernel
@@ -184,10 +184,13 @@ def _draw_wrong_row(data: BinnedData, boxes: BoxList) -> tuple[int, int]:
 def _narrow_rule(data: BinnedData, boxes: BoxList, rule: int, row: int) -> bool:
     """Add a condition that keeps `row` in, or return False if the rule gains already."""
     update_coverage(data, boxes, rule)
-    count = list_gains(data, boxes, rule, NO_COLUMN)
-    gained, lost = sum_gains(boxes, count)
-    if gained > lost and rule_length(boxes, rule):
+    count, total = list_gains(data, boxes, rule, NO_COLUMN)
+    if total > 0.0 and rule_length(boxes, rule):
         return False
+    lost = 0.0
+    for gain in boxes.gains[:count]:
+        lost -= min(gain, 0.0)
+    gained = total + lost
     # While most rows lose, the best run of bins is an empty sliver. Losses are scaled down to
     # about the size of the gains, which favours conditions that keep much of the gain.
     discount = np.float32(min(gained / lost * (1.0 + random.random()), 1.0) if lost else 1.0)
@@ -197,8 +200,8 @@ def _narrow_rule(data: BinnedData, boxes: BoxList, rule: int, row: int) -> bool:
     best_merit, best_column, best_mask = -1.0, 0, ALL
     for column in range(len(data.n_bins)):
         boxes.histograms[column, data.bins[row, column]] += gained  # so that the row stays in
-        mask, gain, unconditional_gain = find_best_mask(data, column, boxes.histograms[column])
-        merit = (gain - max(unconditional_gain, gained)) * random.random()
+        mask, kept, unconditional_gain = find_best_mask(data, column, boxes.histograms[column])
+        merit = (kept - max(unconditional_gain, gained)) * random.random()
         if merit > best_merit:
             best_merit, best_column, best_mask = merit, column, mask
     boxes.masks[rule, best_column] &= best_mask

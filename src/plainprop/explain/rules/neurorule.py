@@ -132,12 +132,12 @@ class NetworkRules:
         dataset: BinarizedDataset,
         schema: Schema,
     ) -> None:
-        self._network = network = student.network
-        self._bits = [bits[k] for k in student.inputs]
-        self.binnings = _bins_of_bits(self._bits, schema)
+        network, bits = student.network, [bits[k] for k in student.inputs]
+        self.binnings = _bins_of_bits(bits, schema)
         hidden = np.tanh(dataset.bits[:, student.inputs] @ network.weights[0] + network.biases[0])
         self.network_loss = dataset.loss(network, hidden)
-        self.centers = cluster_units(network, hidden, dataset)
+        centers = cluster_units(network, hidden, dataset)
+        self.derivation = Derivation(network, bits, centers)
 
         # From here on, one row stands for all that have the same bins.
         values = dataset.examples.values
@@ -145,23 +145,22 @@ class NetworkRules:
         first, kinds = unique_rows(bins)
         weights = np.bincount(kinds, dataset.examples.weights).astype(np.float64)
         self._inputs = Patterns(self.binnings, bins[first], weights)
-        clusters = np.column_stack(list(map(nearest_center, self.centers, hidden[first].T)))
-        clustered = np.column_stack(list(map(np.take, self.centers, clusters.T)))
+        clusters = np.column_stack(list(map(nearest_center, centers, hidden[first].T)))
+        clustered = np.column_stack(list(map(np.take, centers, clusters.T)))
         decisions = dataset.decide(network, clustered)
         # A condition on a hidden unit is an interval of its clusters' numbers.
-        unit_bins = [NumberBins(k, np.arange(1.0, len(c))) for k, c in enumerate(self.centers)]
+        unit_bins = [NumberBins(k, np.arange(1.0, len(c))) for k, c in enumerate(centers)]
         self._hidden = Patterns(unit_bins, clusters, weights)
 
         self._input_boxes: dict[Condition, list[Mask]] = {}
-        self._hidden_rules: list[Rule] = []
-        self._n_covered_whole = 0
         self.merged: list[tuple[Mask, float]] = []
         """Boxes on the inputs, with their outcomes."""
         totals = {y: weights @ (decisions == y) for y in np.unique(decisions).tolist()}
         for outcome in totals:
             for box in self._hidden.cover(decisions == outcome, range(len(unit_bins))):
-                self._hidden_rules.append(Rule(decode_box(box, unit_bins), outcome))
+                self.derivation.hidden_rules.append(Rule(decode_box(box, unit_bins), outcome))
                 self.merged += [(merged, outcome) for merged in self._merge(box)]
+        self.derivation.n_merged = len(self.merged)
         self._default = max(totals, key=lambda outcome: totals[outcome])
 
         def importance(rule: tuple[Mask, float]) -> float:
@@ -177,11 +176,12 @@ class NetworkRules:
         for state in premise:
             if state not in self._input_boxes:
                 is_met = state.meets(self._hidden.bins[:, state.column].astype(float))
-                self._input_boxes[state] = self._cover_inputs(is_met, [state])
+                boxes = self._input_boxes[state] = self._cover_inputs(is_met, [state])
+                self.derivation.input_rules[state] = [decode_box(b, self.binnings) for b in boxes]
         products = [np.ones((len(self.binnings), BINS), dtype=bool)]
         for boxes in sorted((self._input_boxes[state] for state in premise), key=len):
             if len(products) * len(boxes) > _MAX_PRODUCTS:
-                self._n_covered_whole += 1
+                self.derivation.n_covered_whole += 1
                 return self._cover_inputs(self._hidden.in_box(hidden_box), premise)
             both = (product & box for product in products for box in boxes)
             products = _drop_subsumed([box for box in both if self._inputs.in_box(box).any()])
@@ -189,8 +189,8 @@ class NetworkRules:
 
     def _cover_inputs(self, is_wanted: Mask, states: Sequence[Condition]) -> list[Mask]:
         """Cover the wanted patterns by conditions on the columns that feed these hidden units."""
-        feeds = self._network.weights[0][:, [state.column for state in states]].any(axis=1)
-        columns = {self._bits[k].column for k in np.flatnonzero(feeds)}
+        weights = self.derivation.network.weights[0][:, [state.column for state in states]]
+        columns = {self.derivation.bits[k].column for k in np.nonzero(weights)[0].tolist()}
         variables = [k for k, binning in enumerate(self.binnings) if binning.column in columns]
         return self._inputs.cover(is_wanted, variables)
 
@@ -206,26 +206,6 @@ class NetworkRules:
         boxes.outcomes[:] = (outcomes - examples.offset) / examples.scale
         cost = shorten_list(data, boxes, budget)
         return cost, decode_rules(boxes, self.binnings, examples)
-
-    def fit(self, examples: Examples, budget: RuleBudget) -> list[Rule]:
-        """Return the list alone."""
-        return self.shorten(examples, budget)[1]
-
-    def to_derivation(self) -> Derivation:
-        """Return the steps as they are shown to the user, without the rows."""
-        input_rules = {
-            state: [decode_box(box, self.binnings) for box in boxes]
-            for state, boxes in self._input_boxes.items()
-        }
-        return Derivation(
-            network=self._network,
-            bits=self._bits,
-            centers=self.centers,
-            hidden_rules=self._hidden_rules,
-            input_rules=input_rules,
-            n_merged=len(self.merged),
-            n_covered_whole=self._n_covered_whole,
-        )
 
 
 def _bins_of_bits(bits: Sequence[Condition], schema: Schema) -> list[Binning]:
@@ -248,13 +228,12 @@ def find_network_rules(
     teacher: Teacher, examples: Examples, budget: RuleBudget, rng: np.random.Generator
 ) -> NetworkRules | None:
     """Return the rules of the pruned student that gives the best list; None if there is none."""
-    if np.ptp(examples.outcomes) == 0 or not (bits := choose_bits(teacher, examples)):
+    if np.ptp(examples.outcomes) == 0 or not (bits := choose_bits(teacher, examples, rng)):
         return None
     sample = examples.head(_MAX_ROWS)
     dataset = binarize(sample, bits)
     # About 1.5 links a condition and 2 an output; but even a short list needs the whole picture.
     max_links = max(budget.max_conditions, 15) * 3 // 2 + 2 * dataset.targets.shape[1] + 8
-    baseline_loss = examples.baseline_loss / examples.scale**2
     best, best_cost = None, np.inf
     for student in prune_student(dataset, rng):
         if student.n_links > min(max_links, _MAX_LINKS):
@@ -262,7 +241,7 @@ def find_network_rules(
         rules = NetworkRules(student, bits, dataset, teacher.model.schema)
         if rules.network_loss > best_cost:
             break  # a list seldom beats its own network, and the next networks are worse still
-        cost = rules.shorten(sample, budget)[0] / baseline_loss + _LINK_PENALTY * student.n_links
+        cost = rules.shorten(sample, budget)[0] + _LINK_PENALTY * student.n_links
         if cost < best_cost:
             best, best_cost = rules, cost
     return best

@@ -14,14 +14,7 @@ from numpy.typing import NDArray
 
 from plainprop.arrays import Array, Floats, Indices, Mask, Singles
 from plainprop.explain.rules.boxes import BINS, RuleBudget
-from plainprop.explain.rules.examples import (
-    Binning,
-    Examples,
-    Teacher,
-    bin_examples,
-    choose_bins,
-    decode_box,
-)
+from plainprop.explain.rules.examples import Binning, Examples, Teacher, bin_examples, choose_bins
 from plainprop.explain.rules.rounding import round_numbers, round_rules
 from plainprop.explain.rules.rule_list import Interval, Rule, RuleSet, with_outcomes
 from plainprop.kernels.jit import kernel
@@ -58,7 +51,7 @@ def fit_scorecard(
     For classes, they count towards the label `focus`, or else the positive one.
     """
     if examples.n_classes and focus is None:
-        focus = teacher.model.target.positives[teacher.target]
+        focus = teacher.positive
     binnings = choose_bins(teacher, examples)[:_MAX_COLUMNS]
 
     def to_task(rows: Examples) -> Examples:
@@ -146,6 +139,8 @@ def _calibrate(totals: Floats, chances: Floats, threshold: float) -> tuple[Float
 class LinearFit:
     """A weighted least-squares or logistic fit, on columns of 0 and 1."""
 
+    covered: Singles
+    """(rules, rows): 1 where a row meets a premise. The base comes last."""
     points: Floats
     loss: float
     """Squared error or deviance, with the ridge penalty."""
@@ -156,7 +151,7 @@ class LinearFit:
 
 
 def fit_points(covered: Singles, examples: Examples, start: Floats, n_steps: int) -> LinearFit:
-    """Take Newton steps from `start`. `covered` is (rules, rows), with the base last."""
+    """Take Newton steps from `start`."""
     ridge = np.append(np.full(len(covered) - 1, _RIDGE), 1e-12)
 
     def assess(points: Floats) -> LinearFit:
@@ -167,7 +162,7 @@ def fit_points(covered: Singles, examples: Examples, start: Floats, n_steps: int
             y_pred = 0.5 + 0.5 * np.tanh(y_pred / 2)
             curvatures = curvatures * (y_pred * (1 - y_pred) + 1e-6)
         residuals = examples.weights * (examples.outcomes - y_pred)
-        return LinearFit(points, loss, curvatures.astype(np.float32), residuals.astype(np.float32))
+        return LinearFit(covered, points, loss, *np.array([curvatures, residuals], np.float32))
 
     fit = assess(start)
     for _ in range(n_steps if examples.is_logistic else 1):
@@ -186,14 +181,6 @@ def sum_by_bin(bins: NDArray[np.uint8], rows: Indices, vectors: Singles, sums: S
             total, vector = sums[column, bins[row, column]], vectors[row]
             for k in range(len(vector)):
                 total[k] += vector[k]
-
-
-@dataclass(frozen=True, eq=False)
-class _Card:
-    premises: list[Premise]
-    covered: Singles
-    """(rules, rows): 1 where a row meets a premise. The base comes last."""
-    fit: LinearFit
 
 
 class PointsSearch:
@@ -215,23 +202,24 @@ class PointsSearch:
     def run(self) -> list[Rule]:
         """Return the rules with their unrounded points, and the base as a last rule."""
         base = np.ones((1, len(self._bins)), dtype=np.float32)
-        best = self._refit([], base, np.array([self._examples.baseline]), 1)
+        premises: list[Premise] = []
+        fit = fit_points(base, self._examples, np.array([self._examples.baseline]), 1)
         for _ in range(_STEPS if self._unit > 1e-9 else 0):
-            order = self._rng.permutation(len(best.premises))
+            order = self._rng.permutation(len(premises))
             removed, kept = np.split(order, [self._rng.integers(1, 4)])
-            rows = np.append(kept, -1)
-            premises = [best.premises[k] for k in kept]
-            trial = self._refit(premises, best.covered[rows], best.fit.points[rows], 3)
-            trial = self._fill(trial, [best.premises[k] for k in removed])
-            best = min(best, trial, key=lambda card: card.fit.loss + self._penalty(card.premises))
-        rules = []
-        for premise, points in zip([*best.premises, {}], best.fit.points.tolist(), strict=True):
-            box = [premise.get(k, np.ones(BINS, dtype=bool)) for k in range(len(self._binnings))]
-            rules.append(Rule(decode_box(np.array(box), self._binnings), points))
-        return rules
+            trial, rows = [premises[k] for k in kept], np.append(kept, -1)
+            trial_fit = fit_points(fit.covered[rows], self._examples, fit.points[rows], 3)
+            while premise := self._propose(trial, trial_fit, [premises[k] for k in removed]):
+                trial.insert(0, premise)
+                covered = np.vstack([self._covers(premise), trial_fit.covered])
+                trial_fit = fit_points(covered, self._examples, np.append(0, trial_fit.points), 2)
+            if trial_fit.loss + self._penalty(trial) < fit.loss + self._penalty(premises):
+                premises, fit = trial, trial_fit
+        return list(map(self._to_rule, [*premises, {}], fit.points.tolist()))
 
-    def _refit(self, premises: list[Premise], covered: Singles, start: Floats, steps: int) -> _Card:
-        return _Card(premises, covered, fit_points(covered, self._examples, start, steps))
+    def _to_rule(self, premise: Premise, points: float) -> Rule:
+        places = sorted(premise, key=lambda k: self._binnings[k].column)
+        return Rule(tuple(self._binnings[k].to_condition(premise[k]) for k in places), points)
 
     def _penalty(self, premises: Sequence[Premise]) -> float:
         penalty = 0.0
@@ -241,57 +229,43 @@ class PointsSearch:
         return penalty * self._unit
 
     def _covers(self, premise: Premise) -> Mask:
-        covered = np.ones(len(self._bins), dtype=bool)
-        for column, allowed in premise.items():
-            covered &= allowed.take(self._bins[:, column])
-        return covered
+        return self._to_rule(premise, 0.0).covers(self._examples.values)
 
-    def _fill(self, card: _Card, removed: Sequence[Premise]) -> _Card:
-        """Add rules while there is room and they pay. Parts of `removed` may be used again."""
-        while len(card.premises) < min(self._budget.max_rules, _MAX_RULES):
-            room = self._budget.max_conditions - sum(map(len, card.premises))
-            if not room or not (premise := self._propose(card, removed, room)):
-                break
-            covered = np.vstack([self._covers(premise), card.covered])
-            card = self._refit([premise, *card.premises], covered, np.append(0, card.fit.points), 2)
-        return card
+    def _propose(self, premises: list[Premise], fit: LinearFit, removed: list[Premise]) -> Premise:
+        """Return the premise that gains most for each condition; an empty one if none fits or pays.
 
-    def _propose(self, card: _Card, removed: Sequence[Premise], room: int) -> Premise:
-        """Return the premise that gains most for each condition; an empty one if none pays."""
-        curvatures, residuals = card.fit.curvatures, card.fit.residuals
-        weighted = card.covered * curvatures
-        variances, axes = np.linalg.eigh(weighted @ card.covered.T)
+        Parts of `removed` may be used again.
+        """
+        room = self._budget.max_conditions - sum(map(len, premises))
+        if not room or len(premises) >= min(self._budget.max_rules, _MAX_RULES):
+            return {}
+        weighted = fit.covered * fit.curvatures
+        variances, axes = np.linalg.eigh(weighted @ fit.covered.T)
         whitening = axes / np.sqrt(variances.clip(0) + np.float32(_RIDGE))
-        vectors = np.column_stack([residuals, curvatures, weighted.T @ whitening])
+        vectors = np.column_stack([fit.residuals, fit.curvatures, weighted.T @ whitening])
 
         found = [self._extend({}, vectors)]
         if room > 1:
             parents = [_without(p, k) for p in removed for k in p if 1 < len(p) <= room]
             parents += [p for p in removed if len(p) < min(room, _MAX_RULE_LENGTH)]
             parents = [parents[k] for k in self._rng.permutation(len(parents))[:_PARENTS]]
-            parents += [self._draw_parent(card, room) for _ in range(_PARENTS - len(parents) + 1)]
-            found.append(
-                max((self._extend(parent, vectors) for parent in parents), key=itemgetter(0))
-            )
-            longer = found[-1][1]
+            parents += [
+                self._draw_parent(premises, room) for _ in range(len(parents), _PARENTS + 1)
+            ]
+            gain, longer = max((self._extend(p, vectors) for p in parents), key=itemgetter(0))
             # The last condition was chosen for the first. Now the first is chosen for the last.
-            found.append(self._extend(_without(longer, next(iter(longer))), vectors))
+            found += [(gain, longer), self._extend(_without(longer, next(iter(longer))), vectors)]
         gain, premise = max(found, key=itemgetter(0))
         return premise if gain > 0 else {}
 
-    def _draw_parent(self, card: _Card, room: int) -> Premise:
+    def _draw_parent(self, premises: list[Premise], room: int) -> Premise:
         """Return a premise to extend: one in use, a part of one, or else half of a column."""
-        if not card.premises or self._rng.random() < 0.2:
+        if not premises or self._rng.random() < 0.2:
             column = int(self._rng.integers(len(self._binnings)))
             return {column: np.arange(BINS) < len(self._binnings[column]) // 2}
-        premise = card.premises[self._rng.integers(len(card.premises))]
-        if len(premise) < min(room, _MAX_RULE_LENGTH) and self._rng.random() < 0.5:
-            return premise
-        column = int(self._rng.choice(list(premise)))
-        known = premise[column][: len(self._binnings[column])]
-        is_band = self._data.is_ordered[column] and not known[0] and not known[-1]
-        is_flipped = not is_band and self._rng.random() < 0.5  # a band's outside is no interval
-        return {column: premise[column] ^ is_flipped}
+        premise = premises[self._rng.integers(len(premises))]
+        length = self._rng.integers(1, min(room, _MAX_RULE_LENGTH))
+        return {k: premise[k] for k in self._rng.permutation(list(premise))[:length].tolist()}
 
     def _extend(self, parent: Premise, vectors: Singles) -> tuple[float, Premise]:
         """Add the best condition to a premise. Return the net gain per condition, and the premise.
@@ -325,9 +299,8 @@ class PointsSearch:
         allowed = np.zeros(BINS, dtype=bool)
         allowed[order[column, start + 1 : stop + 1]] = True
         penalty = self._penalty([parent]) + self._budget.condition_penalty * self._unit
-        return (gains[column, start, stop] - penalty) / (len(parent) + 1), parent | {
-            column: allowed
-        }
+        premise = parent | {column: allowed}
+        return (gains[column, start, stop] - penalty) / len(premise), premise
 
 
 def _without(premise: Premise, column: int) -> Premise:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
+from itertools import chain
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from plainprop.explain.rules.rule_list import (
     Rule,
     add_points,
     apply_rules,
+    count_conditions,
     predict_outcomes,
 )
 from plainprop.formatting import SECONDS_A_DAY
@@ -62,9 +64,8 @@ def round_rules(
     """
     predict = add_points if adds else predict_outcomes
     loss = float(examples.losses(predict(rules, examples.values)).sum())
-    tolerance = _TOLERANCE * loss + min_gain * examples.baseline_loss
-    tolerance /= sum(len(rule.conditions) for rule in rules) or 1
     least_gain = min_gain * examples.baseline_loss
+    tolerance = (_TOLERANCE * loss + least_gain) / (count_conditions(rules) or 1)
     both = (examples, checks)
     deciding = [apply_rules(rules, rows.values) for rows in both]
     y_pred = [predict(rules if adds else rules[-1:], rows.values) for rows in both]
@@ -153,28 +154,19 @@ def tune_interval(condition: Interval, cells: Floats, gains: Floats) -> Interval
 
 
 def _round_interval(
-    condition: Interval, column: Column, cells: Floats, gains: Floats, tolerance: float
+    interval: Interval, column: Column, cells: Floats, gains: Floats, tolerance: float
 ) -> Interval:
-    """Simplify a condition. `cells` and `gains` are those of the rows that it alone decides."""
-    condition = tune_interval(condition, cells, gains)
-    least_gain = gains @ condition.meets(cells) - tolerance
-
-    def is_faithful(candidate: Interval) -> bool:
-        return bool(gains @ candidate.meets(cells) >= least_gain)
-
-    for end in ("low", "high"):
-        condition = next(filter(is_faithful, _rounder_intervals(condition, end, column)), condition)
-    return condition
-
-
-def _rounder_intervals(interval: Interval, end: str, column: Column) -> Iterator[Interval]:
-    """Yield the interval without that end, and then with ever more of that end's digits."""
-    bound = getattr(interval, end)
-    if not np.isfinite(bound):
-        return
-    if np.isfinite(interval.low) and np.isfinite(interval.high):
-        yield replace(interval, low=-np.inf) if end == "low" else replace(interval, high=np.inf)
-    for near in _roundings(math.ceil(bound) if column.is_whole else bound, column):
-        rounder = replace(interval, low=near) if end == "low" else replace(interval, high=near)
-        if rounder.low < rounder.high:
-            yield rounder
+    """Drop each end, or else give it the fewest digits. `cells` are those that it alone decides."""
+    interval = tune_interval(interval, cells, gains)
+    least_gain = gains @ interval.meets(cells) - tolerance
+    for end, endless in (("low", -np.inf), ("high", np.inf)):
+        if not np.isfinite(bound := getattr(interval, end)):
+            continue
+        bound = math.ceil(bound) if column.is_whole else bound
+        dropped = [endless] if np.isfinite(interval.high - interval.low) else []
+        for near in chain(dropped, _roundings(bound, column)):
+            plainer = replace(interval, low=near) if end == "low" else replace(interval, high=near)
+            if plainer.low < plainer.high and gains @ plainer.meets(cells) >= least_gain:
+                interval = plainer
+                break
+    return interval

@@ -1,7 +1,7 @@
 """Rules as plain data: which rows meet them, and how well they do."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -13,6 +13,9 @@ from plainprop.data.schema import Column, Schema
 from plainprop.data.targets import Target
 from plainprop.metrics import score
 from plainprop.nn.network import Network
+
+Kind = Literal["list", "bands", "class", "points"]
+"""A list in order; one that grades a risk; rules for one class, in any order; a scorecard."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,11 @@ class Rule:
         return covered
 
 
+def count_conditions(rules: Sequence[Rule]) -> int:
+    """Return the number of conditions in all the rules."""
+    return sum(len(rule.conditions) for rule in rules)
+
+
 def with_outcomes(rules: Sequence[Rule], outcomes: Floats) -> tuple[Rule, ...]:
     """Return the rules with these outcomes in place of their own."""
     return tuple(map(Rule, (rule.conditions for rule in rules), outcomes.tolist()))
@@ -103,7 +111,7 @@ def add_points(rules: Sequence[Rule], values: Floats) -> Floats:
     return totals
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Derivation:
     """The steps by which NeuroRule read rules out of its student network.
 
@@ -115,11 +123,11 @@ class Derivation:
     """The network's inputs."""
     centers: Sequence[Floats]
     """Of each hidden unit's clusters."""
-    hidden_rules: Sequence[Rule]
-    input_rules: Mapping[Condition, Sequence[tuple[Condition, ...]]]
+    hidden_rules: list[Rule] = field(default_factory=list)
+    input_rules: dict[Condition, list[tuple[Condition, ...]]] = field(default_factory=dict)
     """For each condition on a hidden unit, the premises that imply it."""
-    n_merged: int
-    n_covered_whole: int
+    n_merged: int = 0
+    n_covered_whole: int = 0
     """How many of the hidden rules were too large to multiply out."""
 
 
@@ -129,8 +137,7 @@ class RuleSet:
 
     rules: tuple[Rule, ...]
     """The last has no conditions: it is the default, or a scorecard's base."""
-    kind: Literal["list", "bands", "class", "points"]
-    """A list in order; one that grades a risk; rules for one class, in any order; a scorecard."""
+    kind: Kind
     focus: int | None
     """Of two labels, the one that the risks, the rules or the points are for."""
     probabilities: Floats | None = None
@@ -262,7 +269,7 @@ class ScoredRules(RuleSet):
     @property
     def n_conditions(self) -> int:
         """The number of conditions in all the rules."""
-        return sum(len(rule.conditions) for rule in self.rules)
+        return count_conditions(self.rules)
 
     @property
     def fidelity(self) -> float:

@@ -11,23 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plainprop.arrays import Floats, Indices, Mask
-from plainprop.data.schema import Column
 from plainprop.explain.links import PROBE_ROWS, SparseNetwork, cut_links, schedule_cuts
-from plainprop.explain.rules.examples import Examples, Teacher, choose_columns
-from plainprop.explain.rules.rounding import round_between
+from plainprop.explain.rules.boxes import RuleBudget
+from plainprop.explain.rules.examples import Examples, Teacher, choose_bins
+from plainprop.explain.rules.local_search import ListSearch
+from plainprop.explain.rules.rounding import round_rules
 from plainprop.explain.rules.rule_list import Condition, Interval, LevelSet
 from plainprop.nn import backprop
 from plainprop.nn.backprop import Layer, row_losses
 from plainprop.nn.network import Network
 
-_MAX_CUTS = 6
+_CUTS_BUDGET = RuleBudget(30, 30, 0.002)
+"""Of the list whose thresholds become the bits."""
 _MAX_LEVELS = 24
 _MAX_BITS = 300
-_CUT_TOLERANCE = 0.01
-"""How far a boundary may typically lie from its cut, as a fraction of the rows."""
-_PROBE_ROWS = 16_000
-"""Shared among all the columns."""
-_BISECTIONS = 7
 
 _MAX_CLASSES = 32
 _MAX_BANDS = 9
@@ -45,82 +42,35 @@ _KMEANS_SLOTS = 200
 """Values nearer than the range over this are never parted, which bounds the work."""
 
 
-def choose_bits(teacher: Teacher, examples: Examples) -> list[Condition]:
-    """Return the input bits. A column gets more cuts the more often it changes the outcome."""
-    columns, schema = choose_columns(teacher, examples), teacher.model.schema
-    numbers = [k for k in columns if schema.columns[k].kind != "category"]
-    n_rows = min(_PROBE_ROWS // len(columns), 1_000)
-    boundaries = {k: _find_boundaries(teacher, examples, k, n_rows) for k in numbers}
-    most_boundaries = max([1, *map(len, boundaries.values())])
+def choose_bits(teacher: Teacher, examples: Examples, rng: np.random.Generator) -> list[Condition]:
+    """Return the input bits, for the columns and the thresholds that a long list of rules tests."""
+    schema, binnings = teacher.model.schema, choose_bins(teacher, examples)
+    _, rules = ListSearch(binnings, teacher.n_threads, rng).fit(examples, _CUTS_BUDGET)
+    rules = round_rules(rules, schema, examples, examples, _CUTS_BUDGET.condition_penalty)
     bits: list[Condition] = []
-    for k in columns:
+    for k in (binning.column for binning in binnings):
+        tests = [test for rule in rules for test in rule.conditions if test.column == k]
         column, cells = schema.columns[k], examples.values[:, k]
-        is_known = ~np.isnan(cells)
-        if k in numbers:
-            n_cuts = math.ceil(_MAX_CUTS * math.sqrt(len(boundaries[k]) / most_boundaries))
-            cuts = set(_cluster_boundaries(boundaries[k], np.sort(cells[is_known]), n_cuts, column))
-            bits += [Interval(k, cut, or_missing=column.typical >= cut) for cut in sorted(cuts)]
-            is_missing: Condition = Interval(k, np.inf, np.inf, or_missing=True)
-        else:
-            bits += [LevelSet(k, frozenset({n})) for n in _common_levels(cells, examples.weights)]
+        is_missing: Condition = Interval(k, np.inf, np.inf, or_missing=True)
+        ends = {
+            end for test in tests if isinstance(test, Interval) for end in (test.low, test.high)
+        }
+        for cut in sorted(filter(math.isfinite, ends)):
+            bits.append(Interval(k, cut, or_missing=column.typical >= cut))
+        if tests and column.kind == "category":
+            commonest = _by_frequency(cells[cells >= 0]).tolist()
+            levels = commonest[: 1 if len(commonest) == 2 else _MAX_LEVELS]  # of two, one says all
+            bits += [LevelSet(k, frozenset({level})) for level in sorted(levels)]
             is_missing = LevelSet(k, frozenset(), or_missing=True)
-        if not is_known.all():
+        if tests and np.isnan(cells).any():
             bits.append(is_missing)
     # Of too many bits, those of the least important columns go.
     return sorted(bits[:_MAX_BITS], key=lambda bit: bit.column)
 
 
-def _find_boundaries(teacher: Teacher, examples: Examples, column: int, n_rows: int) -> Floats:
-    """Find by bisection the values at which that column alone changes the class of some rows."""
-
-    def classify(rows: Floats) -> Floats:
-        outcomes = teacher.outcomes(rows)
-        if examples.n_classes:
-            return outcomes
-        # Bands of two thirds of a standard deviation serve as classes.
-        return np.rint((outcomes - examples.offset) / examples.scale * 1.5)
-
-    rows = examples.values[:n_rows].copy()
-    classes = classify(rows)
-    near, far = rows[:, column].copy(), examples.values[-n_rows:, column]
-    rows[:, column] = far
-    crosses = (classify(rows) != classes) & ~np.isnan(near - far)
-    rows, near, far, classes = (array[crosses] for array in (rows, near, far, classes))
-    for _ in range(_BISECTIONS):
-        rows[:, column] = middle = near / 2 + far / 2
-        is_same = classify(rows) == classes
-        near = np.where(is_same, middle, near)
-        far = np.where(is_same, far, middle)
-    return near / 2 + far / 2
-
-
-def _cluster_boundaries(
-    boundaries: Floats, rising: Floats, max_cuts: int, column: Column
-) -> Iterator[float]:
-    """Yield a round cut near the median of each cluster. `rising` is the column's sorted cells."""
-    if not len(boundaries) or rising[0] == rising[-1]:
-        return
-    # Ranks are clustered, so that a long tail does not draw the cuts to it.
-    ranks = np.searchsorted(rising, boundaries).clip(1, len(rising) - 1).astype(np.float64)
-    reach = round(_CUT_TOLERANCE * len(rising))
-    clusters = nearest_center(fit_centers(ranks, np.ones(len(ranks)), max_cuts, reach), ranks)
-    for cluster in np.unique(clusters):
-        first, median, third = np.quantile(ranks[clusters == cluster], [0.25, 0.5, 0.75])
-        low = rising[int(max(first, median - reach)) - 1]
-        high = rising[int(min(third, median + reach))]
-        if low < high:
-            yield round_between(float(low), float(high), column)
-
-
-def _common_levels(cells: Floats, weights: Floats) -> list[int]:
-    """Return the levels that get a bit. Of just two, one says it all."""
-    commonest = _by_frequency(cells[cells >= 0], weights[cells >= 0])
-    return sorted(commonest[: 1 if len(commonest) == 2 else _MAX_LEVELS].tolist())
-
-
-def _by_frequency(codes: Floats, weights: Floats) -> Indices:
+def _by_frequency(codes: Floats) -> Indices:
     """Return the codes that occur, the commonest first."""
-    totals = np.bincount(codes.astype(np.int64), weights)
+    totals = np.bincount(codes.astype(np.int64))
     return np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
 
 
@@ -148,8 +98,7 @@ class BinarizedDataset:
 
     def loss(self, network: Network, hidden: Floats) -> float:
         """Return the loss of those outcomes, as a fraction of the baseline's."""
-        losses = self.examples.losses(self.decide(network, hidden))
-        return float(losses.sum()) / (self.examples.baseline_loss or 1.0)
+        return self.examples.relative_loss(self.decide(network, hidden))
 
 
 def unique_rows(keys: NDArray[np.generic]) -> tuple[Indices, Indices]:
@@ -162,10 +111,10 @@ def binarize(examples: Examples, bits: Sequence[Condition]) -> BinarizedDataset:
     """Encode the examples for the student."""
     y = examples.outcomes[:, None]
     if examples.n_classes:
-        outcomes = _by_frequency(examples.outcomes, examples.weights)[:_MAX_CLASSES].astype(float)
+        outcomes = _by_frequency(examples.outcomes)[:_MAX_CLASSES].astype(float)
         targets = (y == (outcomes[1:] if len(outcomes) == 2 else outcomes)).astype(float)
     else:
-        outcomes = fit_centers(examples.outcomes, examples.weights, _MAX_BANDS)
+        *_, outcomes = kmeans_path(examples.outcomes, examples.weights, _MAX_BANDS)
         targets = (y - examples.offset) / examples.scale * _TARGET_STD
     inputs = np.column_stack([bit.meets(examples.values[:, bit.column]) for bit in bits])
     return BinarizedDataset(examples, inputs, targets, outcomes)
@@ -309,12 +258,3 @@ def kmeans_path(values: Floats, weights: Floats, max_clusters: int) -> Iterator[
         totals = best[:, None] + merits
         best = totals.max(axis=0)
         last_starts.append(totals.argmax(axis=0))
-
-
-def fit_centers(values: Floats, weights: Floats, max_clusters: int, rmse: float = 0.0) -> Floats:
-    """Return the fewest k-means centers that are within `rmse` of the values, or the most."""
-    for centers in kmeans_path(values, weights, max_clusters):
-        errors = centers[nearest_center(centers, values)] - values
-        if np.average(errors**2, weights=weights) <= rmse**2:
-            break
-    return centers

@@ -19,6 +19,7 @@ from plainprop.explain.rules.rule_list import (
     TruthScore,
 )
 from plainprop.formatting import (
+    counted,
     digits_to_tell_apart,
     escape_controls,
     format_date,
@@ -27,7 +28,7 @@ from plainprop.formatting import (
     format_percent,
     round_significant,
 )
-from plainprop.translation import N_, gettext, ngettext, pgettext
+from plainprop.translation import N_, gettext, pgettext
 
 _LOW_FIDELITY = 0.9
 _LOW_R2 = 0.8
@@ -135,10 +136,6 @@ def _labels_text(rules: ScoredRules, *positions: int) -> str:
     return ", ".join(labels[k] for k in positions)
 
 
-def _rows_text(count: int) -> str:
-    return ngettext("{n} row", "{n} rows", count)
-
-
 def rules_text(rules: ScoredRules) -> str:
     """Write all that is printed of the rules."""
     width = len(str(len(rules)))
@@ -192,8 +189,8 @@ def heading(rules: ScoredRules) -> str:
     text = gettext(
         message,
         target=target,
-        rules=ngettext("{n} rule", "{n} rules", len(rules) - (rules.kind == "points")),
-        conditions=ngettext("{n} condition", "{n} conditions", rules.n_conditions),
+        rules=counted(len(rules) - (rules.kind == "points"), "rule"),
+        conditions=counted(rules.n_conditions, "condition"),
         base=format_exact(rules.rules[-1].outcome),
     )
     if rules.edges is not None:
@@ -231,7 +228,7 @@ def rule_text(rules: ScoredRules, position: int) -> str:
 def score_text(rules: ScoredRules, position: int) -> str:
     """Write how many rows one rule decides, and how well."""
     score = rules.scores[position]
-    text = _rows_text(score.rows)
+    text = str(counted(score.rows, "row"))
     if isinstance(score, BandScore):
         text += gettext("; lift {lift}", lift=format_number(score.lift, 2))
         if score.true_rate is not None:
@@ -255,7 +252,7 @@ def fidelity_text(rules: ScoredRules) -> str:
         message = N_("{n:,} made-up rows like the table's, which is too small to spare real ones")
         rows = gettext(message, n=measured.rows)
     else:
-        rows = gettext("{rows} that shaped no rule", rows=_rows_text(measured.rows))
+        rows = gettext("{rows} that shaped no rule", rows=counted(measured.rows, "row"))
     if rules.is_numeric:
         return gettext(
             "Fidelity: R2 {r2:.3f} against the network, on {rows}. A single value would reach 0.",
@@ -287,7 +284,7 @@ def class_lines(rules: ScoredRules) -> list[str]:
             "Where the network says {label} ({rows}), the rules agree on {fidelity} and a bare "
             "default on {baseline}",
             label=label,
-            rows=_rows_text(part.rows),
+            rows=counted(part.rows, "row"),
             fidelity=format_percent(part.fidelity),
             baseline=format_percent(part.baseline),
         )
@@ -302,7 +299,7 @@ def cautions(rules: ScoredRules) -> list[str]:
     is_r2 = rules.is_numeric or measured.risk is not None
     if measured.figure < (_LOW_R2 if is_r2 else _LOW_FIDELITY):
         lines.append(gettext("Fidelity is low: the rules are only a rough sketch of the network."))
-        if rules.n_conditions >= 0.8 * rules.max_conditions:
+        if not rules.rival and rules.n_conditions >= 0.8 * rules.max_conditions:
             lines[-1] += gettext(" Allowing more conditions may help.")
     if rules.rival:
         method, rival = rules.rival
@@ -336,8 +333,8 @@ def cautions(rules: ScoredRules) -> list[str]:
         )
         lines.append(gettext(message, labels=_labels_text(rules, *absent)))
     if measured.rows < _FEW_ROWS:
-        rows = _rows_text(measured.rows)
-        lines.append(gettext("Fidelity rests on only {rows}, so it is a rough figure.", rows=rows))
+        count = counted(measured.rows, "row")
+        lines.append(gettext("Fidelity rests on only {rows}, so it is a rough figure.", rows=count))
     return lines
 
 
@@ -373,7 +370,7 @@ def _truth_text(rules: ScoredRules, truth: TruthScore) -> str:
     else:
         message = N_("Accuracy against the truth, on {rows}: rules {rules}, network {model}.")
         figures = {"rules": format_percent(truth.rules), "model": format_percent(truth.model)}
-    text = gettext(message, rows=_rows_text(truth.rows), **figures)
+    text = gettext(message, rows=counted(truth.rows, "row"), **figures)
     if truth.rules_auc is not None:
         aucs = {"rules": truth.rules_auc, "model": truth.model_auc}
         text += gettext(" AUC: rules {rules:.3f}, network {model:.3f}.", **aucs)
@@ -428,9 +425,9 @@ def _network_lines(steps: Derivation, schema: Schema) -> Iterator[str]:
     network = steps.network
     yield gettext(
         "{bits}, {units}, {links}. A [condition] is 1 if it is met, else 0.",
-        bits=ngettext("{n} input bit", "{n} input bits", network.sizes[0]),
-        units=ngettext("{n} hidden unit", "{n} hidden units", network.sizes[1]),
-        links=ngettext("{n} link", "{n} links", network.n_links),
+        bits=counted(network.sizes[0], "input bit"),
+        units=counted(network.sizes[1], "hidden unit"),
+        links=counted(network.n_links, "link"),
     )
     for unit, bias in enumerate(network.biases[0]):
         terms = "".join(
@@ -456,10 +453,10 @@ def _hidden_rule_lines(
 
 
 def _merge_lines(steps: Derivation) -> Iterator[str]:
-    rules = ngettext("{n} rule", "{n} rules", steps.n_merged)
+    rules = counted(steps.n_merged, "rule")
     yield gettext("The two sets merge into {rules}.", rules=rules)
     if steps.n_covered_whole:
-        premises = ngettext("{n} premise", "{n} premises", steps.n_covered_whole)
+        premises = counted(steps.n_covered_whole, "premise")
         yield gettext("Too large to multiply out, and so fitted whole: {count}.", count=premises)
     yield gettext("The list keeps the rules and conditions that matter most, and tunes thresholds.")
 
