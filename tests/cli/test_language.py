@@ -53,8 +53,11 @@ TYPED = re.compile(
     r"|plainprop( [a-z]+)?|`.*?`"  # a command
     r"|\w*\.[a-z]+|\w*_\w*|\w+=\w*"  # a file, a column that is added, or a setting
 )
-CODES = {"utf", "auto", "adam", "warning", "classification", "regression", "tanh", "exp", "max"}
-"""Values of options and names in formulas, which are the same in every language."""
+CODES = {
+    *("utf", "auto", "adam", "classification", "regression"),  # values of options
+    *("exp", "linear", "sigmoid", "silu", "squash"),  # functions in formulas
+    *("step", "warning"),  # written columns
+}
 
 
 @pytest.fixture

@@ -72,6 +72,6 @@ def forecaster_json(own: "Forecaster") -> dict[str, Any]:
 def print_forecaster(own: "Forecaster") -> None:
     """Print a forecaster's settings and backtest."""
     heading = ngettext("Backtest from {n} origin", "Backtest from {n} origins", own.n_origins)
-    print_text(*phrases.describe_forecaster(own), "", f"{heading}:")
+    print_text(*phrases.describe_forecaster(own), "", gettext("{heading}:", heading=heading))
     print_table(["", "MASE", "MAE", "RMSE", "MAPE"], phrases.tabulate_backtest(own))
     print_text(phrases.judge_backtest(own)[0])

@@ -7,6 +7,7 @@ import cyclopts
 from cyclopts.exceptions import RepeatArgumentError
 from cyclopts.help import DefaultFormatter, HelpEntry, HelpPanel
 
+from plainprop.formatting import quoted
 from plainprop.translation import gettext, translate
 
 
@@ -49,7 +50,7 @@ def describe_parse_error(error: cyclopts.CycloptsError) -> str:
             kinds = {"N": gettext("a whole number"), "X": gettext("a number")}
             wanted = kinds.get(argument.parameter.metavar or "", gettext("no value"))
             if choices := argument.get_choices():
-                wanted = gettext("one of {choices}", choices=", ".join(choices))
+                wanted = gettext("one of {choices}", choices=quoted(choices, most=len(choices)))
             facts = {"name": argument.name, "wanted": wanted, "text": token.value}
             return gettext('{name} takes {wanted}, not "{text}".', **facts)
         case cyclopts.ValidationError(exception_message=text):
