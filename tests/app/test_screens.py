@@ -20,6 +20,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 PROSE = """page => {
     const copy = page.cloneNode(true);
     copy.querySelectorAll(".command, .q-icon, .verbatim, style").forEach(part => part.remove());
+    copy.querySelectorAll("*").forEach(part => part.append(" "));
     return copy.textContent;
 }"""
 
@@ -262,20 +263,8 @@ def test_a_chinese_browser_gets_no_english(visit, tmp_path):
     data = write_parabola(tmp_path / "试验.csv", names=("温度", "压力", "产率"))
     user = visit(data, locale="zh-CN")
     user.choose("预测目标", "产率")
-    terms = {"plainprop", "English", "Excel", "Python", "MATLAB", "LaTeX", "ONNX", "Sigmoid"}
-    terms |= {
-        "RMSE",
-        "MAPE",
-        "sigmoid",
-        "point",
-        "comma",
-        "space",
-        "Kamber",
-        "Data",
-        "Mining",
-        "Concepts",
-        "Techniques",
-    }
+    terms = {"plainprop", "English", "Excel", "Python", "MATLAB", "LaTeX", "ONNX", "Kamber"}
+    terms |= {"RMSE", "MAPE", "Sigmoid", "sigmoid", "none", "point", "comma", "space"}  # as typed
 
     def check(awaited):
         user.sees(awaited)
