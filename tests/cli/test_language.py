@@ -91,7 +91,7 @@ def find_english(text):
 
 
 def test_every_command_is_tried():
-    assert {line.split()[0] for line in LINES} == set(COMMANDS)
+    assert {line.split()[0] for line in LINES} == set(COMMANDS) - {"app"}  # it never returns
 
 
 @pytest.mark.parametrize("line", LINES + MISTAKES)
