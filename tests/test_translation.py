@@ -12,9 +12,10 @@ from babel.messages.pofile import read_po
 
 import plainprop
 from plainprop.errors import OptionRef, PlainpropError
+from plainprop.formatting import counted
 from plainprop.metrics import BASELINE_WORDS, METRICS
 from plainprop.options import check_language
-from plainprop.translation import current_language, gettext, ngettext, pgettext, use_language
+from plainprop.translation import current_language, gettext, pgettext, use_language
 
 PACKAGE = Path(plainprop.__file__).parent
 EXTRACTORS = [("**.py", "python"), ("**.html", "jinja2"), ("**.j2", "jinja2")]
@@ -133,13 +134,13 @@ def test_the_language_holds_within_the_block_even_if_that_fails():
 
 
 def test_a_count_chooses_the_form():
-    assert [ngettext("{n} row", "{n} rows", n) for n in (0, 1, 1200)] == [
+    assert [str(counted(n, "row")) for n in (0, 1, 1200)] == [
         "0 rows",
         "1 row",
         "1,200 rows",
     ]
     with use_language("zh"):
-        assert [ngettext("{n} row", "{n} rows", n) for n in (1, 1200)] == ["1 行", "1,200 行"]
+        assert [str(counted(n, "row")) for n in (1, 1200)] == ["1 行", "1,200 行"]
 
 
 def test_a_context_chooses_the_meaning():

@@ -45,10 +45,7 @@ class Message:
     `Message("Lower {--learning-rate}, which was {rate:g}.", rate=0.5)`.
     """
 
-    def __init__(self, text: Any, /, *legacy: Any, **fields: Any) -> None:
-        if legacy or not (isinstance(text, str) and (fields or "{--" in text or "{" not in text)):
-            fields = {f"p{k}": part for k, part in enumerate((text, *legacy))}  # LEGACY
-            text = "".join(f"{{{name}}}" for name in fields)  # LEGACY
+    def __init__(self, text: str, /, **fields: Any) -> None:
         self.text, self.fields = text, fields
 
     def _parts(self) -> Iterator[Any]:
@@ -125,9 +122,9 @@ class PlainpropNotice(Message, UserWarning):
 _listeners = ContextVar[tuple[Callable[[Message], None], ...]]("listeners", default=())
 
 
-def notify(text: Any, /, *legacy: Any, **fields: Any) -> None:
+def notify(text: str, /, **fields: Any) -> None:
     """Issue a notice. Outside `capture_notices`, it is a warning."""
-    notice = PlainpropNotice(text, *legacy, **fields)
+    notice = PlainpropNotice(text, **fields)
     for listener in _listeners.get():
         listener(notice)
     if not _listeners.get():

@@ -75,7 +75,7 @@ class Predictor:
             order, n_in_runs = order_for_lookup(encoder.input_units[used])
             if not (trimmed and np.array_equal(used[order], positions[inputs[-1][0] :])):
                 positions = np.append(positions, used[order])
-            inputs.append((len(positions) - len(used), n_in_runs * (network.sizes[1] >= LANES)))
+            inputs.append((len(positions) - len(used), n_in_runs))
             trimmed.append(network.with_first_weights(network.weights[0][used[order]]))
         features, units = encoder.features.copy(), encoder.input_units[positions]
         net = pack_ensemble(trimmed, ensemble_weights, readout, len(features), inputs)

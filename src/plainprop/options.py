@@ -270,14 +270,14 @@ def check_language(language: str) -> str:
     return language
 
 
-def refuse_options(options: Options, names: Iterable[str], *reason: Any) -> None:
+def refuse_options(options: Options, names: Iterable[str], reason: Message) -> None:
     """Raise an error if the user set one of these options, which cannot apply for this reason."""
     for name in names:
         if (value := getattr(options, name)) is not None:
             raise PlainpropError(
                 "{option} cannot apply: {reason}. Leave it unset.",
                 option=OptionRef(name, value),
-                reason=Message(*reason),  # LEGACY
+                reason=reason,
             )
 
 

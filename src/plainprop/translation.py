@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from gettext import GNUTranslations, NullTranslations
 from importlib.resources import files
-from pathlib import Path
 
 LANGUAGES = ("en", "zh")
 
@@ -44,13 +43,6 @@ def gettext(message: str, /, **fields: object) -> str:
     return translate(message).format(**fields)
 
 
-def ngettext(singular: str, plural: str, n: int, /, **fields: object) -> str:
-    """Translate a message that depends on a count, which fills the field {n}."""
-    is_english = current_language() == "en"  # Chinese has no plural
-    message = plural if is_english and n != 1 else translate(singular)
-    return message.format(n=f"{n:,}", **fields)
-
-
 def pgettext(context: str, message: str, /, **fields: object) -> str:
     """Translate a message whose English has several meanings, which `context` tells apart."""
     return _catalog(current_language()).pgettext(context, message).format(**fields)
@@ -68,8 +60,7 @@ def _catalog(language: str) -> NullTranslations:
         return NullTranslations()
     from babel.messages import mofile, pofile  # slow to load, and English does without it
 
-    parts = sorted(Path(str(files(__package__) / "locale")).glob(f"{language}*.po"))[::-1]  # LEGACY
-    source = b"\n".join(part.read_bytes() for part in parts)
+    source = (files(__package__) / "locale" / f"{language}.po").read_bytes()
     compiled = io.BytesIO()
     mofile.write_mo(compiled, pofile.read_po(io.BytesIO(source)))
     return GNUTranslations(io.BytesIO(compiled.getvalue()))

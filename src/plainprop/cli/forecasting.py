@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from plainprop.cli import flags, views
 from plainprop.cli.console import print_json, print_table, print_text, show_progress
 from plainprop.cli.flags import flag, result_flag, with_help
+from plainprop.formatting import counted
 from plainprop.options import check_forecast_options
 from plainprop.report import phrases
-from plainprop.translation import N_, gettext, ngettext
+from plainprop.translation import N_, gettext
 
 if TYPE_CHECKING:
     from plainprop.forecast.forecaster import Forecaster
@@ -71,7 +72,7 @@ def forecaster_json(own: "Forecaster") -> dict[str, Any]:
 
 def print_forecaster(own: "Forecaster") -> None:
     """Print a forecaster's settings and backtest."""
-    heading = ngettext("Backtest from {n} origin", "Backtest from {n} origins", own.n_origins)
+    heading = gettext("Backtest from {origins}", origins=counted(own.n_origins, "origin"))
     print_text(*phrases.describe_forecaster(own), "", gettext("{heading}:", heading=heading))
     print_table(["", "MASE", "MAE", "RMSE", "MAPE"], phrases.tabulate_backtest(own))
     print_text(phrases.judge_backtest(own)[0])

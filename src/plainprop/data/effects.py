@@ -53,17 +53,12 @@ def find_common_levels(cells: Floats | Indices, n_levels: int) -> Mask:
     return counts >= max(30, len(cells) / 200)
 
 
-def fit_effects(
-    dataset: Dataset, wanted: list[int], numbers: Singles, is_known: Mask | None = None
-) -> list[LevelEffects]:
-    """Fit the effects of the `wanted` columns, beside those of the other levels and of `numbers`.
-
-    Only the targets of the rows that `is_known` marks are used, if it is given.
-    """
+def fit_effects(dataset: Dataset, wanted: list[int], numbers: Singles) -> list[LevelEffects]:
+    """Fit the effects of the `wanted` columns, beside those of the other levels and `numbers`."""
     columns = dataset.raw_schema.columns
     levels = {k: to_slots(dataset.values[:, k]) for k, c in enumerate(columns) if c.levels}
     weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights
-    weights = weights / weights.mean() * (True if is_known is None else is_known)
+    weights = weights / weights.mean()
     numbers = np.clip(np.nan_to_num(numbers[:, : min(len(dataset) // 10, _MOST_NUMBERS)]), -3, 3)
     numbers = np.column_stack([numbers, np.ones(len(dataset), np.float32)])
     related = dataset.find_related().numbers

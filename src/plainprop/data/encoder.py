@@ -6,7 +6,7 @@ feature. `kernels.layout` defines both records. They are chosen here, and applie
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -320,8 +320,8 @@ class InputWarnings:
     unknown_levels: Mask
     out_of_range: Mask
 
-    def notice(self) -> Any:
-        """Return one `Message` with all the counts, or None if nothing is odd."""
+    def notice(self) -> Message | None:
+        """Return one message with all the counts, or None if nothing is odd."""
         notice = None
         for mask, what in (
             (self.missing, Message("a blank input")),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices, Mask, Records
+from plainprop.arrays import Floats, Indices, Records
 from plainprop.data.dataset import Dataset, concatenate, training_weights
 from plainprop.data.effects import fit_effects
 from plainprop.data.encoder import Encoder, add_lookups, choose_features, choose_units, merge_units
@@ -56,8 +56,7 @@ class EncodedDataset:
     Towards the networks, `splits`, `units` and `job` say what to train. On the way back,
     `predict_raw`, `intervals` and `model` turn trained runs into the user's terms.
 
-    Rows are numbered as in the dataset, and the user's validation rows follow them. Where
-    `is_known` marks some rows, the effects of levels come from their targets alone.
+    Rows are numbered as in the dataset, and the user's validation rows follow them.
     """
 
     def __init__(
@@ -66,7 +65,6 @@ class EncodedDataset:
         options: Options,
         base: TrainConfig,
         monitor: Monitor,
-        is_known: Mask | None = None,
     ) -> None:
         self.dataset = dataset
         self.options = options
@@ -83,7 +81,7 @@ class EncodedDataset:
             scaled = make_samples(
                 dataset.values, Encoder(dataset.schema, numbers, numbers), dataset.y_true, None
             )
-            effects = fit_effects(dataset, wanted, scaled.table[:, : len(numbers)], is_known)
+            effects = fit_effects(dataset, wanted, scaled.table[:, : len(numbers)])
         all_features, lookups = add_lookups(features, effects)
         self.encoder = Encoder(dataset.schema, all_features, np.zeros(0, UNIT), lookups)
         """As yet without input units, which each config has its own of."""

@@ -48,7 +48,9 @@ def check_suffix(path: FilePath) -> str:
 def write_table(frame: pl.DataFrame, path: FilePath | None) -> None:
     """Write CSV, TSV, xlsx or Parquet, by the suffix; or CSV to standard output for None."""
     text = (cells.cast(pl.String) for cells in frame if cells.dtype in _TEXT_TYPES)
-    has_other_text = any(cells.str.len_bytes().sum() > cells.str.len_chars().sum() for cells in text)
+    has_other_text = any(
+        cells.str.len_bytes().sum() > cells.str.len_chars().sum() for cells in text
+    )
     is_ascii = "".join(frame.columns).isascii() and not has_other_text
     with writing_chunks(path, is_ascii) as append:
         append(frame)
@@ -124,7 +126,7 @@ def _escape_formulas(cells: pl.Series) -> pl.Series:
     if cells.dtype not in _TEXT_TYPES:
         return cells
     text = cells.cast(pl.String)
-    if text.cast(pl.Float64, strict=False).null_count() == text.null_count():
+    if text.cast(pl.Float64, strict=False).is_finite().sum() == text.count():
         return text  # plain numbers, which the patterns take four times as long to clear
     is_risky = text.str.contains(_FORMULA)
     if not is_risky.any():

@@ -277,7 +277,7 @@ class WarningCounts:
             self._n_rows[kind] += int(mask.any(axis=1).sum())
             self._columns[kind] = self._columns[kind] | mask.any(axis=0)
 
-    def notice(self) -> str:
+    def notice(self) -> Message | None:
         """Return the text that the whole file's `InputWarnings` would give."""
         # A notice reads only how many rows of a mask are marked, and in which columns. So as many
         # views of one row, with all those columns marked, stand in for the whole file's mask.
