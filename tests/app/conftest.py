@@ -69,8 +69,8 @@ class User:
     def read(self, selector):
         return self.page.locator(selector).first.inner_text()
 
-    def drop(self, path, place=0):
-        self.page.locator("input[type=file]").nth(place).set_input_files(path)
+    def drop(self, path, zone="a table here"):
+        self.page.locator(".drop", has_text=zone).locator("input").set_input_files(path)
 
     def type(self, label, text):
         box = self.page.locator(f'input[aria-label="{label}"], textarea[aria-label="{label}"]')

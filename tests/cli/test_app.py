@@ -80,7 +80,8 @@ def test_no_command_gives_a_notice_on_a_clean_table(cli, make_csv, has_classes):
         *(f"{name} m.bpn new.csv" for name in ("predict", "evaluate", "update")),
         *(f"{name} m.bpn new.csv" for name in ("rules", "sensitivity", "trace")),
     ]
-    assert {line.split()[0] for line in lines} == {n for n in make_app() if not n.startswith("-")}
+    commands = {name for name in make_app() if not name.startswith("-")} - {"app"}  # it never ends
+    assert {line.split()[0] for line in lines} == commands
     for line in lines:
         outcome = cli(line)
         assert (outcome.code, "Note:" in outcome.err) == (0, False), (line, outcome.err)

@@ -15,7 +15,7 @@ def test_predictions_come_back_or_go_to_a_file_or_a_function(model, tables):
     chunks, monitor = [], Monitor()
     predict_file("m.bpn", "new.csv", ReadOptions(), chunks.append, monitor=monitor)
     assert (pl.concat(chunks)["predicted_y"].to_numpy(), monitor.fraction_done) == (expected, 1)
-    assert predict_file("m.bpn", "new.csv", ReadOptions(), "out.csv").value is None
+    assert predict_file("m.bpn", "new.csv", ReadOptions(), "out.csv").value.height == 50
     assert pl.read_csv("out.csv")["predicted_y"].to_numpy() == expected
 
 

@@ -53,7 +53,8 @@ def predict_file(
     """Add predictions to every row of a file, and with `coverage` their intervals.
 
     `output` is a path, or a function that takes the rows a chunk at a time. Without one the file
-    is read whole, and the result's value is the added columns. A forecaster gives its forecast.
+    is read whole, and the result's value is the added columns; otherwise it is the first 50 rows
+    that were written. A forecaster gives its forecast.
     """
     path = output if isinstance(output, str) else None
     check_outputs([model_file, data], path)
