@@ -17,8 +17,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from plainprop.arrays import Floats
 from plainprop.data.dataset import Dataset, make_dataset, notify_of_missing
-from plainprop.data.screening import notify_of_splits, screen_dataset, without_typos
+from plainprop.data.screening import notify_of_splits, screen_dataset
 from plainprop.data.targets import Task
+from plainprop.data.typos import without_typos
 from plainprop.ensemble.fit import fit_ensemble
 from plainprop.errors import PlainpropError, notify
 from plainprop.explain.importance import feature_importances, importance
@@ -396,7 +397,7 @@ def _prepare(
         )
     options, task = check_options(estimator), estimator._task
     dataset = make_dataset(X, y, task, options, weights, groups=groups, validation_data=validation)
-    dataset = screen_dataset(without_typos(dataset, options), options, ordered)
+    dataset = screen_dataset(without_typos(dataset, options.keep), options, ordered)
     notify_of_missing(dataset)
     return dataset, options
 

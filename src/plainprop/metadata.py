@@ -134,5 +134,7 @@ class Metadata:
     pruning: PruningSummary | None = None
     n_updates: int = 0
     online: OnlineState | None = None
+    last_typo: int | None = None
+    """If the last update was one row with a far target: a few bits of that target's hash."""
     forecaster: dict[str, Any] | None = None
     """If the networks are a forecaster's, `forecast.Forecaster` as plain data."""

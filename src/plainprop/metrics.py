@@ -334,15 +334,33 @@ class Verdict:
     baseline: str | None = None
     """The best baseline."""
     metric: str = ""
-    """The score that they were compared by."""
+    """The score that they were compared by, unless that was the loss of a `quantile`."""
+    quantile: float | None = None
+    losses: tuple[float, ...] = ()
+    """That loss, for the model and for the best baseline."""
+
+    @property
+    def basis(self) -> str:
+        """A sentence with a quantile's losses, since the scores that are shown do not hold them."""
+        if not self.losses:
+            return ""
+        return gettext(
+            "The verdict goes by the pinball loss of the {quantile:g} quantile, not by RMSE or R2: "
+            "{own} for the model, and {other} for the {baseline} shifted to that quantile.",
+            quantile=self.quantile,
+            own=format_number(self.losses[0], 3),
+            other=format_number(self.losses[1], 3),
+            baseline=gettext(BASELINE_WORDS[self.baseline or "constant"]),
+        )
 
     @property
     def words(self) -> str:
-        """The verdict as a sentence in the current language."""
+        """The verdict in the current language, after its `basis`."""
+        text = _VERDICTS[self.outcome]
         if self.outcome == "best" and self.baseline == "constant":
-            return gettext("The model beats a constant guess.")
+            text = N_("The model beats a constant guess.")
         baseline = gettext(BASELINE_WORDS[self.baseline or "constant"])
-        return gettext(_VERDICTS[self.outcome], baseline=baseline)
+        return f"{self.basis} {gettext(text, baseline=baseline)}".lstrip()
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,10 +2,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from plainprop import BPRegressor, PlainpropError, PlainpropNotice, load
+from plainprop import BPRegressor, PlainpropNotice, load
 from plainprop.data.dataset import make_dataset, make_dataset_like
 from plainprop.data.outliers import find_core
-from plainprop.data.screening import find_target_limits, without_typos
+from plainprop.data.typos import find_target_limits, without_typos
 from plainprop.options import Options
 from plainprop.tables.read import read_file
 from plainprop.tables.table import ReadOptions
@@ -31,7 +31,7 @@ def test_a_true_tail_is_not_cut(tail, rows):
     for random in map(np.random.default_rng, range(20)):
         y = TAILS[tail](random, rows)
         dataset = make_dataset(random.normal(size=(rows, 2)), y, "regression", Options())
-        assert np.isinf(find_target_limits(dataset, Options())).all()
+        assert np.isinf(find_target_limits(dataset, None)).all()
 
 
 @pytest.mark.parametrize("code", [999999, -9999, 1e30])
@@ -54,7 +54,7 @@ def test_a_row_that_is_large_in_an_input_too_is_no_typo():
     X, y = line()
     X[0, 0], y[0] = 500, 10_200
     dataset = make_dataset(X, y, "regression", Options())
-    assert np.isinf(find_target_limits(dataset, Options())).all()
+    assert np.isinf(find_target_limits(dataset, None)).all()
 
 
 @pytest.mark.parametrize("preset", ["auto", "compact"])
@@ -72,7 +72,7 @@ def test_a_999_that_an_input_tells_is_true_and_one_at_random_is_a_code():
     is_chosen = np.random.default_rng(1).random(len(y)) < 0.1
     for is_999, is_code in [(X[:, 0] > np.quantile(X[:, 0], 0.9), False), (is_chosen, True)]:
         dataset = make_dataset(X, np.where(is_999, 9999, y), "regression", Options())
-        assert np.isfinite(find_target_limits(dataset, Options())[1, 0]) == is_code
+        assert np.isfinite(find_target_limits(dataset, None)[1, 0]) == is_code
 
 
 def test_a_typo_does_not_come_back_in_an_update():
@@ -89,20 +89,20 @@ def test_many_typos_are_all_left_out(fraction, typos):
     X, y = line(4_000)
     rows = np.arange(0, len(y), round(1 / fraction))
     y[rows] = np.resize(typos, len(rows))
-    dataset = without_typos(make_dataset(X, y, "regression", Options()), Options())
+    dataset = without_typos(make_dataset(X, y, "regression", Options()), None)
     assert np.array_equal(dataset.y_true[:, 0], np.delete(y, rows))
 
 
 def test_rare_large_values_that_an_input_makes_likelier_are_true():
     X, y = line(4_000)
     y[(X[:, 1] > 1) & (np.arange(len(y)) % 16 == 0)] *= 100
-    assert len(without_typos(make_dataset(X, y, "regression", Options()), Options())) == len(y)
+    assert len(without_typos(make_dataset(X, y, "regression", Options()), None)) == len(y)
 
 
 def later_rows(training_y, y):
     X = line(len(training_y) + len(y))[0]
-    first = without_typos(make_dataset(X[len(y) :], training_y, "regression", Options()), Options())
-    return without_typos(make_dataset_like(first.schema, first.target, X[: len(y)], y), Options())
+    first = without_typos(make_dataset(X[len(y) :], training_y, "regression", Options()), None)
+    return without_typos(make_dataset_like(first.schema, first.target, X[: len(y)], y), None)
 
 
 @pytest.mark.parametrize("y", [[205, 2051], [190, 9999999, 9999999, 9999999, 9999999]])
@@ -126,8 +126,6 @@ def test_a_saved_model_knows_a_typo_in_a_small_update(tmp_path):
     model = load(tmp_path / "model.bpn")
     with pytest.warns(PlainpropNotice, match='"y" in row 2'):
         model.partial_fit(X[:2], [y[0], 9999999])
-    with pytest.raises(PlainpropError, match="No row is left"):
-        model.partial_fit(X[:1], [9999999])
     assert np.std(model.predict(X) - y) < 3.3
 
 
@@ -138,3 +136,58 @@ def test_a_typo_in_a_file_costs_its_row_only_that_target(tmp_path):
     (tmp_path / "new.csv").write_text("a,b,y,z\n0,0,9999999,-201\n0,1,205,-204\n1,0,99999,9999\n")
     rows = select_rows(spec, read_file(tmp_path / "new.csv", ReadOptions()), with_targets=True)
     np.testing.assert_equal(rows.y_true, [[np.nan, -201], [205, -204]])
+
+
+def kept_targets(X, y):
+    return without_typos(make_dataset(X, y, "regression", Options()), None).y_true[:, 0]
+
+
+@pytest.mark.parametrize("count", [2, 3, 8])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_floods_in_the_rows_of_most_rain_are_true(count, sign):
+    X, y = line(800)
+    y[np.argsort(sign * X[:, 1])[-count:]] *= 100
+    assert len(kept_targets(X, y)) == len(y)
+
+
+def test_typos_at_random_are_seldom_explained():
+    X, y = line(300)
+    draws = [np.random.default_rng(seed).permutation(300) < 2 + seed % 5 for seed in range(200)]
+    assert sum(len(kept_targets(X, np.where(at, 100 * y, y))) == 300 for at in draws) <= 2
+
+
+@pytest.mark.parametrize(("code", "step"), [(32767, 33), (8888, 20), (-9999, 4)])
+def test_one_far_value_repeated_is_a_code_unless_an_input_explains_it(code, step):
+    X, y = line(800)
+    is_coded = np.arange(800) % step == 0
+    assert np.array_equal(kept_targets(X, np.where(is_coded, code, y)), y[~is_coded])
+    assert len(later_rows(y, np.where(is_coded, code, y)[:400])) == np.sum(~is_coded[:400])
+    assert len(kept_targets(X, np.where(X[:, 1] > 1.5, code, y))) == 800
+
+
+def test_zeros_and_a_cap_are_no_codes():
+    X, y = line(800)
+    assert len(kept_targets(X, np.where(np.arange(800) % 5, 5_000 + y, 0))) == 800
+    assert len(kept_targets(X, np.minimum(y, 215))) == 800
+
+
+def test_a_run_of_far_later_rows_is_learned():
+    assert len(later_rows(line()[1], [*line(200)[1], 2900, 3400, 2700])) == 203
+
+
+def test_a_stream_of_single_rows_skips_typos_and_codes_but_learns_a_run():
+    X, y = line()
+    model = BPRegressor(loss="poisson").fit(X, y)
+    before = model.predict(X)
+    for wrong in [-9999, 32767, 32767, 9999999, 5400]:
+        with pytest.warns(PlainpropNotice, match='Left out "y"'):
+            model.partial_fit(X[:1], [wrong])
+    assert np.array_equal(model.predict(X), before)
+    assert model.partial_fit(X[1:2], [5100]).model_.metadata.n_updates == 1
+
+
+@pytest.mark.parametrize(("far", "has_codes"), [(-5, False), (-99, True)])
+def test_a_few_uneven_settings_are_no_codes(far, has_codes):
+    X = np.resize([far, -2.4, -2.3, -2.3, -2.2, 0], (60, 1))
+    dataset = make_dataset(X, np.arange(60.0), "regression", Options())
+    assert bool(dataset.schema.columns[0].core) == has_codes

@@ -91,6 +91,7 @@ def test_guessing_seldom_passes_for_skill():
         (0.1, "best"),
         (0.299, "tie"),
         (0.301, "tie"),
+        (0.31, "tie"),
         (0.5, "baseline_wins"),
         (2.0, "no_better_than_constant"),
     ],

@@ -380,7 +380,7 @@ def _print_search(model: "Model", has_table_file: bool) -> None:
         print_text("  " + gettext("--table FILE writes them all."))
     networks, rows = phrases.describe_networks(model), counted(model.fingerprints[0].rows, "row")
     kept = gettext("Kept {networks}, trained on {rows}.", networks=networks, rows=rows)
-    print_text("", kept, *_describe_named_size(model), "")
+    print_text("", kept, *_describe_named_size(model), *phrases.describe_choices(model), "")
 
 
 def _print_pruning(pruning: "PruningResult") -> None:

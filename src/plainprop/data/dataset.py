@@ -31,6 +31,8 @@ class Distribution:
 
     values: Floats
     weights: Floats | None
+    core: tuple[float, float] | None = None
+    """The range without any values so far out that they would flatten the others' scaling."""
 
     def quantiles(self, fractions: Floats) -> Floats:
         """Return quantiles that are among the values, so a weight of 2 is a row entered twice."""
@@ -323,7 +325,8 @@ def describe_columns(
         column = replace(
             column, low=float(low[k]), high=float(high[k]), has_missing=bool(n_missing[k])
         )
-        columns.append(_with_typical_value(column, distribution))
+        column, distribution = _describe_column(column, distribution)
+        columns.append(column)
         distributions.append(distribution)
     return schema.with_columns(columns), tuple(distributions)
 
@@ -340,13 +343,21 @@ def _sort_known(cells: Floats, weights: Floats | None) -> Distribution:
     return Distribution(rising[:n_known], None if weights is None else weights[:n_known])
 
 
-def _with_typical_value(column: Column, distribution: Distribution) -> Column:
+def _describe_column(column: Column, distribution: Distribution) -> tuple[Column, Distribution]:
+    """Return the two with the column's typical value and its core."""
     if column.kind == "category":
         frequencies = distribution.level_frequencies(len(column.levels))
-        return replace(column, typical=float(frequencies.argmax() if column.levels else np.nan))
+        commonest = float(frequencies.argmax() if column.levels else np.nan)
+        return replace(column, typical=commonest), distribution
     median = float(distribution.quantiles(np.array([0.5]))[0])
     is_whole = bool((distribution.values == np.rint(distribution.values)).all())
+    column = replace(column, typical=median, core=None, is_whole=is_whole)
     values = np.concatenate([[column.low], distribution.values, [column.high]])
-    core = find_core(values[np.append(True, values[1:] > values[:-1])])
-    has_codes = core != (column.low, column.high) and len(distribution.within(*core).values)
-    return replace(column, typical=median, core=core if has_codes else None, is_whole=is_whole)
+    distinct = values[np.append(True, values[1:] > values[:-1])]
+    core = find_core(distinct)
+    if core == (column.low, column.high) or not len(distribution.within(*core).values):
+        return column, distribution
+    # A few settings may be spaced in any way, so a code among them is of another size too.
+    if len(distinct) >= 10 or np.abs(distinct).max() > 8 * np.abs(core).max():
+        column = replace(column, core=core)
+    return column, replace(distribution, core=core)

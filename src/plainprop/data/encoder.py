@@ -157,7 +157,7 @@ def _center_and_spread(
 ) -> tuple[float, float]:
     low, high = column.low, column.high
     if scaling in ("robust", "standard"):
-        low, high = column.core or (low, high)
+        low, high = distribution.core or (low, high)
         distribution = distribution.within(low, high)
     half_range = (high - low) / 2
     if scaling == "none":
@@ -215,7 +215,7 @@ def choose_units(
         else:
             core = column.low, column.high
             if scaling in ("robust", "standard") and transform != "squashed":
-                core = column.core or core
+                core = distribution.core or core
             own = list(_number_units(k, feature, column, distribution, core, transform, bins))
         units += [unit._replace(sign=sign) for unit in own] if sign else own
         if column.has_missing and k < len(columns):

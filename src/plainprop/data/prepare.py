@@ -13,8 +13,9 @@ from plainprop.data.dataset import Dataset, make_dataset
 from plainprop.data.leakage import copies_of_target
 from plainprop.data.order import calendar_days, find_time_order
 from plainprop.data.schema import Column, read_inputs
-from plainprop.data.screening import drop_typos, find_target_limits, screen_dataset
+from plainprop.data.screening import screen_dataset
 from plainprop.data.targets import MOST_CLASSES, Task
+from plainprop.data.typos import drop_typos, find_target_limits
 from plainprop.errors import Message, OptionRef, PlainpropError, notify
 from plainprop.formatting import quoted
 from plainprop.options import COLUMN_OPTIONS, Options, Roles
@@ -86,7 +87,7 @@ def prepare_table(table: Table, roles: Roles, options: Options) -> PreparedTable
     dataset = make_dataset(sub_table(table, inputs, rows), y, task, options, **per_row)
     if len(dataset) < len(rows):
         rows = rows[per_row["sample_weight"] > 0]
-    limits = find_target_limits(dataset, options)
+    limits = find_target_limits(dataset, options.keep)
     dataset, kept = drop_typos(dataset, limits, np.asarray(table.row_numbers)[rows])
     rows = rows[kept]
     order = None

@@ -5,6 +5,7 @@ lead is more than chance is read from ranks, which a few large errors cannot swa
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -82,21 +83,27 @@ def compare_to_baselines(
     ratios = {name: (weights @ own + 1e-9) / (weights @ e + 1e-9) for name, e in errors.items()}
     best = max(ratios, key=ratios.__getitem__)
     metric = "auc" if by_auc else "accuracy" if target.classes else "rmse"
+    # A quantile's losses go back into the target's units.
+    losses = np.array([own, errors[best]]) @ weights / (np.sqrt(scales).sum() or 1.0)
+    verdict = Verdict("tie", best, metric, quantile, tuple(losses.tolist()) if quantile else ())
+
+    def leads(first: Floats, second: Floats) -> bool:
+        """Whether the first errors are clearly smaller than the second."""
+        ratio, gains = (weights @ first + 1e-9) / (weights @ second + 1e-9), second - first
+        if not target.classes:  # Wilcoxon's signed ranks
+            gains = np.sign(gains) * (_centered_ranks(np.abs(gains)[:, None], weights)[:, 0] + 0.5)
+        is_decisive = ratio < _DECISIVE and not target.classes
+        return bool(ratio <= 1 - _NEGLIGIBLE and (is_decisive or is_clear(gains)))
 
     agreement = _centered_ranks(wanted, weights) * _centered_ranks(y_pred, weights)
     is_far = weights @ loss(y_pred) < _DECISIVE * (weights @ loss(constant))
     if ratios["constant"] >= 1 or not (is_far or is_clear(agreement.sum(axis=1))):
-        return Verdict("no_better_than_constant", best, metric)
-    if ratios[best] > 1 + _NEGLIGIBLE:
-        return Verdict("baseline_wins", best, metric)
-    for name in ratios.keys() - {"constant"}:
-        gains = errors[name] - own
-        if not target.classes:  # Wilcoxon's signed ranks
-            gains = np.sign(gains) * (_centered_ranks(np.abs(gains)[:, None], weights)[:, 0] + 0.5)
-        is_decisive = ratios[name] < _DECISIVE and not target.classes
-        if ratios[name] > 1 - _NEGLIGIBLE or not (is_decisive or is_clear(gains)):
-            return Verdict("tie", best, metric)
-    return Verdict("best", best, metric)
+        return replace(verdict, outcome="no_better_than_constant")
+    if leads(errors[best], own):
+        return replace(verdict, outcome="baseline_wins")
+    if all(leads(own, errors[name]) for name in errors.keys() - {"constant"}):
+        return replace(verdict, outcome="best")
+    return verdict
 
 
 def _centered_ranks(table: Floats, weights: Floats) -> Floats:

@@ -20,9 +20,9 @@ from plainprop.arrays import Floats, Indices, mean_and_std, sample_rows
 from plainprop.data.dataset import Dataset, make_dataset_like
 from plainprop.data.fingerprint import make_fingerprint
 from plainprop.data.schema import refuse_infinities
-from plainprop.data.screening import without_typos
 from plainprop.data.splits import Split, make_splits
 from plainprop.data.targets import fill_blanks
+from plainprop.data.typos import without_typos
 from plainprop.ensemble.fit import fit_ensemble
 from plainprop.errors import PlainpropError, notify
 from plainprop.explain.distillation import Distiller, find_leader
@@ -93,7 +93,7 @@ def prune_model(
 ) -> PruningResult:
     """Find one smaller network that loses at most `tolerance` of accuracy or R2 on new rows."""
     dataset = make_dataset_like(model.schema, model.target, X, y, sample_weight, groups=groups)
-    dataset = without_typos(dataset, model.options)
+    dataset = without_typos(dataset, model.options.keep)
     return prune_on(model, model.arrange(dataset, ordered), tolerance, Monitor())
 
 

@@ -16,10 +16,11 @@ import polars as pl
 from plainprop.arrays import Floats, Indices, Records
 from plainprop.data.dataset import Dataset, Distribution, make_dataset, make_dataset_like
 from plainprop.data.encoder import FAR, choose_features
+from plainprop.data.fingerprint import row_hashes
 from plainprop.data.outliers import find_core
 from plainprop.data.schema import UNKNOWN, Column, refuse_infinities
-from plainprop.data.screening import without_typos
 from plainprop.data.targets import Task, choose_coding, read_targets
+from plainprop.data.typos import drop_typos, find_target_limits, is_all_nines, number_rows
 from plainprop.ensemble import auto, compact, textbook
 from plainprop.ensemble.config import unit_counts, with_hidden_size, with_options
 from plainprop.ensemble.encoded import EncodedDataset
@@ -115,18 +116,32 @@ def grow_for_rows(
     if isinstance(X, np.ndarray):  # scikit-learn wants a wrong width's error to name the estimator
         model.schema.values(X[:1], "BPClassifier" if model.target.classes else "BPRegressor")
     dataset = make_dataset_like(model.schema, model.target, X, y)
-    if np.nanmin(dataset.y_true, initial=0) < 0 and any(n.output == "exp" for n in model.networks):
-        raise PlainpropError(
-            "The model predicts amounts from 0 up, but y has a negative number. Correct it, or "
-            "train again with {--output linear}."
-        )
     if not len(dataset):
         raise PlainpropError("X has no rows, so there is nothing to learn from.")
     grown = _add_levels(model, X, dataset.values)
     if grown is not model or sample_weight is not None:
         dataset = make_dataset_like(grown.schema, grown.target, X, y, sample_weight)
-    dataset = without_typos(dataset, model.options)
-    return replace(grown, target=dataset.target), dataset
+    grown, dataset = _screen_targets(grown, dataset, number_rows(X, sample_weight))
+    if np.nanmin(dataset.y_true, initial=0) < 0 and any(n.output == "exp" for n in model.networks):
+        raise PlainpropError(
+            "The model predicts amounts from 0 up, but y has a negative number. Correct it, or "
+            "train again with {--output linear}."
+        )
+    return grown if len(dataset) else replace(model, metadata=grown.metadata), dataset
+
+
+def _screen_targets(
+    model: Model, dataset: Dataset, numbers: Indices | None
+) -> tuple[Model, Dataset]:
+    """Leave typos out. Row by row, a far target that follows another one is true: a run."""
+    mark = None
+    if len(dataset) == 1 and not any(map(is_all_nines, dataset.y_true[0])):
+        mark = int(row_hashes(dataset.y_true)[0]) % 2**16
+    is_run = mark is not None and model.metadata.last_typo not in (None, mark)
+    limits = find_target_limits(dataset, model.options.keep, codes_only=is_run)
+    dataset, _ = drop_typos(dataset, limits, numbers)
+    model = model.with_metadata(last_typo=None if len(dataset) else mark)
+    return replace(model, target=dataset.target), dataset
 
 
 def _find_new_classes(model: Model, labels: Any) -> np.ndarray:
@@ -297,7 +312,7 @@ def widen_ranges(model: Model, state: OnlineState, dataset: Dataset) -> tuple[Mo
 
 def _scale_evenly(model: Model, k: int, column: Column) -> Records:
     """Return the feature of column `k`, as if its values were spread evenly over its range."""
-    even = Distribution(np.linspace(column.low, column.high, 9), None)
+    even = Distribution(np.linspace(column.low, column.high, 9), None, column.core)
     feature = choose_features([column], [even], model.members[0].config.scaling)[0]
     feature["column"] = k
     return feature

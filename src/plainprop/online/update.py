@@ -94,6 +94,8 @@ def update_model(
         model = start_stream(X, y, task, options, classes, sample_weight)
     n_levels = {column.name: len(column.levels) for column in model.schema.columns}
     model, dataset = grow_for_rows(_change_options(model, options), X, y, classes, sample_weight)
+    if not len(dataset):  # every target was a typo
+        return model
     starts_afresh = model.metadata.online is None and had_constant_targets(model)
     model, state = widen_ranges(model, model.metadata.online or state_after_fit(model), dataset)
 

@@ -15,9 +15,9 @@ from plainprop.data.fingerprint import Fingerprint, make_fingerprint
 from plainprop.data.order import read_order
 from plainprop.data.prepare import row_roles, sub_table
 from plainprop.data.schema import read_inputs
-from plainprop.data.screening import drop_typos
 from plainprop.data.splits import Split, make_splits
 from plainprop.data.targets import fill_blanks
+from plainprop.data.typos import drop_typos
 from plainprop.ensemble.auto import base_config
 from plainprop.ensemble.config import even_batch_size, with_hidden_size, with_options
 from plainprop.ensemble.encoded import EncodedDataset, to_samples

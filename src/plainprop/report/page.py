@@ -18,7 +18,7 @@ from plainprop.command_line import with_flags
 from plainprop.data.dataset import Dataset, make_dataset_like
 from plainprop.data.leakage import copies_of_target
 from plainprop.data.schema import refuse_infinities
-from plainprop.data.screening import without_typos
+from plainprop.data.typos import screen_for_scoring
 from plainprop.errors import PlainpropError, notify
 from plainprop.evaluation.scoring import select_scores
 from plainprop.explain.importance import SHUFFLES, find_correlated_pairs, rank_columns
@@ -95,7 +95,7 @@ def write_report(
         dataset = Dataset(schema, values, target, y_true)
     else:
         dataset = make_dataset_like(schema, target, X, y, sample_weight, groups=groups)
-    dataset = without_typos(dataset, model.options)
+    dataset, _ = screen_for_scoring(dataset, model.options.keep, model.fingerprints)
     if not len(dataset):
         raise PlainpropError("The table has no rows, and a report needs at least one.")
     values = np.asarray(dataset.values, dtype=np.float64)

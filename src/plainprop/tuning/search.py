@@ -146,11 +146,11 @@ def _search(
 
 
 def _follows_surface(dataset: Dataset, options: Options, monitor: Monitor) -> bool:
-    """Return whether the default model is a quadratic surface, as that of a small experiment is.
+    """Return whether the preset's model is a quadratic surface, as that of a small experiment is.
 
     A search's folds have too few rows to determine one, so there it would lose to any network.
     """
-    if options.preset != "auto" or dataset.target.classes or len(dataset) > QUADRATIC_ROWS:
+    if options.preset == "textbook" or dataset.target.classes or len(dataset) > QUADRATIC_ROWS:
         return False
     model = fit_ensemble(dataset, options, monitor.child(0.2))
     return all(member.config.kind == "quadratic" for member in model.members)
@@ -159,7 +159,7 @@ def _follows_surface(dataset: Dataset, options: Options, monitor: Monitor) -> bo
 def _keep_surface(
     dataset: Dataset, test: Dataset | None, options: Options, monitor: Monitor
 ) -> tuple[Model, Evaluation, list[CandidateResult]]:
-    """Train and score the default model as `train` does, and list it as the only candidate."""
+    """Train and score the preset's model as `train` does, and list it as the only candidate."""
     notify("The rows follow a quadratic surface, so that is kept and no networks are searched.")
     model, evaluation = fit_and_evaluate(dataset, options, monitor.child(steps=1), test=test)
     row = (

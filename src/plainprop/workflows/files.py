@@ -11,10 +11,11 @@ import polars as pl
 
 from plainprop.arrays import Floats, Indices
 from plainprop.data.dataset import Dataset, make_dataset_like
+from plainprop.data.fingerprint import Fingerprint
 from plainprop.data.prepare import row_list, row_roles, sub_table
 from plainprop.data.schema import Schema
-from plainprop.data.screening import blank_typos
 from plainprop.data.targets import Target
+from plainprop.data.typos import screen_for_scoring
 from plainprop.errors import PlainpropError, notify
 from plainprop.formatting import counted, quoted
 from plainprop.model import Model
@@ -46,6 +47,7 @@ class InputSpec:
     target: Target
     target_formats: tuple[ColumnFormat, ...]
     roles: Roles
+    fingerprints: tuple[Fingerprint, ...] = ()
 
     @classmethod
     def from_model(cls, model: Model) -> "InputSpec":
@@ -58,7 +60,8 @@ class InputSpec:
         pairs = itertools.zip_longest(target.columns, kinds, fillvalue="number")
         formats = model.metadata.target_formats or tuple(itertools.starmap(ColumnFormat, pairs))
         kept = tuple(name for name in target.names if name in (model.options.keep or ()))
-        return cls(model.schema, target, formats, model.metadata.roles or Roles(keep=kept))
+        roles = model.metadata.roles or Roles(keep=kept)
+        return cls(model.schema, target, formats, roles, model.fingerprints)
 
     def with_target_names(self, names: Sequence[str]) -> "InputSpec":
         """Return the spec for a file that has other names for the targets."""
@@ -140,8 +143,13 @@ class FileRows:
         return dataset if weights is None else dataset.take(np.flatnonzero(weights))
 
 
-def select_rows(spec: InputSpec, table: Table, with_targets: bool) -> FileRows:
-    """Return the rows that are not ragged, and `with_targets` only those with sound targets."""
+def select_rows(
+    spec: InputSpec, table: Table, with_targets: bool, is_scored: bool = True
+) -> FileRows:
+    """Return the rows that are not ragged, and `with_targets` only those that have some.
+
+    Where a file `is_scored`, a code is no target. Learning screens the targets by itself.
+    """
     present = quoted(table.frame.columns, 12)
     if missing := [name for name in spec.schema.names if name not in table.frame]:
         raise PlainpropError(
@@ -160,11 +168,18 @@ def select_rows(spec: InputSpec, table: Table, with_targets: bool) -> FileRows:
         )
     labeled, blank = split_labeled(table, spec.target.columns)
     rows = FileRows(spec, table, labeled, True, len(blank))
-    if spec.target.classes or not len(labeled):
+    if spec.target.classes or not (is_scored and len(labeled)):
         return rows
     dataset = Dataset(spec.schema, rows.values, spec.target, rows.y_true)
-    screened, labeled = blank_typos(table, labeled, dataset, spec.roles.keep)
-    return rows if screened is table else replace(rows, table=screened, used=labeled)
+    numbers = np.asarray(table.row_numbers)[labeled]
+    screened, kept = screen_for_scoring(dataset, spec.roles.keep, spec.fingerprints, numbers)
+    if screened is dataset:
+        return rows
+    y_true = np.full((table.frame.height, len(spec.target.names)), np.nan)
+    y_true[labeled[kept]] = screened.y_true
+    columns = zip(spec.target.names, y_true.T, strict=True)
+    frame = table.frame.with_columns(pl.Series(*column, nan_to_null=True) for column in columns)
+    return replace(rows, table=replace(table, frame=frame), used=labeled[kept])
 
 
 def check_labeled(spec: InputSpec, n_labeled: int, n_blank: int) -> None:
@@ -198,13 +213,13 @@ def read_rows(
     model: Model,
     data: str,
     read_options: ReadOptions,
-    targets: Literal["required", "optional", "unused"] = "required",
+    targets: Literal["required", "learned", "optional", "unused"] = "required",
 ) -> FileRows:
     """Read a whole file as the model's training file was read."""
     spec = InputSpec.from_model(model)
     table = read_file(data, read_options, known=spec.formats(targets != "unused"))
-    with_targets = targets == "required" or (targets == "optional" and spec.has_targets(table))
-    rows = select_rows(spec, table, with_targets)
+    with_targets = spec.has_targets(table) if targets == "optional" else targets != "unused"
+    rows = select_rows(spec, table, with_targets, is_scored=targets != "learned")
     if with_targets:
         check_labeled(spec, len(rows.used), rows.n_blank_targets)
     return rows

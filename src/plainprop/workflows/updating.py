@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from plainprop.data.dataset import Dataset
+from plainprop.data.typos import drop_typos, find_target_limits, number_rows, without_typos
 from plainprop.errors import PlainpropError
 from plainprop.explain.pruning import PruningResult, prune_on
 from plainprop.metrics import Scores, score
@@ -48,7 +50,7 @@ def update_on_file(
     max_epochs = changes.get("max_epochs", 1)
     if max_epochs == 0:
         raise PlainpropError("With {--max-epochs 0} there is nothing to do. Give 1 or more.")
-    rows = read_rows(original, data, read_options)
+    rows = read_rows(original, data, read_options, "learned")
     model, task, n_epochs = original, original.target.task, 0
     # Training plans the networks of its first epoch by itself.
     monitor.plan((max_epochs - 1) * len(model.members))
@@ -57,10 +59,12 @@ def update_on_file(
         n_epochs += 1
     saved = write_model(model, output, data)
     scores = None
-    if original.overlap(rows.values, rows.y_true).kind == "new":
-        y_pred = original.predict_raw(rows.values)
-        scores = score(original.target, rows.y_true, y_pred, rows.weights)
-    return UpdateOutcome(model, saved, len(rows.used), n_epochs, scores)
+    given = Dataset(original.schema, rows.values, original.target, rows.y_true, rows.weights)
+    learned, _ = drop_typos(given, find_target_limits(given, options.keep), is_quiet=True)
+    if original.overlap(learned.values, learned.y_true).kind == "new":
+        y_pred = original.predict_raw(learned.values)
+        scores = score(original.target, learned.y_true, y_pred, learned.weights)
+    return UpdateOutcome(model, saved, len(learned), n_epochs, scores)
 
 
 def prune_on_file(
@@ -74,6 +78,8 @@ def prune_on_file(
     """Save a smaller model that loses at most `tolerance` of its accuracy or R2."""
     check_outputs([data, model_file], model=model_path(output, data))
     model = load_model(model_file)
-    dataset = read_rows(model, data, read_options).training_dataset()
+    rows = read_rows(model, data, read_options, "learned")
+    numbers = number_rows(rows.X, rows.weights)
+    dataset = without_typos(rows.training_dataset(), model.options.keep, numbers)
     pruning = prune_on(model, dataset, tolerance, monitor)
     return FileResult(model, len(dataset), pruning, write_model(pruning.model, output, data))
