@@ -16,10 +16,11 @@ from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from plainprop.arrays import Floats
-from plainprop.data.dataset import Dataset, make_dataset, notify_of_missing
+from plainprop.data.dataset import Dataset, make_dataset, make_dataset_like, notify_of_missing
+from plainprop.data.schema import refuse_infinities
 from plainprop.data.screening import notify_of_splits, screen_dataset
 from plainprop.data.targets import Task
-from plainprop.data.typos import without_typos
+from plainprop.data.typos import screen_for_scoring, without_typos
 from plainprop.ensemble.fit import fit_ensemble
 from plainprop.errors import PlainpropError, notify
 from plainprop.explain.importance import feature_importances, importance
@@ -28,7 +29,7 @@ from plainprop.explain.optimize.search import optimize
 from plainprop.explain.partial_dependence import sensitivity
 from plainprop.explain.pruning import prune_model
 from plainprop.explain.rules.extract import Rules, extract_rules
-from plainprop.explain.selection import announce_output
+from plainprop.explain.selection import announce_output, encode_table
 from plainprop.explain.shapley import Reasons, explain_row, shapley_values
 from plainprop.export import export_model
 from plainprop.forecast.forecaster import Forecaster, fit_forecaster
@@ -51,6 +52,7 @@ from plainprop.tables.frames import read_frame
 from plainprop.translation import gettext, use_language
 from plainprop.tuning.comparison import compare_models
 from plainprop.tuning.search import search_model
+from plainprop.workflows.outputs import check_outputs
 
 Frame = Any
 """A pandas frame where the user's table was one, and otherwise a Polars frame."""
@@ -191,11 +193,16 @@ class _Estimator(Options, BaseEstimator):
         sample_weight: Any = None,
         groups: Any = None,
     ) -> None:
-        """Write an HTML page, a folder of `figures` or both, in English or Chinese ("zh")."""
+        """Write an HTML page, a folder of `figures` or both, in English or Chinese ("zh").
+
+        `sample_weight` and `groups` are those of `fit`. Unknown classes count as mistakes.
+        """
         from plainprop.report.page import write_report  # matplotlib is slow to load
 
-        rows = {"sample_weight": sample_weight, "groups": groups}
-        write_report(self._model, path, X, y, language, figures=figures, **rows)
+        dataset = _scoring_dataset(self._model, X, y, sample_weight, groups)
+        check_outputs([], report=path, figures=figures)
+        with use_language(check_language(language)):
+            write_report(self._model, path, dataset, figures=figures)
 
     def export(self, path: FilePath) -> None:
         """Write the model as .py, .c, .m, .xlsx, .onnx or .tex, by the suffix."""
@@ -372,6 +379,7 @@ class BPForecaster(ForecastOptions, Options, BaseEstimator):
         from plainprop.report.page import write_forecast_report  # matplotlib is slow to load
 
         check_is_fitted(self, "_fit", msg="A report draws the history, so call fit first.")
+        check_outputs([], report=path)
         with use_language(check_language(language)):
             write_forecast_report(self._fit, path)
 
@@ -400,6 +408,22 @@ def _prepare(
     dataset = screen_dataset(without_typos(dataset, options.keep), options, ordered)
     notify_of_missing(dataset)
     return dataset, options
+
+
+def _scoring_dataset(model: Model, X: Any, y: Any, weights: Any, groups: Any) -> Dataset:
+    if y is None:
+        raise PlainpropError("A report needs y, the true targets, to score the model by.")
+    if weights is None and groups is None:
+        values, y_true = encode_table(model, X, y)
+        assert y_true is not None  # y was given
+        dataset = Dataset(model.schema, values, model.target, y_true)
+    else:
+        dataset = make_dataset_like(model.schema, model.target, X, y, weights, groups=groups)
+    dataset, _ = screen_for_scoring(dataset, model.options.keep, model.fingerprints)
+    if not len(dataset):
+        raise PlainpropError("The table has no rows, and a report needs at least one.")
+    refuse_infinities(model.schema, dataset.values)
+    return replace(dataset, values=np.asarray(dataset.values, dtype=np.float64))
 
 
 def _is_pandas(X: Any) -> bool:

@@ -30,6 +30,12 @@ class Constraint:
     choices: tuple[str, ...] = ()
     """All the values that it accepts, where those are a few words."""
 
+    def check(self, name: str, value: Any) -> None:
+        """Refuse a value of the option or argument `name` that it does not accept."""
+        if not self.accepts(value):
+            fields = {"option": OptionRef(name), "allowed": self.words, "value": repr(value)}
+            raise PlainpropError("{option} must be {allowed}, but it is {value}.", **fields)
+
     def __or__(self, other: "Constraint") -> "Constraint":
         return Constraint(
             lambda value: self.accepts(value) or other.accepts(value),
@@ -221,15 +227,9 @@ def option_values(options: Options) -> dict[str, Any]:
 def _check_fields(options: Any, declaration: type) -> dict[str, Any]:
     values = {option.name: getattr(options, option.name) for option in fields(declaration)}
     for option in fields(declaration):
-        value, rule = values[option.name], option.metadata["rule"]
         may_be_unset = option.default is None or option.name == "random_state"
-        if not ((value is None and may_be_unset) or rule.accepts(value)):
-            raise PlainpropError(
-                "{option} must be {allowed}, but it is {value}.",
-                option=OptionRef(option.name),
-                allowed=rule.words,
-                value=repr(value),
-            )
+        if values[option.name] is not None or not may_be_unset:
+            option.metadata["rule"].check(option.name, values[option.name])
     return values
 
 
@@ -255,13 +255,7 @@ def check_options(options: Options) -> Options:
 
 def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
     """Refuse a value of the argument `name` that is none of the choices."""
-    if not (rule := _one_of(*choices)).accepts(value):
-        raise PlainpropError(
-            "{option} is {allowed}, not {value}.",
-            option=OptionRef(name),
-            allowed=rule.words,
-            value=repr(value),
-        )
+    _one_of(*choices).check(name, value)
 
 
 def check_language(language: str) -> str:

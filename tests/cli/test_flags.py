@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from plainprop.cli.app import make_app
+from plainprop.cli.commands import Train
 from plainprop.cli.flags import to_options
 from plainprop.command_line import changed_fields, command_words, flag_name
 from plainprop.errors import PlainpropError
@@ -14,7 +15,8 @@ from plainprop.tables.table import ReadOptions
 
 
 def parsed(line):
-    return make_app().parse_args(["train", "data.csv", *shlex.split(line)])[1].kwargs["shared"]
+    flags = make_app().parse_args(["train", "data.csv", *shlex.split(line)])[1].kwargs
+    return Train(data="data.csv", **flags)
 
 
 @pytest.mark.parametrize(

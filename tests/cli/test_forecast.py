@@ -13,7 +13,7 @@ from plainprop.forecast.forecaster import ForecastFit
 from plainprop.monitor import Monitor
 from plainprop.options import ForecastOptions, Options
 from plainprop.tables.table import ReadOptions
-from plainprop.workflows.forecasting import ForecastRequest, forecast_file
+from plainprop.workflows.forecasting import forecast_file
 
 FORECAST = "forecast sales.csv --target 销量 --series shop --horizon 4 --members 1"
 
@@ -89,14 +89,14 @@ def test_the_report_draws_each_series_and_keeps_text_as_text(cli, language, word
 
 def test_the_workflow_reports_progress_and_stops_when_interrupted():
     settings, fractions = ForecastOptions(horizon=4, series="shop"), []
-    request = ForecastRequest("sales.csv", "销量", settings, Options(members=1), ReadOptions())
-    fit = forecast_file(request, Monitor(None, fractions.append))
+    request = "sales.csv", ReadOptions(), "销量", settings, Options(members=1)
+    fit = forecast_file(*request, Monitor(None, fractions.append))
     assert isinstance(fit, ForecastFit) and len(fit.forecast) == 8
     assert fractions[0] < 1 and fractions[-1] == pytest.approx(1)
     monitor = Monitor()
     monitor.interrupt()
     with pytest.raises(KeyboardInterrupt):
-        forecast_file(request, monitor)
+        forecast_file(*request, monitor)
 
 
 def test_the_command_never_loads_scikit_learn(program):

@@ -28,7 +28,7 @@ def in_chunks(monkeypatch):
     monkeypatch.setattr(sampling, "LARGE_ROWS", 5_000)
     monkeypatch.setattr(sampling, "_SAMPLE_ROWS", 2_000)
     monkeypatch.setattr(evaluation, "SAMPLE_CELLS", 20_000)
-    for workflow in (prediction, training):
+    for workflow in (evaluation, prediction, training):
         monkeypatch.setattr(workflow, "read_chunks", functools.partial(read_chunks, chunk_cells=1))
     return switch
 

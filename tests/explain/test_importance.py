@@ -112,7 +112,7 @@ def test_twin_columns_get_a_notice_and_a_wide_spread():
 def test_mistakes_are_named(model_of):
     model, X, y = model_of("number")
     for arguments, words in [
-        ((X, y, "gini"), "method is one of"),
+        ((X, y, "gini"), "method must be one of"),
         ((X, y[:5]), "240 rows, but y has 5"),
         ((X[:1], y[:1]), "at least two rows"),
         ((X[:0],), "no rows"),

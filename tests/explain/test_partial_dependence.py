@@ -63,7 +63,7 @@ def test_mistakes_are_named(model_of):
     model, X, _ = model_of("number")
     with pytest.raises(PlainpropError, match="no input 'dos'"):
         sensitivity(model, X, "dos")
-    with pytest.raises(PlainpropError, match="method is one of"):
+    with pytest.raises(PlainpropError, match="method must be one of"):
         sensitivity(model, X, "dose", "pdp")
     with pytest.raises(PlainpropError, match="known value"):
         sensitivity(model, X.filter(pl.col("heat").is_null()), "heat", "ale")

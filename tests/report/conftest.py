@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 from plainprop import BPClassifier, BPRegressor
+from plainprop.estimators import from_model
 from plainprop.explain.pruning import prune_model
-from plainprop.report.page import write_report
 
 QUICK = {"hidden": (10,), "members": 2, "max_epochs": 30, "n_jobs": 1}
 AWKWARD = ["<script>alert(1)</script>", "a\"b'c &amp; $x^$ {{7}}", "</svg>*/[bold]\x1b", "长" * 40]
@@ -61,7 +61,7 @@ def page_of(tmp_path_factory):
     def write(name):
         model, X, y, language = _case(name)
         path = tmp_path_factory.mktemp("report") / "report.html"
-        write_report(model, path, X, y, language)
+        from_model(model).report(path, X, y, language)
         return path
 
     return write

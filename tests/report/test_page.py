@@ -9,10 +9,11 @@ import pytest
 from plainprop import BPClassifier, BPRegressor, PlainpropError
 from plainprop.data.dataset import make_dataset_like
 from plainprop.errors import Message
+from plainprop.estimators import from_model
 from plainprop.evaluation.scoring import select_scores
 from plainprop.metadata import CandidateResult, SearchSummary
 from plainprop.options import Roles
-from plainprop.report.page import describe_model, render, write_dataset_report, write_report
+from plainprop.report.page import describe_model, render, write_report
 from plainprop.translation import use_language
 
 
@@ -83,7 +84,7 @@ def test_noise_is_called_no_better_than_a_constant_and_a_search_is_shown(
     )
     model = model.with_metadata(search=SearchSummary("relative_rmse", 1.0, 3, None, candidates))
     with matplotlib.rc_context({"text.usetex": True, "font.size": 99}):
-        write_report(model, tmp_path / "r.html", table(seed=1)[0], y[150:])
+        from_model(model).report(tmp_path / "r.html", table(seed=1)[0], y[150:])
         assert matplotlib.rcParams["font.size"] == 99
     assert "no better than a constant" in text_of(tmp_path / "r.html")
     assert "<b>" in text_of(tmp_path / "r.html")
@@ -94,14 +95,14 @@ def test_noise_is_called_no_better_than_a_constant_and_a_search_is_shown(
 def test_a_handful_of_rows_is_enough(tmp_path, text_of, rows):
     X, y = np.array([[0, 0, 5], [0, 1, 5], [1, 0, 5], [1, 1, 5]]), np.array([0, 1, 1, 0])
     model = BPClassifier(hidden=(2,), members=1, max_epochs=0).fit(X, y).model_
-    write_report(model, tmp_path / "r.html", X[:rows], y[:rows])
+    from_model(model).report(tmp_path / "r.html", X[:rows], y[:rows])
     assert "No score on unseen rows is known" in text_of(tmp_path / "r.html")
 
 
 def test_a_copy_of_the_target_is_pointed_out(tmp_path, table, quick, text_of):
     X, y = table()
     X = X.select("heat", leak=pl.Series(2 * y))
-    write_report(BPRegressor(**quick).fit(X, y).model_, tmp_path / "r.html", X, y, "zh")
+    BPRegressor(**quick).fit(X, y).report(tmp_path / "r.html", X, y, "zh")
     assert "仅凭“leak”就能推出" in text_of(tmp_path / "r.html")
 
 
@@ -110,15 +111,15 @@ def test_mistakes_are_named_and_leave_the_old_page(tmp_path, table, quick):
     model = BPRegressor(**quick).fit(X, y).model_
     path.write_text("old")
     for arguments, words in [
-        ((path, X, y, "fr"), "language is one of"),
+        ((path, X, y, "fr"), "language must be one of"),
         ((path, X, None), "needs y"),
         ((path, X, y[:3]), "150 rows"),
         ((path, X[:0], y[:0]), "no rows"),
-        ((tmp_path / "data.csv", X, y), "must end in .html"),
+        ((tmp_path / "data.csv", X, y), "must end in one of .html"),
         ((tmp_path / "nowhere" / "r.html", X, y), "Cannot write"),
     ]:
         with pytest.raises(PlainpropError, match=words):
-            write_report(model, *arguments)
+            from_model(model).report(*arguments)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
@@ -131,7 +132,7 @@ def test_long_lists_are_cut_and_the_page_says_so(tmp_path, text_of):
     model = BPRegressor(hidden=(), members=1, bins=0).fit(X, y).model_
     roles = Roles(ignore=("id",), weight="w", group="batch")
     model = model.with_metadata(roles=roles, notices=(Message("<b> was left out."),))
-    write_report(model, tmp_path / "r.html", X, y)
+    from_model(model).report(tmp_path / "r.html", X, y)
     text = text_of(tmp_path / "r.html")
     for words in (
         "Target by target",
@@ -162,7 +163,7 @@ def test_the_page_says_where_its_scores_come_from(table, quick, monkeypatch, tmp
     }.items():
         own = replace(scores, source=source)
         monkeypatch.setattr("plainprop.report.page.select_scores", lambda *_, own=own: own)
-        write_dataset_report(model, tmp_path / "r.html", dataset.take(np.arange(1)))
+        write_report(model, tmp_path / "r.html", dataset.take(np.arange(1)))
         page = (tmp_path / "r.html").read_text()
         assert words in page
         assert "At training time, by 5-fold cross-validation" in page

@@ -31,7 +31,7 @@ def tables(notices):
 
 @pytest.fixture
 def train_request(tables):
-    options = Options(hidden=8, members=1, max_epochs=40)
+    options = Options(hidden=(8,), members=1, max_epochs=40)
     return TrainRequest("data.csv", Roles(target=("y",)), options, output="m.bpn")
 
 

@@ -3,7 +3,6 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pytest
 
@@ -11,10 +10,8 @@ from plainprop.errors import OptionRef, PlainpropError
 from plainprop.model_file import load_model
 from plainprop.monitor import Monitor
 from plainprop.options import Options, Roles
-from plainprop.tables.table import ReadOptions
 from plainprop.workflows.descriptions import column_uses
 from plainprop.workflows.training import search_on_file, train_on_file
-from plainprop.workflows.updating import prune_on_file, update_on_file
 
 
 def test_training_saves_the_model_with_its_notices_and_command(train_request, tables, notices):
@@ -25,7 +22,7 @@ def test_training_saves_the_model_with_its_notices_and_command(train_request, ta
     uses = column_uses(outcome.prepared)
     assert uses == {"id": "left out", "a": "input", "b": "input", "y": "target"}
     assert progress[-1] == pytest.approx(1)
-    metadata = load_model(outcome.model_file).metadata
+    metadata = load_model(outcome.files["model"]).metadata
     assert [*map(str, metadata.notices)] == [*map(str, notices)]
     assert 'Left out "id"' in str(notices[0])
     assert shlex.join(metadata.command) == (
@@ -42,8 +39,8 @@ def test_the_options_time_limit_holds_under_any_monitor(train_request):
 def test_a_stop_keeps_a_model_and_skips_the_report(train_request):
     monitor = Monitor(on_progress=lambda _: monitor.interrupt())
     outcome = train_on_file(replace(train_request, report="r.html"), monitor)
-    assert Path(outcome.model_file).exists()
-    assert (outcome.report_file, Path("r.html").exists()) == (None, False)
+    assert Path(outcome.files["model"]).exists()
+    assert (outcome.files["report"], Path("r.html").exists()) == (None, False)
 
 
 def test_the_model_is_named_when_a_later_file_fails(train_request, notices):
@@ -66,15 +63,3 @@ def test_a_search_writes_its_table(train_request):
     outcome = search_on_file(replace(request, candidates=3), Monitor())
     assert pl.read_csv("all.csv").height == outcome.table.height == 3
     assert outcome.model.metadata.command[-2:] == ("--candidates", "3")
-
-
-def test_an_update_scores_the_new_rows_before_learning_them(model, tables):
-    outcome = update_on_file("m.bpn", "new.csv", ReadOptions(), None, {"max_epochs": 2}, Monitor())
-    errors = model.predict(tables[1]) - tables[1]["y"].to_numpy()
-    assert outcome.scores_before.mae == pytest.approx(np.abs(errors).mean())
-    assert (outcome.model_file, outcome.n_rows, outcome.n_epochs) == ("new.bpn", 120, 2)
-
-
-def test_pruning_saves_a_smaller_model(model):
-    outcome = prune_on_file("m.bpn", "new.csv", ReadOptions(), "small.bpn", 0.05, Monitor())
-    assert load_model("small.bpn").n_links == outcome.value.after.links < model.n_links

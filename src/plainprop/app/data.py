@@ -11,9 +11,9 @@ from plainprop.app.widgets import READ_OPTIONS, Panel, button, card, go_to, opti
 from plainprop.app.workspace import Source, Workspace
 from plainprop.errors import OptionRef
 from plainprop.formatting import counted
-from plainprop.report.phrases import describe_layout
+from plainprop.report.phrases import describe_kind, describe_layout
 from plainprop.translation import N_, gettext
-from plainprop.workflows.descriptions import describe_kind, describe_values
+from plainprop.workflows.descriptions import describe_values
 from plainprop.workflows.inspection import TableSummary
 
 _EXAMPLES = {

@@ -1,6 +1,6 @@
 """The screen "Forecast": the next steps of a series, with their chart and backtest."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from plainprop.forecast.forecaster import ForecastFit
 from plainprop.options import ForecastOptions, Options, check_forecast_options
 from plainprop.report.page import write_forecast_report
 from plainprop.translation import gettext
-from plainprop.workflows.forecasting import ForecastRequest, forecast_file
+from plainprop.workflows.forecasting import forecast_file, write_forecast
 
 _Outcome = tuple[ForecastFit, Path, Path]
 """The forecaster, with the files of its forecast and of its model."""
@@ -65,9 +65,10 @@ def _forecast(workspace: Workspace, source: Source, values: Values, job: Job) ->
     flags |= changed_fields(options) | {"out": table.name, "save": model.name}
     job.command = source.command("forecast", **flags)
     settings = check_forecast_options(settings)
-    request = ForecastRequest(str(source.path), target, settings, options, source.read_options)
-    request = replace(request, output=str(table), model_file=str(model))
-    return forecast_file(request, job.monitor), table, model
+    given = str(source.path), source.read_options, target, settings, options
+    fit = forecast_file(*given, job.monitor)
+    write_forecast(fit, str(table), str(model), report=None, figures=None)
+    return fit, table, model
 
 
 def _show_forecast(workspace: Workspace, outcome: _Outcome) -> None:

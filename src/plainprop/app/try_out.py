@@ -20,7 +20,7 @@ from plainprop.explain.selection import has_one_output, pick_output
 from plainprop.formatting import format_date, format_number, format_percent
 from plainprop.report.sentences import output_name
 from plainprop.translation import gettext
-from plainprop.workflows.optimization import optimize_file
+from plainprop.workflows.optimization import optimize_as_typed
 from plainprop.workflows.what_if import Profiler, usual_coverage
 
 _INPUTS_A_PAGE = 24
@@ -160,7 +160,7 @@ class _Screen:
         output = None if has_one_output(model.target) else model.target.output_names[self._output]
         flags = {"goal": goal, "output": output, "fix": fixed, "where": where}
         job.command = command_words("optimize", self._run.name, **flags)
-        return optimize_file(str(self._run.file), [goal], fixed, (), where, output).value
+        return optimize_as_typed(self._run.model, [goal], fixed, (), where, output)
 
     def _adopt(self, best: Optimum) -> None:
         self._rebuild(row=self._model.schema.values(pl.DataFrame([dict(best.settings)]))[0].copy())

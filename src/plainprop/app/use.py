@@ -12,10 +12,12 @@ from plainprop.app.widgets import PLOTTING, Panel, button, card
 from plainprop.app.workspace import Job, Run, Source, Workspace
 from plainprop.command_line import command_words
 from plainprop.errors import OptionRef
+from plainprop.export import export_model
 from plainprop.formatting import counted
-from plainprop.report.page import write_dataset_report
+from plainprop.model_file import load_model
+from plainprop.report.page import write_report
 from plainprop.translation import N_, gettext
-from plainprop.workflows.explanation import export_file
+from plainprop.workflows.files import load_with_threshold
 from plainprop.workflows.prediction import predict_file
 from plainprop.workflows.what_if import usual_coverage
 
@@ -72,10 +74,9 @@ def _predict(workspace: Workspace, run: Run, job: Job) -> tuple[Path, int, pl.Da
     job.command = source.command(
         "predict", run.file.name, coverage=coverage, out=path.name, **changes
     )
-    files = str(run.file), str(source.path), source.read_options, str(path)
-    result = predict_file(*files, coverage, job.monitor, changes)
-    assert result.value is not None
-    return path, result.n_rows, result.value
+    model = load_with_threshold(str(run.file), changes, may_forecast=True)
+    files = str(source.path), source.read_options, str(path)
+    return path, *predict_file(model, *files, coverage, job.monitor)
 
 
 def _show_predictions(result: tuple[Path, int, pl.DataFrame]) -> None:
@@ -110,11 +111,11 @@ def _write(run: Run, name: str, workspace: Workspace, job: Job) -> Path:
     path = workspace.new_path(name)
     if path.suffix in _EXPORTS:
         job.command = command_words("export", run.file.name, out=name)
-        export_file(str(run.file), str(path))
+        export_model(load_model(run.file), path)
         return path
     dataset, evaluation = run.scored_rows()
     report, figures = (path, None) if path.suffix else (None, path)
     job.command = run.report_command("-o" if report else "--figures", name)
     with PLOTTING:
-        write_dataset_report(run.model, report, dataset, evaluation, figures)
+        write_report(run.model, report, dataset, evaluation, figures)
     return path if report else Path(shutil.make_archive(str(path), "zip", path))

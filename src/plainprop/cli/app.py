@@ -1,39 +1,27 @@
-"""The `plainprop` command: finding the subcommand, and turning its outcome into an exit code.
-
-A subcommand parses its flags, calls a workflow and shows the result. It imports the workflow
-inside its function, so that `--help` loads no heavy library.
-"""
+"""The `plainprop` command: finding the subcommand, and turning its outcome into an exit code."""
 
 import atexit
 import errno
 import gc
+import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from importlib import import_module
+from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from plainprop.cli.browser import app
+from plainprop.cli import commands
 from plainprop.cli.console import INTERRUPTED, print_status, tolerate_encodings
-from plainprop.cli.explaining import rules, sensitivity, trace
-from plainprop.cli.fitting import compare, prune, search, train, update
-from plainprop.cli.forecasting import forecast
 from plainprop.cli.parser_messages import HelpFormatter, describe_parse_error
-from plainprop.cli.using import evaluate, export, inspect, optimize, predict, report
 from plainprop.errors import Message, PlainpropError, capture_notices
 from plainprop.options import check_language
 from plainprop.translation import N_, gettext, translate, use_language
 
 MISTAKE = 2
 PIPE_CLOSED = 141
-
-_COMMANDS: dict[str, list[Callable[..., int | None]]] = {
-    N_("Train and use"): [app, train, forecast, predict, evaluate, inspect, update],
-    N_("Choose"): [search, compare, optimize],
-    N_("Understand"): [rules, sensitivity, trace, prune],
-    N_("Pass on"): [report, export],
-}
 
 
 def make_app() -> App:
@@ -52,13 +40,30 @@ def make_app() -> App:
         print_error=False,
         exit_on_error=False,
     )
-    for place, (title, commands) in enumerate(_COMMANDS.items()):
+    for place, (title, members) in enumerate(commands.GROUPS.items()):
         group = Group(title, sort_key=place)
-        for rank, command in enumerate(commands):
-            app.command(command, help=translate(command.__doc__ or ""), group=group, sort_key=rank)
-    app["--help"].group = app["--version"].group = Group(N_("Help"), sort_key=len(_COMMANDS))
+        for rank, own in enumerate(members):
+            app.command(_make_runner(own), help=translate(own.help), group=group, sort_key=rank)
+    app["--help"].group = app["--version"].group = Group(N_("Help"), sort_key=len(commands.GROUPS))
     app["--help"].help, app["--version"].help = N_("Show this help."), N_("Show the version.")
     return app
+
+
+def _make_runner(command: Any) -> Callable[..., int | None]:
+    """Return a function that takes a command's fields, and only then loads and runs its work."""
+
+    def run(*arguments: Any, **flags: Any) -> int | None:
+        work = getattr(import_module(f"plainprop.cli.{command.module}"), run.__name__)
+        return work(command(**signature.bind(*arguments, **flags).arguments))
+
+    parameters = [
+        field.replace(kind=field.POSITIONAL_ONLY) if name in ("model", "data", "file") else field
+        for name, field in inspect.signature(command).parameters.items()
+    ]
+    parameters.sort(key=lambda field: (field.kind, field.name not in command.__annotations__))
+    signature = run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__name__ = command.__name__.lower()
+    return run
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

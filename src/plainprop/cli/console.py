@@ -14,6 +14,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import is_dataclass
 from typing import Any, TextIO
 
 from rich.cells import cell_len
@@ -121,13 +122,17 @@ def print_list(label: str, items: Sequence[Any], width: int = 12, max_lines: int
 
 
 def print_json(result: dict[str, Any]) -> None:
-    """Print one object as strict JSON: NumPy values become plain ones, and NaN null."""
+    """Print one object as strict JSON: a frame by rows, a dataclass by fields, and NaN as null."""
     print(json.dumps(_to_json(result), indent=2))
 
 
 def _to_json(value: Any) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
+    elif hasattr(value, "to_dicts"):
+        value = value.to_dicts()
+    elif is_dataclass(value):
+        value = vars(value)
     if isinstance(value, dict):
         return {str(key): _to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

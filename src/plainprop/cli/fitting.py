@@ -1,11 +1,11 @@
-"""The commands that train networks: train, search, compare, update and prune."""
+"""The commands that train on a table: train, search, compare and forecast.
 
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+Each imports its workflow once the progress bar is up, and so within the time limit.
+"""
 
-from cyclopts import Parameter
+from typing import TYPE_CHECKING, Any
 
-from plainprop.cli import flags, views
+from plainprop.cli import commands, flags, views
 from plainprop.cli.console import (
     INTERRUPTED,
     print_json,
@@ -14,11 +14,10 @@ from plainprop.cli.console import (
     print_text,
     show_progress,
 )
-from plainprop.cli.flags import flag, out_flag, result_flag, with_help
 from plainprop.command_line import changed_fields
-from plainprop.errors import Message, capture_notices
-from plainprop.formatting import counted, format_percent, shorten
-from plainprop.options import Options
+from plainprop.errors import Message
+from plainprop.formatting import counted, shorten
+from plainprop.options import Options, check_forecast_options
 from plainprop.report import phrases
 from plainprop.translation import N_, gettext, pgettext, translate
 from plainprop.workflows import descriptions
@@ -29,152 +28,72 @@ if TYPE_CHECKING:
 
     from plainprop.data.prepare import PreparedTable
     from plainprop.data.targets import Target
-    from plainprop.explain.pruning import ModelSize, PruningResult
     from plainprop.model import Model
     from plainprop.workflows.training import TrainOutcome, TrainRequest
 
 _MOST_PREDICTIONS = 20
+_MOST_FORECASTS = 48
 _MOST_TARGETS = 4
 _MOST_CANDIDATES = 10
-_CHECK_KEYS = ("basis", "rows", "metric", "before", "after")
 _SEARCH_ERRORS = {
     "brier": N_("the Brier score"),
     "relative_rmse": N_("RMSE over the target's deviation"),
     "relative_loss": N_("the loss, in units of the target's deviation"),
 }
-_PRUNING_BASES = {
-    "stand-ins": N_(
-        "The model was trained on this table. The scores are therefore those of stand-ins, "
-        "trained and pruned in the same way, on {rows} held out from them."
-    ),
-    "new rows": N_("The scores are on {rows} new to the model, each held out from the retraining."),
-    "seen rows": N_(
-        "The scores are on {rows} that the model may have been trained on, so they do not say "
-        "how it does on new rows. The whole training table, or one of new rows, gives a fair test."
-    ),
-}
-
-_SPLIT = N_("Percentages of training, validation and test rows, such as 70/15/15.")
-_CANDIDATES = N_(
-    "How many to compare, or a JSON file that lists their options. Unless set, 30, or as "
-    "many as fit into --max-seconds, which is for the whole search."
-)
-_VARY = N_(
-    "An option and its values, such as hidden=3:12 or learning-rate=0.1,0.5. Repeat it for "
-    "every combination."
-)
-History = Annotated[str | None, result_flag(N_("Also write the loss of each epoch."))]
-Predictions = Annotated[str | None, result_flag(N_("Also write the rows behind the score."))]
 
 
-@Parameter(name="*")
-@dataclass(frozen=True)
-class TrainingFlags:
-    """The flags that train, search and compare share."""
-
-    roles: flags.RoleFlags = flags.NO_ROLES
-    report: flags.Report = None
-    figures: flags.Figures = None
-    json: flags.Json = False
-    read_options: flags.ReadFlags = flags.READ_DEFAULTS
-    typed: flags.OptionFlags = None
-
-    def to_request(self, data: str, options: Options, **own: Any) -> "TrainRequest":
-        """Return the workflow's request, with the command's `own` fields."""
-        from plainprop.workflows.training import TrainRequest
-
-        files = {"report": self.report, "figures": self.figures}
-        files["init_file"] = self.typed and self.typed.init
-        return TrainRequest(data, self.roles, options, self.read_options, **(own | files))
-
-
-_NO_FLAGS = TrainingFlags()
-
-
-@with_help(N_("Train on a table, print an honest score and save the model."))
-def train(
-    data: flags.Data,
-    /,
-    *,
-    split: Annotated[str | None, flag(_SPLIT, "A/B/C")] = None,
-    out: flags.ModelOutput = None,
-    predictions: Predictions = None,
-    history: History = None,
-    shared: TrainingFlags = _NO_FLAGS,
-) -> int:
-    options = flags.to_options(shared.typed)
+def train(args: commands.Train) -> int:
+    """Train on a table, save the model, and print its score."""
+    options = flags.to_options(args.typed)
     with show_progress(gettext("Training"), options.max_seconds, options.verbose) as monitor:
         from plainprop.workflows.training import train_on_file
 
-        files = {"output": out, "table": history, "predictions": predictions}
-        outcome = train_on_file(shared.to_request(data, options, split=split, **files), monitor)
-    saved = _saved_files(outcome) | {"history": history}
-    if shared.json:
-        answers = [] if outcome.predictions is None else outcome.predictions.to_dicts()
-        print_json(_training_json(outcome) | saved | {"predictions": answers})
+        files = {"output": args.out, "table": args.history, "predictions": args.predictions}
+        outcome = train_on_file(_make_request(args, options, split=args.split, **files), monitor)
+    if args.json:
+        answers: Any = [] if outcome.predictions is None else outcome.predictions
+        print_json(_training_json(outcome) | {"history": args.history, "predictions": answers})
     else:
-        _print_training(data, outcome)
-        views.print_saved(**saved, predictions=outcome.predictions_file)
+        _print_training(args.data, outcome)
+        views.print_saved(**outcome.files, history=args.history)
     return INTERRUPTED if monitor.interrupted else 0
 
 
-@with_help(N_("Compare network shapes and settings, and save the best."))
-def search(
-    data: flags.Data,
-    /,
-    *,
-    candidates: Annotated[str | None, flag(_CANDIDATES, "N|FILE")] = None,
-    cluster: Annotated[str | None, flag(N_("A Dask scheduler to train on."), "ADDRESS")] = None,
-    out: flags.ModelOutput = None,
-    table: Annotated[str | None, result_flag(N_("Also write the table of candidates."))] = None,
-    predictions: Predictions = None,
-    shared: TrainingFlags = _NO_FLAGS,
-) -> int:
-    options = flags.to_options(shared.typed)
-    is_count = candidates and candidates.removeprefix("-").isdecimal()
-    how = {"candidates": int(candidates or 0) if is_count else candidates, "cluster": cluster}
+def search(args: commands.Search) -> int:
+    """Compare candidates on a table, save the best, and print the leading ones."""
+    options, given = flags.to_options(args.typed), args.candidates
+    candidates = int(given) if given and given.removeprefix("-").isdecimal() else given
     with show_progress(gettext("Searching"), options.max_seconds, options.verbose) as monitor:
         from plainprop.workflows.training import search_on_file
 
-        files = {"output": out, "table": table, "predictions": predictions}
-        outcome = search_on_file(shared.to_request(data, options, **how, **files), monitor)
-    model, saved = outcome.model, _saved_files(outcome) | {"table": table}
-    if shared.json:
-        summary = model.metadata.search
-        print_json(_training_json(outcome) | {"search": summary and asdict(summary)} | saved)
+        files = {"output": args.out, "table": args.table, "predictions": args.predictions}
+        request = _make_request(args, options, candidates=candidates, cluster=args.cluster, **files)
+        outcome = search_on_file(request, monitor)
+    if args.json:
+        summary = outcome.model.metadata.search
+        print_json(_training_json(outcome) | {"search": summary, "table": args.table})
     else:
-        _print_columns(data, outcome.prepared)
-        _print_search(model, has_table_file=table is not None)
+        _print_columns(args.data, outcome.prepared)
+        _print_search(outcome.model, has_table_file=args.table is not None)
         views.print_evaluation(outcome.evaluation)
-        views.print_saved(**saved, predictions=outcome.predictions_file)
+        views.print_saved(**outcome.files, table=args.table)
     return INTERRUPTED if monitor.interrupted else 0
 
 
-@with_help(N_("Tabulate hidden sizes, other settings or other models on the same folds."))
-def compare(
-    data: flags.Data,
-    /,
-    *,
-    vary: Annotated[tuple[str, ...], flag(_VARY, "OPTION=VALUES")] = (),
-    models: Annotated[bool, flag(N_("Add a linear model, trees, an SVM and neighbours."))] = False,
-    repeats: Annotated[int, flag(N_("Starts on each fold; 5 unless set."), "N")] = 5,
-    out: flags.TableOutput = None,
-    history: History = None,
-    shared: TrainingFlags = _NO_FLAGS,
-) -> int:
-    options, values = flags.to_options(shared.typed), parse_vary(vary)
+def compare(args: commands.Compare) -> int:
+    """Cross-validate some settings or other models, and print their table."""
+    options, values = flags.to_options(args.typed), parse_vary(args.vary)
     with show_progress(gettext("Comparing"), options.max_seconds, options.verbose) as monitor:
         from plainprop.workflows.training import compare_on_file
 
-        request = shared.to_request(data, options, output=out, table=history)
-        result, prepared = compare_on_file(request, values, models, repeats, monitor)
-    if shared.json:
-        facts = {"task": prepared.roles.task, "rows": len(prepared.dataset)}
-        facts |= {"folds": result.n_folds, "repeats": result.repeats}
-        best = result.best and result.best["candidate"]
-        print_json(facts | {"table": result.table.to_dicts(), "best": best})
+        request = _make_request(args, options, output=args.out, table=args.history)
+        result, prepared = compare_on_file(request, values, args.models, args.repeats, monitor)
+    if args.json:
+        facts: dict[str, Any] = {"task": prepared.roles.task, "rows": len(prepared.dataset)}
+        facts |= {"folds": result.n_folds, "repeats": result.repeats, "table": result.table}
+        print_json(facts | {"best": result.best and result.best["candidate"]})
     else:
-        views.print_layout(prepared.table, data)
+        views.print_layout(prepared.table, args.data)
         print_text("", *phrases.describe_comparison(result), "")
         print_table(*phrases.tabulate_comparison(result))
         named = values | changed_fields(options)
@@ -183,74 +102,42 @@ def compare(
                 "Each is one plain network. To train one, add --members 1 --scaling standard."
             )
             print_text("", gettext(text))
-        views.print_saved(table=out, history=history, report=shared.report, figures=shared.figures)
+        pages = {"report": args.report, "figures": args.figures}
+        views.print_saved(table=args.out, history=args.history, **pages)
     return INTERRUPTED if monitor.interrupted else 0
 
 
-@with_help(N_("Teach a model further rows."))
-def update(
-    model: flags.ModelFile,
-    data: flags.Data,
-    /,
-    *,
-    out: Annotated[str | None, out_flag(N_("The model to write, which may be MODEL."))] = None,
-    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
-    typed: flags.UpdateFlags = None,
-    json: flags.Json = False,
-) -> int:
-    from plainprop.workflows.updating import update_on_file
+def forecast(args: commands.Forecast) -> None:
+    """Train a forecaster, write what is asked for, and print its backtest and forecast."""
+    options, settings = flags.to_options(args.typed), check_forecast_options(args.settings)
+    files = {"model": args.save, "report": args.report, "figures": args.figures}
+    with show_progress(gettext("Forecasting"), options.max_seconds, options.verbose) as monitor:
+        from plainprop.workflows.forecasting import forecast_file, write_forecast
+        from plainprop.workflows.outputs import check_outputs
 
-    changes = flags.parse_options(typed)
-    with show_progress(gettext("Training")) as monitor:
-        outcome = update_on_file(model, data, read_options, out, changes, monitor)
-    task, scores = outcome.model.target.task, outcome.scores_before
-    if json:
-        facts = {"task": task, "rows": outcome.n_rows, "epochs": outcome.n_epochs}
-        before = scores and scores.to_json(task)
-        print_json(facts | {"model": outcome.model_file, "scores_before": before})
-        return INTERRUPTED if monitor.interrupted else 0
-    if scores:
-        print_text(gettext("On these rows, before learning them:"))
-        views.print_scores(scores.shown(task), scores)
-    else:
-        print_text(gettext("The model had learned from these rows, or some of them, before."))
-    text = N_("Learned from {rows} in {epochs}. For its new scores, evaluate it on further rows.")
-    rows, epochs = counted(outcome.n_rows, "row"), counted(outcome.n_epochs, "epoch")
-    print_text(gettext(text, rows=rows, epochs=epochs))
-    views.print_saved(model=outcome.model_file)
-    return INTERRUPTED if monitor.interrupted else 0
+        check_outputs([args.data], args.out, **files)
+        source = args.data, args.read_options
+        fit = forecast_file(*source, args.target, settings, options, monitor, args.coverage)
+        write_forecast(fit, args.out, **files)
+    rows = fit.forecast
+    if args.json:
+        facts = views.forecaster_json(fit.forecaster) | {"forecast": rows, "file": args.out}
+        print_json(facts | files)
+        return
+    views.print_forecaster(fit.forecaster)
+    print_text("", gettext("Forecast, with {percent:g}% intervals:", percent=100 * args.coverage))
+    print_table(rows.columns, rows.head(_MOST_FORECASTS).rows())
+    if (n_more := len(rows) - _MOST_FORECASTS) > 0:
+        print_text("  " + gettext("and {n:,} more rows, which -o FILE writes", n=n_more))
+    views.print_saved(table=args.out, **files)
 
 
-@with_help(N_("Remove the links that a model can do without."))
-def prune(
-    model: flags.ModelFile,
-    data: flags.Data,
-    /,
-    *,
-    out: flags.ModelOutput = None,
-    tolerance: Annotated[float, flag(N_("The accuracy or R2 that may be lost."), "X")] = 0.01,
-    read_options: flags.ReadFlags = flags.READ_DEFAULTS,
-    json: flags.Json = False,
-) -> int:
-    from plainprop.workflows.updating import prune_on_file
+def _make_request(args: commands.Training, options: Options, **own: Any) -> "TrainRequest":
+    from plainprop.workflows.training import TrainRequest
 
-    with show_progress(gettext("Pruning")) as monitor, capture_notices() as notices:
-        outcome = prune_on_file(model, data, read_options, out, tolerance, monitor)
-    pruning = outcome.value
-    if json:
-        facts = {"task": pruning.model.target.task, "rows": outcome.n_rows, "tolerance": tolerance}
-        sizes = {"before": asdict(pruning.before), "after": asdict(pruning.after)}
-        check = pruning.check and {key: getattr(pruning.check, key) for key in _CHECK_KEYS}
-        print_json(facts | sizes | {"check": check, "model": outcome.file, "notices": notices})
-    else:
-        _print_pruning(pruning)
-        views.print_saved(model=outcome.file)
-    return INTERRUPTED if pruning.is_interrupted else 0
-
-
-def _saved_files(outcome: "TrainOutcome") -> dict[str, str | None]:
-    report, figures = outcome.report_file, outcome.figures_folder
-    return {"model": outcome.model_file, "report": report, "figures": figures}
+    own |= {"report": args.report, "figures": args.figures}
+    own["init_file"] = args.typed and args.typed.init
+    return TrainRequest(args.data, args.roles, options, args.read_options, **own)
 
 
 def _training_json(outcome: "TrainOutcome") -> dict[str, Any]:
@@ -262,7 +149,7 @@ def _training_json(outcome: "TrainOutcome") -> dict[str, Any]:
         "targets": model.target.columns,
         "rows": len(prepared.dataset),
         "blank_targets": len(prepared.unanswered),
-        **(asdict(model.metadata.chunked) if model.metadata.chunked else {}),
+        **(vars(model.metadata.chunked) if model.metadata.chunked else {}),
         "columns": [
             {"name": column.name, "kind": column.kind, "use": uses[column.name]}
             for column in prepared.table.formats
@@ -270,7 +157,8 @@ def _training_json(outcome: "TrainOutcome") -> dict[str, Any]:
         "scored_rows": outcome.evaluation.rows,
         **{key: evaluation[key] for key in ("scheme", "method", "scores", "spread")},
         **{key: evaluation[key] for key in ("baselines", "verdict", "thresholds", "parts")},
-        "predictions_file": outcome.predictions_file,
+        **{key: outcome.files[key] for key in ("model", "report", "figures")},
+        "predictions_file": outcome.files["predictions"],
         "epochs": model.n_epochs,
         "stop_reason": model.stop_reason,
         "notices": model.metadata.notices,
@@ -320,8 +208,7 @@ def _print_columns(data: str, prepared: "PreparedTable") -> None:
     """Print how each column was read and used."""
     views.print_layout(prepared.table, data)
     for heading, columns in descriptions.describe_columns(prepared).items():
-        items = [descriptions.with_details(shorten(name), own) for name, own in columns.items()]
-        print_list(heading, items)
+        print_list(heading, columns)
     print_text(descriptions.describe_target(prepared))
     target, y_true = prepared.dataset.target, prepared.dataset.y_true
     if target.classes and len(target.columns) == 1:
@@ -381,29 +268,3 @@ def _print_search(model: "Model", has_table_file: bool) -> None:
     networks, rows = phrases.describe_networks(model), counted(model.fingerprints[0].rows, "row")
     kept = gettext("Kept {networks}, trained on {rows}.", networks=networks, rows=rows)
     print_text("", kept, *_describe_named_size(model), *phrases.describe_choices(model), "")
-
-
-def _print_pruning(pruning: "PruningResult") -> None:
-    before, after, check = pruning.before, pruning.after, pruning.check
-    if check is None:
-        print_text(gettext("The model keeps its {links}.", links=counted(before.links, "link")))
-        return
-    shape = "-".join(map(str, pruning.model.networks[0].sizes))
-    text = N_("Removed {share} of the links, leaving one {shape} network.")
-    print_text(gettext(text, share=format_percent(1 - after.links / before.links), shape=shape), "")
-
-    def column(size: "ModelSize", score: float) -> list[str]:
-        counts = (size.networks, size.links, size.hidden_units, size.input_units, len(size.columns))
-        return [*(f"{n:,}" for n in counts), f"{score:.3f}" if is_r2 else f"{score:.1%}"]
-
-    is_r2 = check.metric == "r2"
-    names = [N_("networks"), N_("links"), N_("hidden units"), N_("input units"), N_("columns")]
-    names = list(map(translate, [*names, N_("R2") if is_r2 else N_("accuracy")]))
-    lines = zip(names, column(before, check.before), column(after, check.after), strict=True)
-    print_table(["", pgettext("pruning", "before"), pgettext("pruning", "after")], lines)
-    text = N_("These rows also chose the size, for a tolerance of {tolerance:g}.")
-    basis = gettext(_PRUNING_BASES[check.basis], rows=counted(check.rows, "row"))
-    print_text("", basis, gettext(text, tolerance=pruning.tolerance), "")
-    print_list(gettext("Uses"), after.columns)
-    if dropped := [name for name in before.columns if name not in after.columns]:
-        print_list(gettext("Dropped"), dropped)

@@ -1,9 +1,8 @@
 """The flags that commands share, generated from the dataclasses that declare the options."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import MISSING, Field, field, fields, make_dataclass
-from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
@@ -16,11 +15,8 @@ from plainprop.options import (
     check_options,
 )
 from plainprop.tables.table import ReadOptions
-from plainprop.translation import N_, gettext
-from plainprop.workflows import TABLE_SUFFIXES
+from plainprop.translation import N_
 from plainprop.workflows.parsing import parse_option
-
-Command = TypeVar("Command", bound=Callable[..., int | None])
 
 _OPTIONS = {option.name: option for option in fields(Options)}
 _UPDATE_OPTIONS = (
@@ -101,19 +97,7 @@ RoleFlags: Any = _dataclass_flags(Roles, Group(N_("Columns and rows"), sort_key=
 ForecastFlags: Any = _flags_type(
     [_flag_field(f, f.type, MISSING if f.default else None) for f in fields(ForecastOptions)]
 )
-READ_DEFAULTS = ReadOptions()
-NO_ROLES = Roles()
 _RESULTS = Group(N_("Results"), sort_key=3)
-
-
-def with_help(text: str) -> Callable[[Command], Command]:
-    """Give a command its line in `--help`. The catalogue would not find it in a docstring."""
-
-    def decorate(command: Command) -> Command:
-        command.__doc__ = text
-        return command
-
-    return decorate
 
 
 def flag(text: str, metavar: str | None = None, **settings: Any) -> Parameter:
@@ -129,22 +113,6 @@ def result_flag(text: str, metavar: str = "FILE") -> Parameter:
 def out_flag(text: str) -> Parameter:
     """Declare `-o`. Its long name is --out, because --output is the last layer's activation."""
     return flag(text, "FILE", name=("--out", "-o"), group=_RESULTS)
-
-
-def _refuse_table(_: Any, path: str) -> None:
-    if Path(path).suffix.lower() in TABLE_SUFFIXES:
-        raise ValueError(gettext('"{path}" is a table. The model file comes first.', path=path))
-
-
-Data = Annotated[str, flag(N_("A table: CSV, text, Excel, Parquet, ARFF, .mat; - for a pipe."))]
-ModelFile = Annotated[str, flag(N_("A model file."), validator=_refuse_table)]
-ModelOutput = Annotated[str | None, out_flag(N_("The model to write; DATA.bpn unless set."))]
-TableOutput = Annotated[str | None, out_flag(N_("A .csv, .tsv, .xlsx or .parquet file to write."))]
-Report = Annotated[str | None, result_flag(N_("Also write an HTML report."))]
-Figures = Annotated[
-    str | None, result_flag(N_("Write each figure as PNG and SVG, with its numbers."), "FOLDER")
-]
-Json = Annotated[bool, flag(N_("Print one JSON object instead of text."), group=_RESULTS)]
 
 
 def parse_options(flags: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Text that several commands print: scores, how a table was read, and the files written."""
+"""Text that several commands print: scores, a table's layout, a backtest and the files written."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from plainprop.cli.console import pad, print_list, print_status, print_table, print_text
 from plainprop.errors import Message, OptionRef
 from plainprop.formatting import counted, format_percent, shorten
-from plainprop.report.phrases import describe_layout
+from plainprop.report import phrases
 from plainprop.translation import N_, gettext, pgettext, translate
 from plainprop.workflows.descriptions import describe_verdict
 
 if TYPE_CHECKING:
+    from plainprop.forecast.forecaster import Forecaster
     from plainprop.metrics import Evaluation, Scores
     from plainprop.tables.table import Table
 
@@ -128,4 +129,31 @@ def print_layout(table: Table, path: str) -> None:
     name = gettext("Standard input") if path == "-" else Path(path).name
     rows, columns = counted(table.frame.height, "row"), counted(table.frame.width, "column")
     print_text(gettext("{file}: {rows}, {columns}", file=name, rows=rows, columns=columns))
-    print_list(gettext("read as"), describe_layout(table.layout) or [table.layout.format])
+    print_list(gettext("read as"), phrases.describe_layout(table.layout) or [table.layout.format])
+
+
+def forecaster_json(own: Forecaster) -> dict[str, Any]:
+    """Return what `--json` gives of a forecaster."""
+    scores = dict(own.scores)
+    return {
+        "task": "forecast",
+        **{key: getattr(own.columns, key) for key in ("target", "series", "known")},
+        "time": own.columns.time_name,
+        "horizon": own.settings.horizon,
+        "season": own.lags.seasons[-1],
+        "lags": own.lags.recent,
+        "network_weight": own.blend.weight,
+        "origins": own.n_origins,
+        "covered": own.coverage[1],
+        "scores": scores.pop("forecast"),
+        "baselines": scores,
+        "importance": own.importance,
+    }
+
+
+def print_forecaster(own: Forecaster) -> None:
+    """Print a forecaster's settings and backtest."""
+    heading = gettext("Backtest from {origins}", origins=counted(own.n_origins, "origin"))
+    print_text(*phrases.describe_forecaster(own), "", gettext("{heading}:", heading=heading))
+    print_table(["", "MASE", "MAE", "RMSE", "MAPE"], phrases.tabulate_backtest(own))
+    print_text(phrases.judge_backtest(own)[0])

@@ -1,8 +1,6 @@
 """Writing the report: score and explain the model, and fill the templates, which draw the plots."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -15,10 +13,8 @@ from markupsafe import Markup
 from plainprop import metrics
 from plainprop.arrays import sample_rows
 from plainprop.command_line import with_flags
-from plainprop.data.dataset import Dataset, make_dataset_like
+from plainprop.data.dataset import Dataset
 from plainprop.data.leakage import copies_of_target
-from plainprop.data.schema import refuse_infinities
-from plainprop.data.typos import screen_for_scoring
 from plainprop.errors import PlainpropError, notify
 from plainprop.evaluation.scoring import select_scores
 from plainprop.explain.importance import SHUFFLES, find_correlated_pairs, rank_columns
@@ -26,14 +22,12 @@ from plainprop.explain.partial_dependence import Response, compute_response, com
 from plainprop.explain.perturbation import PerturbedPredictor
 from plainprop.explain.rules import text as rules_text
 from plainprop.explain.rules.extract import Rules, most_faithful, rules_from_values
-from plainprop.explain.selection import encode_table
 from plainprop.export.formula import render_formula_html
 from plainprop.forecast.forecaster import ForecastFit
 from plainprop.formatting import counted, escape_controls, format_number, format_percent, quoted
-from plainprop.io import FilePath, make_folder, replacing
+from plainprop.io import FilePath, replacing
 from plainprop.metrics import Evaluation
 from plainprop.model import Model
-from plainprop.options import check_language
 from plainprop.report import (
     comparison_plots,
     error_plots,
@@ -45,9 +39,7 @@ from plainprop.report import (
 )
 from plainprop.report.figures import write_figures
 from plainprop.report.weights import tabulate_weights
-from plainprop.translation import current_language, gettext, pgettext, use_language
-
-SUFFIXES = (".html", ".htm")
+from plainprop.translation import current_language, gettext, pgettext
 
 _MOST_TARGETS = 3
 """Targets that get sentences, figures and rules of their own."""
@@ -74,49 +66,19 @@ class _Explanation:
 def write_report(
     model: Model,
     path: FilePath | None,
-    X: Any,
-    y: Any,
-    language: str = "en",
-    *,
-    sample_weight: Any = None,
-    groups: Any = None,
-    figures: FilePath | None = None,
-) -> None:
-    """Write the page about a model and a table, old or new; a folder of `figures`; or both.
-
-    `sample_weight` and `groups` are those that `fit` was given. Unknown classes count as mistakes.
-    """
-    if y is None:
-        raise PlainpropError("A report needs y, the true targets, to score the model by.")
-    schema, target = model.schema, model.target
-    if sample_weight is None and groups is None:
-        values, y_true = encode_table(model, X, y)
-        assert y_true is not None  # y was given
-        dataset = Dataset(schema, values, target, y_true)
-    else:
-        dataset = make_dataset_like(schema, target, X, y, sample_weight, groups=groups)
-    dataset, _ = screen_for_scoring(dataset, model.options.keep, model.fingerprints)
-    if not len(dataset):
-        raise PlainpropError("The table has no rows, and a report needs at least one.")
-    values = np.asarray(dataset.values, dtype=np.float64)
-    refuse_infinities(schema, values)
-    dataset = replace(dataset, values=values)
-    with use_language(check_language(language)):
-        write_dataset_report(model, path, dataset, figures=figures)
-
-
-def write_dataset_report(
-    model: Model,
-    path: FilePath | None,
     dataset: Dataset,
     evaluation: Evaluation | None = None,
     figures: FilePath | None = None,
 ) -> None:
-    """Do as `write_report`, for encoded rows. `evaluation` is that of a run that just ended."""
-    with writing_page("page.html", path, figures) as (context, sheets):
-        context |= describe_model(model, dataset, evaluation, with_rules=bool(path))
-        context["n_plotted"] = _MOST_TARGETS_LISTED if figures else _MOST_TARGETS
-        sheets |= tabulate_weights(model) if figures else {}
+    """Write the page about a model and some rows, old or new; a folder of `figures`; or both.
+
+    `evaluation` is that of a run that just ended.
+    """
+    if not (path or figures):
+        raise PlainpropError("Name an .html file to write, or give {--figures}.")
+    context = describe_model(model, dataset, evaluation, with_rules=bool(path))
+    context["n_plotted"] = _MOST_TARGETS_LISTED if figures else _MOST_TARGETS
+    write_page("page.html", context, path, figures, tabulate_weights(model) if figures else None)
     if figures and not (evaluation or context["evaluation"].unseen or model.target.classes):
         notify(
             "A model file keeps no rows, so the plot by sample shows training rows. "
@@ -129,35 +91,25 @@ def write_forecast_report(
 ) -> None:
     """Write the page about a forecast. It draws the largest series."""
     totals = np.add.reduceat(np.abs(np.nan_to_num(fit.panel.y)), fit.panel.starts)
-    with writing_page("forecast.html", path, figures) as (context, _):
-        context |= {"fit": fit, "largest": np.sort(np.argsort(-totals)[:_MOST_CURVES]).tolist()}
+    largest = np.sort(np.argsort(-totals)[:_MOST_CURVES]).tolist()
+    write_page("forecast.html", {"fit": fit, "largest": largest}, path, figures)
 
 
-@contextmanager
-def writing_page(
-    template: str, path: FilePath | None, figures: FilePath | None = None
-) -> Iterator[tuple[dict[str, Any], dict[str, pl.DataFrame]]]:
-    """Yield a template's variables and further sheets to fill in, and then write page and figures.
-
-    A place that cannot be written is so found before the work.
-    """
-    if not (path or figures):
-        raise PlainpropError("Name an .html file to write, or give {--figures}.")
-    if path and not str(path).lower().endswith(SUFFIXES):
-        raise PlainpropError(
-            'A report is a web page, so "{path}" must end in .html.', path=str(path)
-        )
-    folder = figures and make_folder(figures)
+def write_page(
+    template: str,
+    context: dict[str, Any],
+    path: FilePath | None,
+    figures: FilePath | None,
+    sheets: dict[str, pl.DataFrame] | None = None,
+) -> None:
+    """Fill a template, and write the page, or its charts with any further `sheets`, or both."""
     charts: list[plots.Chart] = []
-    sheets: dict[str, pl.DataFrame] = {}
-    with replacing(path) if path else nullcontext() as draft:
-        context: dict[str, Any] = {"charts": charts}
-        yield context, sheets
-        page = render(template, context)
-        if draft:
+    page = render(template, context | {"charts": charts})
+    if path:
+        with replacing(path) as draft:
             draft.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
-        if folder:
-            write_figures(charts, folder, sheets)
+    if figures:
+        write_figures(charts, figures, sheets)
 
 
 def render(template: str, context: dict[str, Any]) -> str:

@@ -59,6 +59,17 @@ def join_items(items: Iterable[str], most: int = 8) -> str:
     return pgettext("list", "{first} and {last}", first=comma.join(items[:-1]), last=items[-1])
 
 
+def describe_kind(kind: str) -> str:
+    """Return the word for a kind of column."""
+    return {
+        "number": pgettext("column kind", "number"),
+        "category": pgettext("column kind", "category"),
+        "date": pgettext("column kind", "date"),
+        "identifier": pgettext("column kind", "identifier"),
+        "empty": pgettext("column kind", "empty"),
+    }[kind]
+
+
 def describe_layout(layout: Layout) -> list[str]:
     """Return what was decided about a file as a whole: nothing, for a table in memory."""
     facts = []

@@ -1,7 +1,7 @@
-"""The jobs that a user asks for, such as training on a file, as functions with typed results.
+"""The jobs on files that the terminal and the app are made of, such as training on one.
 
-A workflow takes paths and options, prints nothing and never exits. A mistake is a
-`PlainpropError`, and notices are warnings, which `errors.capture_notices` collects.
+A workflow prints nothing and never exits. A mistake is a `PlainpropError`, and notices are
+warnings, which `errors.capture_notices` collects.
 """
 
 MODEL_SUFFIX = ".bpn"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from plainprop.errors import Message
 from plainprop.formatting import counted, format_date, format_number, quoted, shorten
-from plainprop.report.phrases import describe_ranking
+from plainprop.report.phrases import describe_kind, describe_ranking
 from plainprop.translation import N_, gettext, pgettext
 
 if TYPE_CHECKING:
@@ -26,18 +26,7 @@ _MOST_LEVELS = 12
 _DATE_ORDERS = {"dmy": N_("day first"), "mdy": N_("month first"), "ymd": N_("year first")}
 
 
-def describe_kind(kind: str) -> str:
-    """Return the word for a kind of column."""
-    return {
-        "number": pgettext("column kind", "number"),
-        "category": pgettext("column kind", "category"),
-        "date": pgettext("column kind", "date"),
-        "identifier": pgettext("column kind", "identifier"),
-        "empty": pgettext("column kind", "empty"),
-    }[kind]
-
-
-def describe_format(column: ColumnFormat) -> list[str]:
+def _describe_format(column: ColumnFormat) -> list[str]:
     """Return what was decided about a column's cells, beyond its kind."""
     facts = []
     if column.unit == "%":
@@ -57,7 +46,7 @@ def describe_values(column: ColumnSummary) -> str:
         return _describe_levels(column.commonest, column.n_levels)
     if column.low is None:
         return gettext("left out of training")
-    facts = [*describe_format(column.format), _describe_span(column.low, column.high)]
+    facts = [*_describe_format(column.format), _describe_span(column.low, column.high)]
     return str(Message("{facts}", facts=facts))
 
 
@@ -85,9 +74,8 @@ def _describe_span(*ends: Any) -> str:
     return pgettext("column's values", "{low} to {high}", low=low, high=high)
 
 
-def with_details(text: str, details: Sequence[object]) -> str:
-    """Return text, with any details in brackets."""
-    return str(Message("{text} ({details})", text=text, details=list(details))) if details else text
+def _with_details(text: str, details: list[str]) -> str:
+    return str(Message("{text} ({details})", text=text, details=details)) if details else text
 
 
 def column_uses(prepared: PreparedTable) -> dict[str, str]:
@@ -99,11 +87,8 @@ def column_uses(prepared: PreparedTable) -> dict[str, str]:
     return {name: uses.get(name, "left out") for name in prepared.table.frame.columns}
 
 
-def describe_columns(prepared: PreparedTable) -> dict[str, dict[str, list[str]]]:
-    """Group all but the targets under headings by their use, each with how it was read.
-
-    For example, {"numbers": {"length": ["in mm"]}, "left out": {"id": ["identifier"]}}.
-    """
+def describe_columns(prepared: PreparedTable) -> dict[str, list[str]]:
+    """Group all but the targets under headings by their use: {"numbers": ["length (in mm)"]}."""
     headings = {
         "number": pgettext("columns", "numbers"),
         "category": pgettext("columns", "categories"),
@@ -112,11 +97,11 @@ def describe_columns(prepared: PreparedTable) -> dict[str, dict[str, list[str]]]
         "group": pgettext("columns", "group"),
         "left out": pgettext("columns", "left out"),
     }
-    groups: dict[str, dict[str, list[str]]] = {key: {} for key in (*headings, "target")}
+    groups: dict[str, list[str]] = {key: [] for key in (*headings, "target")}
     uses = column_uses(prepared)
     for column, cells in zip(prepared.table.formats, prepared.table.frame, strict=True):
         key = column.kind if uses[column.name] == "input" else uses[column.name]
-        details = describe_format(column)
+        details = _describe_format(column)
         if key == "category":
             details.append(str(counted(cells.drop_nulls().n_unique(), "level")))
         elif key == "left out" and column.name in prepared.roles.ignore:
@@ -124,7 +109,7 @@ def describe_columns(prepared: PreparedTable) -> dict[str, dict[str, list[str]]]
         elif key == "left out":
             is_unusable = column.kind in ("identifier", "empty")
             details = [describe_kind(column.kind) if is_unusable else gettext("see the note")]
-        groups[key][column.name] = details
+        groups[key].append(_with_details(shorten(column.name), details))
     return {heading: groups[key] for key, heading in headings.items() if groups[key]}
 
 
@@ -143,7 +128,7 @@ def describe_target(prepared: PreparedTable) -> str:
     else:
         text = N_("The target {names} is taken as numbers, from {span}.")
         (column,) = (column for column in prepared.table.formats if column.name in target.columns)
-        span = with_details(_describe_span(y_true.min(), y_true.max()), describe_format(column))
+        span = _with_details(_describe_span(y_true.min(), y_true.max()), _describe_format(column))
     return gettext(text, names=quoted(target.columns), n=len(target.output_names), span=span)
 
 

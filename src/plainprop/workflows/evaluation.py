@@ -1,8 +1,8 @@
 """Scoring a saved model on a file, a chunk at a time. A small file is one chunk."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,67 +27,50 @@ from plainprop.metrics import (
     each_target,
 )
 from plainprop.model import Model
-from plainprop.monitor import Monitor
 from plainprop.out_of_core import SAMPLE_CELLS, is_large
-from plainprop.tables.read import Chunks
+from plainprop.tables.read import read_chunks, read_file
 from plainprop.tables.table import ReadOptions, Table
 from plainprop.workflows import files
 from plainprop.workflows.files import InputSpec
-from plainprop.workflows.prediction import WarningCounts, open_chunks, with_progress
+from plainprop.workflows.prediction import WarningCounts
 
 _AUC_EDGES = 1 / (1 + np.exp(-np.linspace(-17.0, 17.0, 4096, endpoint=False)))
 """Probabilities at even steps of log-odds, over about the range that float32 can tell apart."""
 
 
-@dataclass(frozen=True, eq=False)
-class FileEvaluation:
-    """The outcome of `evaluate_file`."""
-
-    model: Model
-    evaluation: Evaluation
-    overlap: Overlap
-    """How far the scored rows were seen in training."""
-
-
 def evaluate_file(
-    model_file: str,
-    data: str,
-    read_options: ReadOptions,
-    target_names: tuple[str, ...] = (),
-    monitor: Monitor | None = None,
-    changes: Mapping[str, Any] | None = None,
-) -> FileEvaluation:
+    model: Model, data: str, read_options: ReadOptions, target_names: tuple[str, ...] = ()
+) -> tuple[Evaluation, Overlap]:
     """Score a model on a file, without the rows that it is known to have been trained on.
 
     `target_names` are the file's names for the targets, where those differ from the model's.
+    The overlap says how far the scored rows were seen in training.
     """
-    model = files.load_with_threshold(model_file, changes)
     spec = InputSpec.from_model(model)
     if target_names:
         spec = spec.with_target_names(target_names)
     formats = spec.formats(with_targets=True)
-    chunks = open_chunks(data, read_options, formats, is_large(data, read_options))
-    datasets = _scoring_datasets(model, spec, with_progress(chunks, monitor))
-    if isinstance(chunks, Chunks):
-        result = _evaluate_chunks(model, datasets, chunks.rows)
+    if is_large(data, read_options):
+        chunks = read_chunks(data, read_options, known=formats)
+        result = _evaluate_chunks(model, _scoring_datasets(model, spec, chunks), chunks.rows)
     else:
-        (dataset,) = datasets
+        (dataset,) = _scoring_datasets(model, spec, [read_file(data, read_options, known=formats)])
         result = evaluate_model(model, dataset)
     overlap = result.overlap
     if result.on_new_rows:
         repeats = counted(result.evaluation.rows - result.on_new_rows.rows, "row")
         notify("Left out of the score: {rows} that the model was trained on.", rows=repeats)
-        return FileEvaluation(model, result.on_new_rows, replace(overlap, fraction=0.0))
+        return result.on_new_rows, replace(overlap, fraction=0.0)
     if overlap.kind != "new":
         notify("The model was trained on rows of this table, so their score flatters it.")
-    return FileEvaluation(model, result.evaluation, overlap)
+    return result.evaluation, overlap
 
 
 def _scoring_datasets(model: Model, spec: InputSpec, chunks: Iterable[Table]) -> Iterator[Dataset]:
     """Yield each chunk's rows that have targets, and then give the notices about all of them."""
     counts = WarningCounts()
     n_labeled = n_blank = 0
-    for chunk in chunks:
+    for chunk in (chunk for chunk in chunks if chunk.frame.height):
         rows = files.select_rows(spec, chunk, with_targets=True)
         n_labeled += len(rows.used)
         n_blank += rows.n_blank_targets

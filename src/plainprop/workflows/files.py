@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -24,19 +24,6 @@ from plainprop.options import Roles
 from plainprop.out_of_core import split_labeled, target_columns
 from plainprop.tables.read import read_file
 from plainprop.tables.table import ColumnFormat, ReadOptions, Table
-
-Value = TypeVar("Value")
-
-
-@dataclass(frozen=True, eq=False)
-class FileResult(Generic[Value]):
-    """What a workflow made of a saved model and a file's rows."""
-
-    model: Model
-    n_rows: int
-    value: Value
-    file: str | None
-    """The file that it wrote, if any."""
 
 
 @dataclass(frozen=True)
@@ -192,14 +179,14 @@ def check_labeled(spec: InputSpec, n_labeled: int, n_blank: int) -> None:
 
 
 def load_with_threshold(
-    model_file: str, changes: Mapping[str, Any] | None, may_forecast: bool = False
+    model_file: str, changes: Mapping[str, Any], may_forecast: bool = False
 ) -> Model:
     """Load a model, with any `positive` and `threshold` among the changes in place of its own."""
     model = load_model(model_file, may_forecast)
-    options = replace(model.options, **(changes or {}))
+    options = replace(model.options, **changes)
     threshold, positives = options.threshold, model.target.positives
     model = model.with_threshold(options.positive, threshold)
-    if threshold and "threshold" not in (changes or {}) and model.target.positives != positives:
+    if threshold and "threshold" not in changes and model.target.positives != positives:
         model = model.with_threshold(options.positive, 1 - threshold)  # it was for the other class
     if changes and len((target := model.target).positives) == 1:
         positive = target.output_names[target.positives[0]]

@@ -1,51 +1,27 @@
-"""The best settings of a saved model, from goals, values and conditions as the user types them."""
+"""The best settings of a model, from goals, values and conditions as the user types them."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
-
-import polars as pl
 
 from plainprop.data.schema import Schema
 from plainprop.errors import OptionRef, PlainpropError
 from plainprop.explain.optimize.optimum import Aim, Optimum
 from plainprop.explain.optimize.search import optimize
-from plainprop.model_file import load_model
+from plainprop.model import Model
 from plainprop.tables.table import find_column
-from plainprop.tables.write import write_table
-from plainprop.workflows.files import FileResult
-from plainprop.workflows.outputs import check_outputs
 
 
-def optimize_file(
-    model_file: str,
-    goals: Sequence[str] = (),
-    fixed: Sequence[str] = (),
-    bounds: Sequence[str] = (),
-    where: Sequence[str] = (),
-    output: str | None = None,
-    table_file: str | None = None,
-    plot_file: str | None = None,
-) -> FileResult[Optimum]:
-    """Find the best settings. `table_file` gets the front, or the one row of a single goal.
-
-    A goal is such as "max" or "cost=min", a fixed value "days=28", and a bound "cement=..400".
-    """
-    check_outputs([model_file], table_file, plot=plot_file)
-    if plot_file and len(goals) < 2:
-        raise PlainpropError("{--plot} draws the front of two or three goals, not one.")
-    model = load_model(model_file)
+def optimize_as_typed(
+    model: Model,
+    goals: Sequence[str],
+    fixed: Sequence[str],
+    bounds: Sequence[str],
+    where: Sequence[str],
+    output: str | None,
+) -> Optimum:
+    """Find the best settings, for such as the goal "cost=min", "days=28" and "cement=..400"."""
     limits = _parse_fixed(model.schema, fixed), _parse_bounds(model.schema, bounds)
-    best = optimize(model, _parse_goals(goals or ["max"]), *limits, where, output=output)
-    row = {**best.settings, **best.predictions}
-    table = pl.DataFrame([row]) if best.front is None else best.front
-    if table_file:
-        write_table(table, table_file)
-    if plot_file:
-        from plainprop.report import figures, front_plot  # they load matplotlib
-
-        figures.save_charts({Path(plot_file): front_plot.plot_front(best)})
-    return FileResult(model, len(table), best, table_file)
+    return optimize(model, _parse_goals(goals or ["max"]), *limits, where, output=output)
 
 
 def _parse_goals(texts: Sequence[str]) -> Aim | dict[str, Aim]:

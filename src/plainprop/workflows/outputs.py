@@ -2,12 +2,12 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from plainprop.errors import PlainpropError
-from plainprop.io import draft_path, make_folder
+from plainprop.io import FilePath, check_writable, make_folder
 from plainprop.model import Model
 from plainprop.model_file import save_model
 from plainprop.report import WORKBOOK
@@ -19,8 +19,8 @@ def check_outputs(
     inputs: Iterable[str | None],
     *tables: str | None,
     model: str | None = None,
-    report: str | None = None,
-    figures: str | None = None,
+    report: FilePath | None = None,
+    figures: FilePath | None = None,
     plot: str | None = None,
 ) -> None:
     """Refuse a path that cannot be written, has the wrong suffix, or is another file of the job.
@@ -31,8 +31,8 @@ def check_outputs(
     taken = list(inputs)
     for path in (workbook, model, *tables, report, plot):
         if path is not None:
-            check_writable(path, taken)
-            taken.append(path)
+            check_writable(str(path), taken)
+            taken.append(str(path))
     for path in filter(None, tables):
         check_suffix(path)
     for path, suffixes in ((report, [".html", ".htm"]), (plot, [".png", ".svg"])):
@@ -40,40 +40,6 @@ def check_outputs(
             raise PlainpropError('"{path}" must end in one of {ends}.', path=path, ends=suffixes)
     if model and Path(model).suffix.lower() in TABLE_SUFFIXES:
         raise PlainpropError('"{path}" is a name for a table. End a model in .bpn.', path=model)
-
-
-def check_writable(path: str, others: Sequence[str | None] = ()) -> None:
-    """Refuse a path that cannot be written, or that is one of the `others`."""
-    place = Path(path)
-    if any(_is_same_file(place, Path(other)) for other in others if other):
-        raise PlainpropError(
-            'Writing to "{path}" would replace a file that this command also uses. '
-            "Choose another name.",
-            path=path,
-        )
-    try:
-        if path.endswith(("/", os.sep)) or (place.exists() and not place.is_file()):
-            raise PlainpropError('Cannot write "{path}": it is a folder or a device.', path=path)
-        if place.exists():
-            place.open("rb+").close()  # it may be read-only, or open in Excel
-        # Not `tempfile`, which tries name after name where Windows denies access.
-        probe = draft_path(place)
-        probe.touch(exist_ok=False)
-        probe.unlink()
-    except FileNotFoundError:
-        raise PlainpropError(
-            'Cannot write "{path}": its folder does not exist.', path=path
-        ) from None
-    except OSError as error:
-        why = error.strerror
-        raise PlainpropError('Cannot write "{path}": {reason}.', path=path, reason=why) from error
-
-
-def _is_same_file(one: Path, other: Path) -> bool:
-    try:
-        return one.samefile(other)
-    except OSError:  # one of them is yet to be written
-        return os.path.realpath(one) == os.path.realpath(other)
 
 
 def model_path(path: str | None, data: str) -> str:

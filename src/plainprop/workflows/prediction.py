@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -12,24 +12,23 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plainprop.arrays import Floats
+from plainprop.arrays import Floats, Indices
 from plainprop.data.encoder import InputWarnings, check_inputs
 from plainprop.data.prepare import PreparedTable, sub_table
 from plainprop.errors import Message, notify
 from plainprop.explain.importance import rank_columns
+from plainprop.forecast.forecaster import Forecaster
 from plainprop.formatting import quoted
 from plainprop.metrics import Evaluation
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.out_of_core import is_large
-from plainprop.tables.read import Chunks, read_chunks, read_file
-from plainprop.tables.table import ColumnFormat, ReadOptions, Table
+from plainprop.tables.read import read_chunks, read_file
+from plainprop.tables.table import ReadOptions, Table
 from plainprop.tables.write import own_cells, write_table, writing_chunks
 from plainprop.translation import N_, gettext, pgettext
 from plainprop.workflows import files
-from plainprop.workflows.files import FileResult, FileRows, InputSpec
-from plainprop.workflows.forecasting import forecast_again
-from plainprop.workflows.outputs import check_outputs
+from plainprop.workflows.files import InputSpec
 
 WARNING_COLUMN = "warning"
 
@@ -42,51 +41,50 @@ FrameWriter = Callable[[pl.DataFrame], None]
 
 
 def predict_file(
-    model_file: str,
+    model: Model,
     data: str,
     read_options: ReadOptions,
     output: str | FrameWriter | None = None,
     coverage: float | None = None,
     monitor: Monitor | None = None,
-    changes: Mapping[str, Any] | None = None,
-) -> FileResult[pl.DataFrame | None]:
+) -> tuple[int, pl.DataFrame]:
     """Add predictions to every row of a file, and with `coverage` their intervals.
 
-    `output` is a path, or a function that takes the rows a chunk at a time. Without one the file
-    is read whole, and the result's value is the added columns; otherwise it is the first 50 rows
-    that were written. A forecaster gives its forecast.
+    `output` is a path, or a function that takes the rows a chunk at a time. Returned are the number
+    of rows and the first 50 that were written or, without an `output`, the added columns of all.
+    A forecaster gives its forecast from the end of the file.
     """
     path = output if isinstance(output, str) else None
-    check_outputs([model_file, data], path)
-    model = files.load_with_threshold(model_file, changes, may_forecast=True)
+    write = partial(write_table, path=output) if isinstance(output, str) else output
     if model.metadata.forecaster:
-        forecast = forecast_again(model, data, read_options, coverage)
-        if path is not None:
-            write_table(forecast, path)
-        elif callable(output):
-            output(forecast)
-        return FileResult(model, len(forecast), forecast, path)
+        forecaster = Forecaster.from_model(model)
+        table = read_file(data, read_options, known=forecaster.columns.drivers.formats)
+        forecast = forecaster.predict(model, table, 0.9 if coverage is None else coverage)
+        if write:
+            write(forecast)
+        return len(forecast), forecast
     if model.options.class_weight is not None:
         notify("The classes were weighted in training, so the probabilities are not frequencies.")
     spec = InputSpec.from_model(model)
     is_chunked = output is not None and is_large(data, read_options)
-    formats = spec.formats(with_targets=False)
-    chunks = open_chunks(data, read_options, formats, is_chunked, every_row=True)
+    how: dict[str, Any] = {"known": spec.formats(with_targets=False), "every_row": True}
+    source = data, read_options
+    chunks = read_chunks(*source, **how) if is_chunked else [read_file(*source, **how)]
     counts = WarningCounts()
     n_rows = n_warned = 0
     head = None
     with ExitStack() as stack:
-        write = output
-        if path is not None and is_chunked:
+        if path and is_chunked:  # written whole, it gets a byte-order mark only if it needs one
             write = stack.enter_context(writing_chunks(path))
-        elif path is not None:  # written whole, it gets a byte-order mark only if it needs one
-            write = partial(write_table, path=path)
-        for chunk in with_progress(chunks, monitor):
+        for done, chunk in enumerate(chunks, start=1):
+            if not chunk.frame.height:
+                continue
             rows = files.select_rows(spec, chunk, with_targets=False)
             input_warnings = check_inputs(model.encoder, rows.values)
             counts.add(input_warnings)
-            added = prediction_columns(model, rows.values, input_warnings, coverage)
-            added = align_with_file(added, rows)
+            added = _prediction_columns(model, rows.values, coverage)
+            added = added.with_columns(_warning_column(input_warnings))
+            added = align_with_file(added, chunk, rows.used)
             warnings = added[WARNING_COLUMN]
             warnings.scatter(list(chunk.ragged), gettext("too few or too many cells"))
             warnings.scatter(list(chunk.not_data), gettext("blank, a total or a note"))
@@ -95,45 +93,21 @@ def predict_file(
             n_warned += warnings.count()
             if not is_chunked and not n_warned:  # of several chunks, a later one may need it
                 added = added.drop(WARNING_COLUMN)
-            if callable(write):
-                write(whole := append_columns(own_cells(chunk, path), added))
+            if write:
+                write(whole := append_columns(chunk, path, added))
                 head = whole.head(50) if head is None else head
+            if monitor:
+                monitor.advance_to(done / len(chunks))
     if text := counts.notice():
         advice = Message(' See the column "warning".') if n_warned else ""
         notify("{text}{advice}", text=text, advice=advice)
-    return FileResult(model, n_rows, added if output is None else head, path)
+    return n_rows, added if head is None else head
 
 
-def open_chunks(
-    data: str,
-    read_options: ReadOptions,
-    formats: tuple[ColumnFormat, ...],
-    is_chunked: bool,
-    every_row: bool = False,
-) -> Chunks | list[Table]:
-    """Open a file to be read in chunks, or else read it as the only chunk."""
-    if is_chunked:
-        return read_chunks(data, read_options, known=formats, every_row=every_row)
-    return [read_file(data, read_options, known=formats, every_row=every_row)]
-
-
-def with_progress(chunks: Chunks | list[Table], monitor: Monitor | None) -> Iterator[Table]:
-    """Yield the chunks that have rows, and report each as done."""
-    for done, chunk in enumerate(chunks, start=1):
-        if chunk.frame.height:
-            yield chunk
-        if monitor is not None:
-            monitor.advance_to(done / len(chunks))
-
-
-def prediction_columns(
-    model: Model,
-    values: Floats,
-    input_warnings: InputWarnings,
-    coverage: float | None = None,
-    y_pred: Floats | None = None,
+def _prediction_columns(
+    model: Model, values: Floats, coverage: float | None = None, y_pred: Floats | None = None
 ) -> pl.DataFrame:
-    """Return predicted_<target>, then probability_<class> or low_ and high_<target>, and warning.
+    """Return predicted_<target>, then probability_<class> or low_ and high_<target>.
 
     `values` is (rows, columns). `y_pred` stands in for the model's own predictions.
     """
@@ -159,7 +133,7 @@ def prediction_columns(
             decimals = _DIGITS - math.floor(math.log10(abs(model.coding.scale[k]) or 1.0))
             for prefix, table in numbers.items():
                 columns.append(pl.Series(f"{prefix}_{name}", table[:, k].round(max(decimals, 0))))
-    return pl.DataFrame([*columns, _warning_column(input_warnings)])
+    return pl.DataFrame(columns)
 
 
 def scored_predictions(
@@ -177,12 +151,9 @@ def scored_predictions(
     y_pred, values = np.concatenate([own.y_pred for own in scored]), dataset.values[rows]
     sizes = [len(own.rows) for own in scored] if parts else scored[0].fold_sizes
     labels = np.repeat(list(parts) or np.arange(len(sizes)) + 1, sizes)
-    added = prediction_columns(model, values, check_inputs(model.encoder, values), y_pred=y_pred)
-    added = added.drop(WARNING_COLUMN).insert_column(
-        0, pl.Series("part" if parts else "fold", labels)
-    )
-    in_file = FileRows(InputSpec.from_model(model), table, np.sort(used[rows]), True)
-    return append_columns(own_cells(table, path), align_with_file(added[np.argsort(rows)], in_file))
+    added = _prediction_columns(model, values, y_pred=y_pred)
+    added.insert_column(0, pl.Series("part" if parts else "fold", labels))
+    return append_columns(table, path, align_with_file(added, table, used[rows]))
 
 
 def predict_blank_targets(model: Model, prepared: PreparedTable) -> pl.DataFrame | None:
@@ -192,7 +163,7 @@ def predict_blank_targets(model: Model, prepared: PreparedTable) -> pl.DataFrame
     inputs = sub_table(prepared.table, model.schema.names, prepared.unanswered)
     values = model.schema.values(inputs)
     input_warnings = check_inputs(model.encoder, values)
-    columns = prediction_columns(model, values, input_warnings)
+    columns = _prediction_columns(model, values).hstack([_warning_column(input_warnings)])
     if columns[WARNING_COLUMN].count():
         notify("Among the rows with a blank target, {notice}", notice=input_warnings.notice())
     # A model has learned nothing about a blank that its training rows hardly had.
@@ -239,18 +210,18 @@ def _warning_column(input_warnings: InputWarnings) -> pl.Series:
     return pl.select(join(reasons, "; ").alias(WARNING_COLUMN)).to_series()
 
 
-def align_with_file(frame: pl.DataFrame, rows: FileRows) -> pl.DataFrame:
-    """Spread a frame of the used rows over all the file's rows, with null for the others."""
-    if frame.height == rows.table.frame.height:
+def align_with_file(frame: pl.DataFrame, table: Table, used: Indices) -> pl.DataFrame:
+    """Put a frame's rows at the positions `used` among the table's, with null for the others."""
+    if np.array_equal(used, np.arange(table.frame.height)):
         return frame
-    sources = pl.Series(dtype=pl.Int64).clear(rows.table.frame.height)
-    sources.scatter(rows.used, np.arange(frame.height))
+    sources = pl.Series(dtype=pl.Int64).clear(table.frame.height)
+    sources.scatter(np.sort(used), np.argsort(used))
     return pl.DataFrame([column.gather(sources) for column in frame])
 
 
-def append_columns(own: pl.DataFrame, added: pl.DataFrame) -> pl.DataFrame:
+def append_columns(table: Table, path: str | None, added: pl.DataFrame) -> pl.DataFrame:
     """Put `added` after the user's columns. Where names clash, the earlier column is renamed."""
-    renames = {}
+    own, renames = own_cells(table, path), {}
     for name in own.columns:
         if name in added.columns:
             renames[name] = f"{name}_earlier"

@@ -24,7 +24,7 @@ from plainprop.metrics import Evaluation, Scores, score
 from plainprop.model import Model
 from plainprop.monitor import Monitor
 from plainprop.nn.network import Network
-from plainprop.options import Options, Roles, check_options
+from plainprop.options import Options, Roles
 from plainprop.out_of_core import fit_in_chunks, sample_file, should_train_in_chunks
 from plainprop.tables.parse import level_text
 from plainprop.tables.read import read_chunks, read_file
@@ -41,7 +41,7 @@ from plainprop.workflows.prediction import predict_blank_targets, scored_predict
 
 @dataclass(frozen=True)
 class TrainRequest:
-    """What to train or search on, how, and which files to write."""
+    """What to train or search on, how, and which files to write. `options` have been checked."""
 
     data: str
     roles: Roles
@@ -83,12 +83,8 @@ class TrainOutcome:
     """The table as it was read; of a large file, a sample."""
     table: pl.DataFrame
     """The loss of each epoch, or a search's candidates."""
-    model_file: str = ""
-    """The name that it was saved under."""
-    report_file: str | None = None
-    figures_folder: str | None = None
-    """Both are None also if Ctrl-C came first."""
-    predictions_file: str | None = None
+    files: Mapping[str, str | None] = field(default_factory=dict)
+    """Where the "model", "report", "figures" and "predictions" were written, if they were."""
     predictions: pl.DataFrame | None = None
     """After training, for any rows with a blank target: `row`, and the columns of `predict`."""
     training_scores: Scores | None = None
@@ -115,7 +111,6 @@ def _fit_and_save(
     command: Literal["train", "search"], request: TrainRequest, monitor: Monitor
 ) -> TrainOutcome:
     """Check the outputs, fit within the time limit, and write the model, table and report."""
-    request = replace(request, options=check_options(request.options))
     pages = {"report": request.report, "figures": request.figures}
     model_file = model_path(request.output, request.data)
     check_outputs(request.inputs, request.table, request.predictions, model=model_file, **pages)
@@ -144,14 +139,14 @@ def _fit_and_save(
         elif request.predictions:
             notify("No rows were scored, so {--predictions} wrote no file.")
         if report is not None or figures is not None:
-            from plainprop.report.page import write_dataset_report  # it loads matplotlib
+            from plainprop.report.page import write_report  # it loads matplotlib
 
-            write_dataset_report(model, report, prepared.dataset, outcome.evaluation, figures)
+            write_report(model, report, prepared.dataset, outcome.evaluation, figures)
     except (PlainpropError, KeyboardInterrupt):
         notify('Saved the model as "{path}".', path=model_file)
         raise
-    outcome = replace(outcome, model=model, model_file=model_file, predictions_file=path)
-    return replace(outcome, report_file=report, figures_folder=figures)
+    written = {"model": model_file, "report": report, "figures": figures, "predictions": path}
+    return replace(outcome, model=model, files=written)
 
 
 def compare_on_file(
@@ -162,7 +157,6 @@ def compare_on_file(
     monitor: Monitor,
 ) -> tuple[Comparison, PreparedTable]:
     """Compare on a file. The table goes to the request's `output`, and the history to `table`."""
-    request = replace(request, options=check_options(request.options))
     report, figures = request.report, request.figures
     if request.roles.test:
         raise PlainpropError(
@@ -170,7 +164,7 @@ def compare_on_file(
         )
     check_outputs(request.inputs, request.output, request.table, report=report, figures=figures)
     with _limit_time(monitor, request.options.max_seconds):
-        prepared = read_training_table(request)
+        prepared = _read_table(request)
         options = replace(prepared.options, max_seconds=None)  # the monitor has the limit
         comparison = compare_models(prepared.dataset, options, vary, models, repeats, monitor)
     notify_of_splits(prepared.dataset)
@@ -178,10 +172,10 @@ def compare_on_file(
         if path is not None:
             write_table(frame, path)
     if report or figures:
-        from plainprop.report.page import writing_page  # it loads matplotlib
+        from plainprop.report.page import write_page  # it loads matplotlib
 
-        with writing_page("comparison.html", report, figures) as (context, _):
-            context |= {"comparison": comparison, "targets": prepared.roles.target}
+        context = {"comparison": comparison, "targets": prepared.roles.target}
+        write_page("comparison.html", context, report, figures)
     return comparison, prepared
 
 
@@ -243,10 +237,10 @@ def _train(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
         prepared = _with_test_file(sample.prepared, request)
         model, evaluation = fit_in_chunks(replace(sample, prepared=prepared), monitor)
     elif request.split is not None:
-        prepared = read_training_table(request)
+        prepared = _read_table(request)
         model, evaluation = fit_on_split(prepared.dataset, prepared.options, request.split, monitor)
     else:
-        prepared = read_training_table(request)
+        prepared = _read_table(request)
         model, evaluation = fit_and_evaluate(
             prepared.dataset, prepared.options, monitor, test=prepared.test
         )
@@ -266,7 +260,7 @@ def _search(request: TrainRequest, monitor: Monitor) -> TrainOutcome:
             reason=getattr(error, "strerror", error),
         ) from error
     with connect_cluster(request.cluster):
-        prepared = read_training_table(request)
+        prepared = _read_table(request)
         options = replace(prepared.options, max_seconds=None)  # the monitor has the limit
         best = search_model(
             prepared.dataset, options, candidates, None, monitor, test=prepared.test
@@ -284,7 +278,7 @@ def _column_hints(request: TrainRequest) -> dict[str, Any]:
     }
 
 
-def read_training_table(request: TrainRequest) -> PreparedTable:
+def _read_table(request: TrainRequest) -> PreparedTable:
     """Read a whole file and any test file, with the notices about their columns."""
     table = read_file(request.data, request.read_options, **_column_hints(request))
     prepared = prepare_table(table, request.roles, request.options)

@@ -101,3 +101,13 @@ def test_a_scorecard_that_is_only_a_base_is_written_too(cli, graded):
     decided = pl.read_csv("decided.csv")
     assert set(decided["by_rule_grade"]) == {"[bold]"}
     assert decided.columns[-2:] == ["predicted_grade", "by_rule_probability"]
+
+
+def test_rules_keep_a_row_without_a_target_and_say_nothing_of_it(cli, make_csv):
+    make_csv()
+    cli("train data.csv --target y -o m.bpn QUICK")
+    make_csv("new.csv", seed=1, y=lambda cells: [None, *cells["y"][1:]])
+    outcome = cli("rules m.bpn new.csv --max-conditions 4 -o decided.csv --json")
+    assert sum(rule["rows"] for rule in outcome.json["rules"]) == 120
+    assert pl.read_csv("decided.csv")["rule"].null_count() == 0
+    assert outcome.err == 'Wrote 120 rows to "decided.csv".\n'

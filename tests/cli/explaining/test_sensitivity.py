@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from plainprop.model_file import load_model
+
 
 @pytest.fixture
 def trained(cli, make_csv):
@@ -91,3 +93,23 @@ def test_a_curve_or_a_surface_is_drawn(cli, trained, tmp_path):
         assert words in (tmp_path / "p.svg").read_text("utf-8")
     assert "Give --column" in cli(line).err
     assert "two numbers" in cli(f"{line} --column a --column kind").err
+
+
+def test_the_method_is_chosen_by_what_is_asked(cli, make_csv):
+    frame = make_csv()
+    cli("train data.csv --target y -o m.bpn QUICK")
+    line = "sensitivity m.bpn data.csv --json"
+    ranking, curve, row = (cli(f"{line} {flags}").json for flags in ("", "--column b", "--row 2"))
+    assert [ranking["method"], curve["method"], row["method"]] == [
+        "permutation",
+        "sweep",
+        "shapley",
+    ]
+    assert [found["column"] for found in ranking["importance"]] == ["a", "b"]
+    assert ['"b"' in sentence for sentence in curve["effects"]] == [True]
+    assert row["prediction"] == pytest.approx(load_model("m.bpn").predict(frame)[0])
+
+
+def test_a_method_that_cannot_apply_names_the_flag(cli):
+    outcome = cli("sensitivity m.bpn data.csv --method sobol --row 2")
+    assert "--row takes the method shapley" in outcome.err

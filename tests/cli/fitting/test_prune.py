@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from plainprop import load
+from plainprop.model_file import load_model
 
 
 @pytest.fixture
@@ -50,3 +51,11 @@ def test_mistakes_lose_nothing(cli, table, flags, words):
     assert outcome.code == 2
     assert words in outcome.err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_new_rows_give_a_smaller_model(cli, make_csv):
+    make_csv()
+    cli("train data.csv --target y -o m.bpn QUICK")
+    make_csv("new.csv", seed=1)
+    found = cli("prune m.bpn new.csv -o small.bpn --tolerance 0.05 --json").json
+    assert load_model("small.bpn").n_links == found["after"]["links"] < load_model("m.bpn").n_links

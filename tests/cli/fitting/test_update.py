@@ -1,8 +1,10 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from plainprop import load
+from plainprop.model_file import load_model
 
 
 def test_it_does_what_partial_fit_does_and_drops_stale_scores(cli, make_csv):
@@ -46,3 +48,13 @@ def test_the_data_file_is_never_written_over(cli, make_csv):
     make_csv()
     cli("train data.csv --target y QUICK -o m.bpn")
     assert cli("update m.bpn data.csv -o data.csv").code == 2
+
+
+def test_the_new_rows_are_scored_before_they_are_learned(cli, make_csv):
+    make_csv()
+    cli("train data.csv --target y -o m.bpn QUICK")
+    frame = make_csv("new.csv", seed=1)
+    found = cli("update m.bpn new.csv --max-epochs 2 --json").json
+    errors = load_model("m.bpn").predict(frame) - frame["y"].to_numpy()
+    assert found["scores_before"]["mae"] == pytest.approx(abs(errors).mean())
+    assert (found["model"], found["rows"], found["epochs"]) == ("new.bpn", 120, 2)

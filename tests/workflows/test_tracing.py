@@ -3,35 +3,9 @@ import polars as pl
 import pytest
 
 from plainprop import BPRegressor
-from plainprop.errors import OptionRef, PlainpropError
 from plainprop.tables.table import ReadOptions
-from plainprop.workflows.explanation import encode_file_rows, rules_on_file, sensitivity_on_file
 from plainprop.workflows.inspection import trace_updates
-
-
-def test_rules_keep_a_row_without_a_target_and_say_nothing_of_it(model, tables, notices):
-    tables[1][0, "y"] = None
-    tables[1].write_csv("new.csv")
-    result = rules_on_file("m.bpn", "new.csv", ReadOptions(), 4, table_file="decided.csv")
-    assert sum(score.rows for score in result.value.scores) == result.n_rows == 120
-    assert pl.read_csv("decided.csv")["rule"].null_count() == 0
-    assert notices == []
-
-
-def test_sensitivity_chooses_its_method_by_what_is_asked(model, tables):
-    ranking = sensitivity_on_file("m.bpn", "data.csv", ReadOptions())
-    assert (ranking.method, ranking.table["column"].to_list()) == ("permutation", ["a", "b"])
-    curve = sensitivity_on_file("m.bpn", "data.csv", ReadOptions(), columns=["b"])
-    assert (curve.method, *curve.curves, len(curve.effects)) == ("sweep", "b", 1)
-    row = sensitivity_on_file("m.bpn", "data.csv", ReadOptions(), row=2)
-    assert row.method == "shapley"
-    assert row.reasons.prediction == pytest.approx(model.predict(tables[0])[0])
-
-
-def test_a_method_that_cannot_apply_names_the_option():
-    with pytest.raises(PlainpropError) as caught:
-        sensitivity_on_file("m.bpn", "data.csv", ReadOptions(), method="sobol", row=2)
-    assert caught.value.options == [OptionRef("row")]
+from plainprop.workflows.tracing import encode_file_rows
 
 
 def test_a_trace_keeps_the_quantile_and_spells_logarithms_and_lookups(tmp_path):
