@@ -24,8 +24,9 @@ from plainprop.translation import N_, gettext
 # A metric takes one target, its `y_true` as (rows,), its `y_pred` and the rows' weights.
 
 
-def _accuracy(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> float:
-    return accuracy_score(target, y_true[:, None], y_pred, weights)
+def accuracy_score(target: Target, y_true: Floats, y_pred: Floats, weights: Floats | None) -> float:
+    """Return the fraction of rows with every target right. It takes several targets too."""
+    return _mean(~target.is_wrong(y_true.reshape(len(y_true), -1), y_pred), weights)
 
 
 def _log_loss(target: Target, y_true: Floats, y_pred: Floats, weights: Floats) -> float:
@@ -107,7 +108,7 @@ class Scores:
     """Each metric's value: None where it does not apply, or where these rows cannot give it."""
 
     accuracy: float | None = _score_of(
-        Metric("classification", _accuracy, "accuracy", "percent", is_row_mean=True)
+        Metric("classification", accuracy_score, "accuracy", "percent", is_row_mean=True)
     )
     log_loss: float | None = _score_of(
         Metric("classification", _log_loss, "log loss", is_row_mean=True)
@@ -225,11 +226,6 @@ def each_target(
         rows = ~np.isnan(y_true[:, k])
         parts.append((alone, y_true[rows, k], own[rows], weights[rows]))
     return parts
-
-
-def accuracy_score(target: Target, y_true: Floats, y_pred: Floats, weights: Floats | None) -> float:
-    """Return the fraction of rows with every target right. `y_true` is (rows, targets)."""
-    return _mean(~target.is_wrong(y_true, y_pred), weights)
 
 
 def roc_curve(is_positive: Mask, y_pred: Floats, weights: Floats) -> tuple[Floats, Floats] | None:

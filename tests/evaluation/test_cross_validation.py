@@ -1,4 +1,5 @@
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,6 +15,12 @@ from plainprop.options import Options
 from plainprop.translation import use_language
 
 OPTIONS = Options()
+FIT = "plainprop.evaluation.cross_validation.fit_ensemble"
+
+
+@pytest.fixture(autouse=True)
+def quick_fits(monkeypatch):
+    monkeypatch.setattr(FIT, fit_linear)
 
 
 def dataset_of(rows=100, repeats=1, **how):
@@ -31,7 +38,8 @@ def folds_of(dataset):
         seen.append(train)
         return fit_linear(train, options, monitor)
 
-    evaluation = cross_validate(dataset, Options(n_jobs=1), fit=spy)
+    with patch(FIT, spy):
+        evaluation = cross_validate(dataset, Options(n_jobs=1))
     parts = [dataset.take(split.test) for split in scoring_splits(dataset, 0)]
     assert np.array_equal(evaluation.unseen.y_true, np.concatenate([part.y_true for part in parts]))
     return list(zip(seen, parts, strict=True))
@@ -61,7 +69,8 @@ def test_a_large_table_holds_one_part_out_and_fits_twice():
         sizes.append(len(train))
         return fit_linear(train, options, monitor)
 
-    model, evaluation = fit_and_evaluate(dataset_of(6_000), OPTIONS, fit=spy)
+    with patch(FIT, spy):
+        model, evaluation = fit_and_evaluate(dataset_of(6_000), OPTIONS)
     assert (evaluation.scheme, evaluation.rows, sorted(sizes)) == (
         "held_out",
         1_200,
@@ -72,14 +81,14 @@ def test_a_large_table_holds_one_part_out_and_fits_twice():
 
 
 def test_the_quadratic_baseline_finds_a_product_that_the_linear_one_cannot():
-    baselines = cross_validate(dataset_of(), OPTIONS, fit=fit_linear).baselines
+    baselines = cross_validate(dataset_of(), OPTIONS).baselines
     assert baselines["quadratic"].r2 > 0.95
     assert baselines["linear"].r2 < 0.2
 
 
 def test_what_is_saved_comes_back_and_holds_no_row(tmp_path):
     dataset = dataset_of()
-    model, evaluation = fit_and_evaluate(dataset, OPTIONS, fit=fit_linear)
+    model, evaluation = fit_and_evaluate(dataset, OPTIONS)
     save_model(model, tmp_path / "m.bpn")
     assert load_model(tmp_path / "m.bpn").metadata.evaluation == evaluation
     with safetensors.safe_open(tmp_path / "m.bpn", "numpy") as file:
@@ -91,15 +100,15 @@ def test_an_error_in_every_fold_is_raised():
     def failing(*_):
         raise PlainpropError("no")
 
-    with pytest.raises(PlainpropError, match="no"):
-        cross_validate(dataset_of(), OPTIONS, fit=failing)
+    with patch(FIT, failing), pytest.raises(PlainpropError, match="no"):
+        cross_validate(dataset_of(), OPTIONS)
 
 
 def test_test_rows_that_training_has_are_left_out():
     dataset = dataset_of()
     train, test = dataset.take(np.arange(80)), dataset.take(np.arange(70, 100))
     with pytest.warns(PlainpropNotice, match="10 test rows that training also has"):
-        _, evaluation = fit_and_evaluate(train, OPTIONS, test=test, fit=fit_linear)
+        _, evaluation = fit_and_evaluate(train, OPTIONS, test=test)
     assert (evaluation.scheme, evaluation.rows) == ("test_file", 20)
     assert evaluation.unseen.rows.tolist() == list(range(10, 30))
 
@@ -107,13 +116,13 @@ def test_test_rows_that_training_has_are_left_out():
 def test_a_test_file_of_training_rows_gives_way_to_folds():
     dataset = dataset_of()
     with pytest.warns(PlainpropNotice, match="Every test row"):
-        _, evaluation = fit_and_evaluate(dataset, OPTIONS, test=dataset, fit=fit_linear)
+        _, evaluation = fit_and_evaluate(dataset, OPTIONS, test=dataset)
     assert evaluation.scheme == "cross_validation"
 
 
 def test_a_saved_score_is_described_in_the_language_of_whoever_loads_it(tmp_path):
     with use_language("zh"):
-        save_model(fit_and_evaluate(dataset_of(), OPTIONS, fit=fit_linear)[0], tmp_path / "m.bpn")
+        save_model(fit_and_evaluate(dataset_of(), OPTIONS)[0], tmp_path / "m.bpn")
     evaluation = load_model(tmp_path / "m.bpn").metadata.evaluation
     assert evaluation.to_json()["method"] == "5-fold cross-validation"
     assert evaluation.verdict.words.isascii()

@@ -117,7 +117,7 @@ class Dataset:
             y_true=self.y_true[rows],
             weights=None if self.weights is None else self.weights[rows],
             groups=None if self.groups is None else self.groups[rows],
-            order=self.order and self.order.take(rows),
+            order=self.order and replace(self.order, times=self.order.times[rows]),
             related=self.related and replace(self.related, numbers=self.related.numbers[rows]),
         )
 
@@ -188,13 +188,7 @@ def make_dataset(
 
 
 def make_dataset_like(
-    schema: Schema,
-    target: Target,
-    X: Any,
-    y: Any,
-    sample_weight: Any = None,
-    *,
-    groups: Any = None,
+    schema: Schema, target: Target, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
 ) -> Dataset:
     """Read and check further rows, for columns and classes that are already settled."""
     dataset = Dataset(schema, schema.values(X), target, target.encode(y))

@@ -16,7 +16,7 @@ from plainprop.data.targets import perfect_predictions
 
 _ROUNDS = 6
 _MOST_OUTPUTS = 8
-_MOST_NUMBERS = 100
+MOST_NUMBERS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ def fit_effects(dataset: Dataset, wanted: list[int], numbers: Singles) -> list[L
     levels = {k: to_slots(dataset.values[:, k]) for k, c in enumerate(columns) if c.levels}
     weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights
     weights = weights / weights.mean()
-    numbers = np.clip(np.nan_to_num(numbers[:, : min(len(dataset) // 10, _MOST_NUMBERS)]), -3, 3)
+    numbers = np.clip(np.nan_to_num(numbers[:, : min(len(dataset) // 10, MOST_NUMBERS)]), -3, 3)
     numbers = np.column_stack([numbers, np.ones(len(dataset), np.float32)])
     related = dataset.find_related().numbers
 

@@ -102,7 +102,7 @@ class _Feature(NamedTuple):
     n_levels: int = 0
 
 
-class _Unit(NamedTuple):
+class Unit(NamedTuple):
     """A UNIT record, with defaults."""
 
     feature: int
@@ -201,13 +201,13 @@ def choose_units(
     tail, as the next two do; "squashed" softens its outliers; "standard" gives it mean 0 and
     deviation 1, and cuts it off well past the training range.
     """
-    units: list[_Unit] = []
+    units: list[Unit] = []
     looked_up = set(features["column"][features["n_levels"] > 0].tolist())
     for k, feature in enumerate(map(_Feature._make, features.tolist())):
         column, distribution = columns[feature.column], distributions[feature.column]
         sign = signs.get(feature.column, 0.0)
         if feature.period or feature.n_levels:
-            own = [] if sign else [_Unit(k, PLAIN)]
+            own = [] if sign else [Unit(k, PLAIN)]
         elif k >= len(columns):
             own = [] if transform == "plain" else [_log_unit(k, feature, column, distribution)]
         elif column.kind == "category":
@@ -219,29 +219,29 @@ def choose_units(
             own = list(_number_units(k, feature, column, distribution, core, transform, bins))
         units += [unit._replace(sign=sign) for unit in own] if sign else own
         if column.has_missing and k < len(columns):
-            units.append(_Unit(k, MISSING))
+            units.append(Unit(k, MISSING))
     # A network needs an input even if every column is constant; this one is always 0.
-    records = np.array(units or [_Unit(0, MISSING, slope=0.0)], dtype=UNIT)
+    records = np.array(units or [Unit(0, MISSING, slope=0.0)], dtype=UNIT)
     return records[order_for_lookup(records)[0]] if transform == "squashed" else records
 
 
 def _one_hot_units(
     k: int, column: Column, distribution: Distribution, transform: str, is_looked_up: bool
-) -> Iterator[_Unit]:
+) -> Iterator[Unit]:
     """Yield a unit for each level that varies. An unknown level counts as the average one."""
     frequencies = distribution.level_frequencies(len(column.levels))
     has_unit = (frequencies > 0) & ((frequencies < 1) | column.has_missing)
     if is_looked_up:
         has_unit &= find_common_levels(distribution.values, len(column.levels))
     for level in np.flatnonzero(has_unit).tolist():
-        yield _Unit(k, LEVEL, level, fill=0.0 if transform == "plain" else frequencies[level])
+        yield Unit(k, LEVEL, level, fill=0.0 if transform == "plain" else frequencies[level])
 
 
-def _log_unit(k: int, feature: _Feature, column: Column, raw: Distribution) -> _Unit:
+def _log_unit(k: int, feature: _Feature, column: Column, raw: Distribution) -> Unit:
     """Return a unit for the logarithm of a long-tailed number, with mean 0 and deviation 1."""
     logs = np.log1p(np.minimum(raw.values * feature.scale, LARGEST_FEATURE))
     mean, std = mean_and_std(logs, raw.weights)
-    return _Unit(k, LOGGED, 0.0, column.typical * feature.scale, 1 / std, -mean / std)
+    return Unit(k, LOGGED, 0.0, column.typical * feature.scale, 1 / std, -mean / std)
 
 
 def _number_units(
@@ -252,7 +252,7 @@ def _number_units(
     core: tuple[float, float],
     transform: str,
     bins: int,
-) -> Iterator[_Unit]:
+) -> Iterator[Unit]:
     """Yield a unit for the number, one for each side with values beyond its core, and its bins."""
     scaled = Distribution((raw.values - feature.center) * feature.scale, raw.weights)
     least, low, fill, high, most = (
@@ -267,18 +267,16 @@ def _number_units(
         reach = 2 * (high - low)
     ends = low - (0.0 if least < low else reach), high + (0.0 if most > high else reach)
     kind = SQUASHED if transform == "squashed" else PLAIN
-    yield _Unit(k, kind, 0.0, fill, slope, -mean * slope, *((end - mean) * slope for end in ends))
+    yield Unit(k, kind, 0.0, fill, slope, -mean * slope, *((end - mean) * slope for end in ends))
     if least < low:
-        yield _Unit(k, PLAIN, 0.0, fill, 1 / (low - least), low / (least - low), -3.0, 0.0)
+        yield Unit(k, PLAIN, 0.0, fill, 1 / (low - least), low / (least - low), -3.0, 0.0)
     if most > high:
-        yield _Unit(k, PLAIN, 0.0, fill, 1 / (most - high), high / (high - most), 0.0, 3.0)
+        yield Unit(k, PLAIN, 0.0, fill, 1 / (most - high), high / (high - most), 0.0, 3.0)
     if bins >= 2:
         yield from _piecewise_linear_units(k, scaled, fill, bins)
 
 
-def _piecewise_linear_units(
-    k: int, scaled: Distribution, fill: float, bins: int
-) -> Iterator[_Unit]:
+def _piecewise_linear_units(k: int, scaled: Distribution, fill: float, bins: int) -> Iterator[Unit]:
     """Yield a unit for each bin between quantiles. It rises by 1 there, and has a mean near 0."""
     fractions = np.arange(bins + 1) / bins
     cuts = scaled.quantiles(fractions)
@@ -296,7 +294,7 @@ def _piecewise_linear_units(
     for position, (start, slope, mean) in enumerate(np.array([starts, slopes, means]).T.tolist()):
         low = -_OPEN_END * bins if position == 0 else 0.0
         high = 1.0 + _OPEN_END * bins if position == len(starts) - 1 else 1.0
-        yield _Unit(k, SQUASHED, 0.0, fill, slope, -start * slope - mean, low - mean, high - mean)
+        yield Unit(k, SQUASHED, 0.0, fill, slope, -start * slope - mean, low - mean, high - mean)
 
 
 def merge_units(unit_sets: Sequence[Records]) -> tuple[Records, list[Indices]]:

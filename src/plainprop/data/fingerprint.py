@@ -12,7 +12,7 @@ from plainprop.kernels.columns import as_block, hash_rows, iter_blocks
 
 Hashes = NDArray[np.uint64]
 
-_KEPT_ROWS = 1024
+FINGERPRINT_ROWS = 1024
 _KEPT_BITS = np.uint64(0xFFFFF)
 _LAST_BITS = np.uint64(0xFFFF)
 """Those of a float64 past its 11th digit or so."""
@@ -48,7 +48,7 @@ class Fingerprint:
 
 def make_fingerprint(hashes: Hashes) -> Fingerprint:
     """Return the fingerprint of a table, from about 1,000 of its rows: those of lowest hash."""
-    ceiling = (2**64 - 1) * min(_KEPT_ROWS, len(hashes)) // len(hashes)
+    ceiling = (2**64 - 1) * min(FINGERPRINT_ROWS, len(hashes)) // len(hashes)
     hash_bits = np.unique(hashes[hashes <= np.uint64(ceiling)] & _KEPT_BITS)
     return Fingerprint(len(hashes), ceiling, tuple(hash_bits.tolist()))
 
@@ -81,5 +81,5 @@ def find_overlap(fingerprints: Sequence[Fingerprint], hashes: Hashes) -> Overlap
         fraction += float(is_match.mean()) if len(is_match) else 0.0
         is_new &= is_checked
         is_new[is_checked] &= ~is_match
-    is_exact = all(table.rows <= _KEPT_ROWS for table in fingerprints)
+    is_exact = all(table.rows <= FINGERPRINT_ROWS for table in fingerprints)
     return Overlap(min(fraction, 1.0), is_new, is_exact)

@@ -3,7 +3,7 @@
 import calendar
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,10 +35,6 @@ class Order:
     """Those that give the times. Without any, the rows' places do."""
     is_time: bool
     """Whether to test on later rows. If not, stretches of rows are held out."""
-
-    def take(self, rows: Indices) -> "Order":
-        """Return the order of these rows alone."""
-        return replace(self, times=self.times[rows])
 
     def stretches(self, labels: Floats | None = None) -> Indices:
         """Number ten or more stretches of rows. None parts equal times, or a run of one label."""

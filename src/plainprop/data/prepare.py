@@ -17,7 +17,7 @@ from plainprop.data.screening import screen_dataset
 from plainprop.data.targets import MOST_CLASSES, Task
 from plainprop.data.typos import drop_typos, find_target_limits
 from plainprop.errors import Message, OptionRef, PlainpropError, notify
-from plainprop.formatting import quoted
+from plainprop.formatting import numbered_rows, quoted
 from plainprop.options import COLUMN_OPTIONS, Options, Roles
 from plainprop.tables.table import Table, find_column
 
@@ -59,7 +59,8 @@ def prepare_table(table: Table, roles: Roles, options: Options) -> PreparedTable
     names = table.frame.columns
     roles = resolve_roles(roles, names)
     roles = replace(roles, weight=roles.weight or table.weight)
-    rows, unlabeled = answered_rows(table, roles.target)
+    rows, unlabeled = split_labeled(table, roles.target)
+    require_targets(len(rows), roles.target)
     _check_targets(table, roles, rows)
     y = sub_table(table, roles.target, rows).frame
     task = roles.task or guess_task(y, options)
@@ -147,16 +148,19 @@ def resolve_roles(roles: Roles, names: Sequence[str]) -> Roles:
     return roles
 
 
-def answered_rows(table: Table, targets: Sequence[str]) -> tuple[Indices, Indices]:
+def split_labeled(table: Table, targets: Sequence[str]) -> tuple[Indices, Indices]:
     """Return the rows that have some target, and those that have none, ragged rows apart."""
     is_blank = np.all([table.frame[name].is_null().to_numpy() for name in targets], axis=0)
     rows = np.flatnonzero(~is_blank)
-    if not len(rows):
-        raise PlainpropError(
-            "No row has a value for {names}. Check {--target}.", names=quoted(targets)
-        )
     is_blank[list(table.ragged)] = False
     return rows, np.flatnonzero(is_blank)
+
+
+def require_targets(n_rows: int, targets: Sequence[str]) -> None:
+    """Refuse a file in which no row has a target."""
+    if not n_rows:
+        names = quoted(targets)
+        raise PlainpropError("No row has a value for {names}. Check {--target}.", names=names)
 
 
 def sub_table(table: Table, names: Sequence[str], rows: Indices) -> Table:
@@ -189,14 +193,9 @@ def row_roles(table: Table, roles: Roles, rows: Indices) -> dict[str, Any]:
     return arguments
 
 
-def row_list(table: Table, rows: Sequence[int] | Indices, most: int = 5) -> Message:
-    """List rows as the user counts them: 'row 14', or 'rows 3, 8 and 120 more'."""
-    shown = [int(table.row_numbers[int(row)]) for row in rows[:most]]
-    if len(rows) > most:
-        return Message("rows {numbers} and {n:,} more", numbers=shown, n=len(rows) - most)
-    if len(rows) == 1:
-        return Message("row {number}", number=shown[0])
-    return Message("rows {numbers}", numbers=shown)
+def row_list(table: Table, rows: Sequence[int] | Indices) -> Message:
+    """List a table's rows as the user counts them."""
+    return numbered_rows(np.asarray(table.row_numbers)[rows].tolist())
 
 
 def _check_targets(table: Table, roles: Roles, rows: Indices) -> None:

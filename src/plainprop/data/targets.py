@@ -216,9 +216,8 @@ def _read_columns(y: Any) -> tuple[list[str], list[NDArray[Any]]]:
         name = getattr(y, "name", None)
         return [name if isinstance(name, str) and name else "y"], [cells]
     if cells.ndim != 2 or not cells.shape[1]:
-        shape = str(cells.shape)
         raise PlainpropError(
-            "y must be one column or several, but its shape is {shape}.", shape=shape
+            "y must be one column or several, but its shape is {shape}.", shape=str(cells.shape)
         )
     names = ["y"] if cells.shape[1] == 1 else [f"y_{k + 1}" for k in range(cells.shape[1])]
     return names, list(cells.T)

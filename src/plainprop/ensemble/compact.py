@@ -186,7 +186,7 @@ def _with_warm_start(job: Job, trial: Run) -> list[Job]:
 
     With validation rows it repeats the trial's start instead, so that they judge every epoch.
     """
-    if job.config.restarts == 1 or trial.job.input_units.tobytes() != job.input_units.tobytes():
+    if job.config.restarts == 1 or not np.array_equal(trial.job.input_units, job.input_units):
         return [job]
     warm = replace(job, config=replace(job.config, restarts=1))
     if len(job.held_out):

@@ -60,11 +60,7 @@ class EncodedDataset:
     """
 
     def __init__(
-        self,
-        dataset: Dataset,
-        options: Options,
-        base: TrainConfig,
-        monitor: Monitor,
+        self, dataset: Dataset, options: Options, base: TrainConfig, monitor: Monitor
     ) -> None:
         self.dataset = dataset
         self.options = options

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices, mean_and_std
+from plainprop.arrays import Floats, Indices, mean_and_std, to_slots
 from plainprop.data.dataset import Dataset
 from plainprop.data.schema import Column
 from plainprop.data.targets import perfect_predictions
@@ -65,7 +65,7 @@ def predict_constant(train: Dataset, n_rows: int) -> Floats:
     """Return the mean, or each class's frequency, as the `y_pred` of so many rows."""
     target = train.target
     if len(target.classes) == 1:  # with a slot for the classes that the model lacks
-        slots = train.y_true[:, 0].astype(np.int64) + 1
+        slots = to_slots(train.y_true[:, 0])
         totals = np.bincount(slots, train.weights, len(target.classes[0]) + 1)[1:] + 1e-300
         return np.tile(totals / totals.sum(), (n_rows, 1))
     wanted = perfect_predictions(target, train.y_true)

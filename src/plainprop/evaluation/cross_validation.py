@@ -31,8 +31,6 @@ _LARGE_TABLE = 5_000  # from here on, one held-out fifth gives a steady enough s
 _MOST_SCORED = 50_000
 _BASELINE_TIME = 0.5  # the fraction of a fold's time that baselines may take
 
-Fit = Callable[[Dataset, Options, Monitor], Model]
-
 
 @dataclass(frozen=True, eq=False)
 class Fold:
@@ -48,12 +46,12 @@ FoldResult = Fold | PlainpropError | None
 
 
 def cross_validate(
-    dataset: Dataset, options: Options, monitor: Monitor | None = None, *, fit: Fit = fit_ensemble
+    dataset: Dataset, options: Options, monitor: Monitor | None = None
 ) -> Evaluation:
     """Score what `fit` makes of these options, on rows that are held out from it."""
     monitor = monitor or Monitor(options.max_seconds)
     options = replace(options, random_state=resolve_seed(options.random_state))
-    fold_fits = _fold_fits(dataset, options, fit)
+    fold_fits = _fold_fits(dataset, options)
     results = run_fits(fold_fits, options.n_jobs, monitor) if fold_fits else []
     if results and all(isinstance(result, PlainpropError) for result in results):
         raise results[0]
@@ -66,19 +64,15 @@ def fit_and_evaluate(
     monitor: Monitor | None = None,
     *,
     test: Dataset | None = None,
-    fit: Fit = fit_ensemble,
 ) -> tuple[Model, Evaluation]:
     """Fit a model on all rows, and score it on `test`, or else by cross-validation beside it."""
     monitor = monitor or Monitor(options.max_seconds)
     options = replace(options, random_state=resolve_seed(options.random_state))
     if test is not None and len(rows := drop_seen_rows(test, dataset.hashes)):
-        model, evaluation = fit_and_hold_out(
-            dataset, test, rows, options, monitor, "test_file", fit
-        )
+        model, evaluation = fit_and_hold_out(dataset, test, rows, options, monitor, "test_file")
     else:
         # The model comes first, so that Ctrl-C finds it as far on as it can be.
-        fits = _fold_fits(dataset, options, fit)
-        fits.insert(0, partial(_fit_model, fit, dataset, options))
+        fits = [partial(_fit_model, dataset, options), *_fold_fits(dataset, options)]
         model, *results = run_fits(fits, options.n_jobs, monitor)
         evaluation = _evaluate_results(dataset, results, options)
     return model.with_metadata(evaluation=evaluation), evaluation
@@ -91,20 +85,19 @@ def fit_and_hold_out(
     options: Options,
     monitor: Monitor,
     scheme: Scheme,
-    fit: Fit = fit_ensemble,
 ) -> tuple[Model, Evaluation]:
     """Fit a model and the baselines on `known`, and score them on some rows of `scored`."""
 
     def fit_baselines(part: Monitor, _: int) -> Any:
         return predict_baselines(known, scored.take(rows), options, part.child(_BASELINE_TIME))
 
-    fits = (partial(_fit_model, fit, known, options), fit_baselines)
+    fits = (partial(_fit_model, known, options), fit_baselines)
     model, baselines = run_fits(fits, options.n_jobs, monitor)
     return model, evaluate_held_out(model, scored, rows, baselines, scheme)
 
 
-def _fit_model(fit: Fit, dataset: Dataset, options: Options, part: Monitor, n_threads: int) -> Any:
-    model = fit(dataset, replace(options, n_jobs=n_threads), part)
+def _fit_model(dataset: Dataset, options: Options, part: Monitor, n_threads: int) -> Any:
+    model = fit_ensemble(dataset, replace(options, n_jobs=n_threads), part)
     return replace(model, options=replace(model.options, n_jobs=options.n_jobs))
 
 
@@ -118,7 +111,7 @@ def scoring_splits(dataset: Dataset, seed: int, count: int | None = None) -> lis
     return make_splits(dataset, count, fraction, seed + 1)
 
 
-def _fold_fits(dataset: Dataset, options: Options, fit: Fit) -> list[Callable[[Monitor, int], Any]]:
+def _fold_fits(dataset: Dataset, options: Options) -> list[Callable[[Monitor, int], Any]]:
     """Return a call for each fold, as `run_fits` takes them, that fits baselines and model."""
 
     def fit_fold(split: Split, monitor: Monitor, n_threads: int) -> FoldResult:
@@ -128,7 +121,7 @@ def _fold_fits(dataset: Dataset, options: Options, fit: Fit) -> list[Callable[[M
         own = replace(options, n_jobs=n_threads)
         try:
             baselines = predict_baselines(train, test, own, monitor.child(_BASELINE_TIME))
-            y_pred = fit(train, own, monitor).predict_raw(test.values)
+            y_pred = fit_ensemble(train, own, monitor).predict_raw(test.values)
         except PlainpropError as error:
             return error
         # Half-trained networks say nothing about the model.

@@ -15,7 +15,7 @@ import polars as pl
 
 from plainprop.arrays import Floats, Indices, Records
 from plainprop.data.dataset import Dataset, Distribution, make_dataset, make_dataset_like
-from plainprop.data.encoder import FAR, choose_features
+from plainprop.data.encoder import FAR, Unit, choose_features
 from plainprop.data.fingerprint import row_hashes
 from plainprop.data.outliers import find_core
 from plainprop.data.schema import UNKNOWN, Column, refuse_infinities
@@ -242,8 +242,8 @@ def _insert_column(model: Model, k: int, column: Column) -> Model:
         model = replace(model, rehearsal=np.insert(model.rehearsal, k, np.nan, axis=1))
     everyone = [True] * len(model.members)
     if column.kind != "category":
-        model = _add_units(model, _make_units(k, PLAIN), everyone)
-    return _add_units(model, _make_units(k, MISSING), everyone)
+        model = _add_units(model, [Unit(k, PLAIN)], everyone)
+    return _add_units(model, [Unit(k, MISSING)], everyone)
 
 
 def _add_levels(model: Model, X: Any, values: Floats) -> Model:
@@ -255,7 +255,7 @@ def _add_levels(model: Model, X: Any, values: Floats) -> Model:
             X = read_frame(X, known=model.schema.formats)
         room = _MOST_ONE_HOT - int(np.sum(model.encoder.input_units["feature"] == k))
         levels = column.levels + _choose_levels(column, X.frame[column.name].filter(is_new), room)
-        units = _make_units(k, LEVEL, range(len(column.levels), len(levels)))
+        units = [Unit(k, LEVEL, level) for level in range(len(column.levels), len(levels))]
         was_constant = len(column.levels) < 2
         model = _add_units(model, units, [was_constant or uses for uses in _find_users(model, k)])
         columns = list(model.schema.columns)
@@ -286,7 +286,7 @@ def widen_ranges(model: Model, state: OnlineState, dataset: Dataset) -> tuple[Mo
     for k, column in enumerate(model.schema.columns):
         if has_missing[k] and not column.has_missing:
             column = replace(column, has_missing=True)
-            model = _add_units(model, _make_units(k, MISSING), _find_users(model, k))
+            model = _add_units(model, [Unit(k, MISSING)], _find_users(model, k))
         if column.kind != "category" and (lows[k] < column.low or highs[k] > column.high):
             column = _widen_column(column, values[:, k])
             margin = FAR * (column.high - column.low)
@@ -362,9 +362,8 @@ def _activate_column(model: Model, k: int, drift: DriftState) -> Model:
         model = replace(model, members=tuple(members))
     is_squashed = any(member.config.input_transform == "squashed" for member in model.members)
     lacks_unit = [not is_own[member.inputs].any() for member in model.members]
-    new = _make_units(k, SQUASHED if is_squashed else PLAIN)
-    new["sign"] = np.sign(units["sign"][units["feature"] == k].sum())
-    return _add_units(model, new, lacks_unit)
+    sign = np.sign(units["sign"][units["feature"] == k].sum())
+    return _add_units(model, [Unit(k, SQUASHED if is_squashed else PLAIN, sign=sign)], lacks_unit)
 
 
 def _find_users(model: Model, k: int) -> list[bool]:
@@ -373,23 +372,14 @@ def _find_users(model: Model, k: int) -> list[bool]:
     return [k in columns[member.inputs] for member in model.members]
 
 
-def _make_units(k: int, kind: int, levels: Sequence[int] = (0,)) -> Records:
-    units = np.zeros(len(levels), UNIT)
-    fields = {"feature": k, "kind": kind, "slope": 1, "low": -np.inf, "high": np.inf}
-    for name, value in fields.items():
-        units[name] = value
-    units["level"] = levels
-    return units
-
-
-def _add_units(model: Model, new: Records, takes_them: Sequence[bool]) -> Model:
+def _add_units(model: Model, new: list[Unit], takes_them: Sequence[bool]) -> Model:
     """Append input units, with weights of 0, for those members that take them.
 
     They go last, which is where the saved optimizer state expects new inputs.
     """
     if not len(new) or not any(takes_them):
         return model
-    units = np.concatenate([model.encoder.input_units, new], dtype=UNIT)
+    units = np.concatenate([model.encoder.input_units, np.array(new, UNIT)], dtype=UNIT)
     positions = np.arange(len(units) - len(new), len(units))
     members = []
     for member, takes in zip(model.members, takes_them, strict=True):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plainprop.data.fingerprint import Fingerprint, make_fingerprint
+from plainprop.data.fingerprint import FINGERPRINT_ROWS, Fingerprint, make_fingerprint
 from plainprop.data.region import update_region
 from plainprop.data.rehearsal import kept_rows, mix_in_kept_rows
 from plainprop.data.targets import Task
@@ -67,7 +67,6 @@ _ADAM_INSTEAD: dict[str, Any] = PLAIN_LEARNING | {
 _FEWEST_FOR_THREADS = 2_000
 """Fewer rows take less time to learn than a thread takes to start."""
 _MOST_FINGERPRINTS = 16
-_EXACT_FINGERPRINT_ROWS = 1024
 
 
 def update_model(
@@ -221,7 +220,7 @@ def _add_fingerprint(old: tuple[Fingerprint, ...], new: Fingerprint) -> tuple[Fi
     """Keep the first table's fingerprint and the latest ones. Small batches share one."""
     if new in old:
         return old
-    if len(old) > 1 and old[-1].rows + new.rows <= _EXACT_FINGERPRINT_ROWS:
+    if len(old) > 1 and old[-1].rows + new.rows <= FINGERPRINT_ROWS:
         bits = tuple(sorted({*old[-1].hash_bits, *new.hash_bits}))
         return (*old[:-1], Fingerprint(len(bits), new.ceiling, bits))
     later = (*old[1:], new)

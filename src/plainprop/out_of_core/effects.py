@@ -8,15 +8,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from plainprop.arrays import Floats, Indices, Singles
+from plainprop.arrays import Floats, Indices, Singles, to_slots
 from plainprop.data.dataset import Dataset
-from plainprop.data.effects import estimate_penalty, find_common_levels
+from plainprop.data.effects import MOST_NUMBERS, estimate_penalty, find_common_levels
 from plainprop.data.fingerprint import row_hashes
 from plainprop.ensemble.encoded import EncodedDataset
 from plainprop.training.job import Samples
 
 _FOLDS = 10
-_MOST_NUMBERS = 100
 
 
 class OutOfFoldEffects:
@@ -28,7 +27,7 @@ class OutOfFoldEffects:
         self._slots = np.flatnonzero(features["n_levels"])
         """The features that are looked up. In the buffer, they hold the row's fold instead."""
         self._looked_up = list(dict.fromkeys(features["column"][self._slots].tolist()))
-        self._numbers = [k for k, c in enumerate(columns) if c.kind != "category"][:_MOST_NUMBERS]
+        self._numbers = [k for k, c in enumerate(columns) if c.kind != "category"][:MOST_NUMBERS]
         self._n_outputs = len(self._slots) // len(self._looked_up) - 1
         self._tables = {
             k: np.zeros((_FOLDS + 1, len(column.levels) + 1, self._n_outputs + 1), np.float32)
@@ -101,8 +100,7 @@ class OutOfFoldEffects:
 
     def _find_cells(self, block: Samples, k: int) -> tuple[Indices, Indices]:
         """Return each row's fold, and its level from 1, with 0 for none."""
-        folds, levels = block.table[:, self._slots[0]], np.nan_to_num(block.table[:, k], nan=-1)
-        return folds.astype(np.int64), levels.astype(np.int64) + 1
+        return block.table[:, self._slots[0]].astype(np.int64), to_slots(block.table[:, k])
 
     def _read_outputs(self, block: Samples) -> Singles:
         """Return the numbers, the logs of amounts, or whether a row has each main class."""

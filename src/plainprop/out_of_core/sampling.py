@@ -9,10 +9,9 @@ import polars as pl
 
 from plainprop.arrays import Indices, Mask
 from plainprop.data import prepare
-from plainprop.data.prepare import PreparedTable, row_roles, sub_table
+from plainprop.data.prepare import PreparedTable, row_roles, split_labeled, sub_table
 from plainprop.data.targets import Target
-from plainprop.errors import Message, OptionRef, PlainpropError, notify
-from plainprop.formatting import quoted
+from plainprop.errors import Message, OptionRef, notify
 from plainprop.monitor import Monitor
 from plainprop.options import Options, Roles, resolve_seed
 from plainprop.tables.read import Chunks, estimated_shape
@@ -80,14 +79,6 @@ def _take_rows(table: Table, rows: Indices) -> Table:
     return replace(sub_table(table, table.frame.columns, rows), layout=table.layout)
 
 
-def split_labeled(table: Table, targets: Sequence[str]) -> tuple[Indices, Indices]:
-    """Return the rows that have some target, which may be none, and those that have none."""
-    try:
-        return prepare.answered_rows(table, targets)
-    except PlainpropError:
-        return np.arange(0), np.delete(np.arange(table.frame.height), table.ragged)
-
-
 def target_columns(table: Table, target: Target, rows: Indices) -> pl.DataFrame:
     """Return some rows' targets, with classes as labels."""
     frame = sub_table(table, target.columns, rows).frame
@@ -147,10 +138,7 @@ def sample_file(chunks: Chunks, roles: Roles, options: Options, monitor: Monitor
             extremes.append(_extreme_rows(_take_rows(chunk, rows[~is_drawn]), roles))
             extremes = [_extreme_rows(_concatenate(extremes), roles)]
         monitor.advance(READING_PROGRESS / len(chunks))
-    if not extremes:
-        raise PlainpropError(
-            "No row has a value for {names}. Check {--target}.", names=quoted(roles.target)
-        )
+    prepare.require_targets(len(extremes), roles.target)
     table = _concatenate(drawn + extremes)
     frame = table.frame[np.argsort(table.row_numbers)]
     table = replace(table, frame=frame, row_numbers=sorted(table.row_numbers))

@@ -11,7 +11,7 @@ import polars as pl
 
 from plainprop.arrays import Floats, Indices, Mask, sample_rows
 from plainprop.data.dataset import Dataset, concatenate, make_dataset_like
-from plainprop.data.fingerprint import Fingerprint, make_fingerprint
+from plainprop.data.fingerprint import FINGERPRINT_ROWS, Fingerprint, make_fingerprint
 from plainprop.data.order import read_order
 from plainprop.data.prepare import row_roles, sub_table
 from plainprop.data.schema import read_inputs
@@ -46,7 +46,6 @@ from plainprop.training.packing import HISTORY_ENTRIES
 from plainprop.training.trainer import train_many
 
 _HELD_OUT_ROWS = 50_000
-_FINGERPRINT_ROWS = 1024
 _MEMBERS = 2
 _FEWEST_EPOCHS = 2
 _BACKFITTING_ROUNDS = 2
@@ -186,7 +185,7 @@ def _fill_buffer(
         held_out.append(_thin(dataset.take(np.flatnonzero(is_held_out)), kept_fraction))
         if sum(map(len, held_out)) > 2 * _HELD_OUT_ROWS:
             held_out, kept_fraction = [_thin(concatenate(held_out), 0.5)], kept_fraction / 2
-        lowest_hashes = np.sort(np.append(lowest_hashes, dataset.hashes))[:_FINGERPRINT_ROWS]
+        lowest_hashes = np.sort(np.append(lowest_hashes, dataset.hashes))[:FINGERPRINT_ROWS]
         if test:
             in_both = np.intersect1d(test.hashes, dataset.hashes)
             test_hashes_seen = np.union1d(test_hashes_seen, in_both)

@@ -29,12 +29,7 @@ from plainprop.nn.network import Network
 from plainprop.options import Options, check_options, resolve_seed
 from plainprop.parallel import serial_blas
 from plainprop.training.trainer import capacity
-from plainprop.tuning.candidates import (
-    Candidate,
-    Changes,
-    SearchSpace,
-    held_out_splits,
-)
+from plainprop.tuning.candidates import Candidate, Changes, SearchSpace, held_out_splits
 from plainprop.tuning.halving import FINALISTS, SuccessiveHalving
 from plainprop.tuning.ranking import choose_measure
 from plainprop.tuning.winners import Winners
@@ -162,11 +157,8 @@ def _keep_surface(
     """Train and score the preset's model as `train` does, and list it as the only candidate."""
     notify("The rows follow a quadratic surface, so that is kept and no networks are searched.")
     model, evaluation = fit_and_evaluate(dataset, options, monitor.child(steps=1), test=test)
-    row = (
-        SearchSpace(dataset, options, monitor)
-        .make_candidate({}, model.members[0].config)
-        .describe(1)
-    )
+    space = SearchSpace(dataset, options, monitor)
+    row = space.make_candidate({}, model.members[0].config).describe(1)
     error = None if evaluation.scores.r2 is None else (1 - evaluation.scores.r2) ** 0.5
     row = replace(row, round=1, folds=evaluation.folds, error=error, first_error=error, share=1.0)
     return model, evaluation, [row]

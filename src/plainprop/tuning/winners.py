@@ -17,14 +17,8 @@ from plainprop.nn.network import Network
 from plainprop.options import Options
 from plainprop.training.job import Run
 from plainprop.training.trainer import try_many
-from plainprop.tuning.candidates import (
-    scale_epochs,
-)
-from plainprop.tuning.halving import (
-    SuccessiveHalving,
-    Trial,
-    is_finished,
-)
+from plainprop.tuning.candidates import scale_epochs
+from plainprop.tuning.halving import SuccessiveHalving, Trial, is_finished
 
 _MEMBERS = 5
 _BLEND_MEMBERS = 8
