@@ -54,9 +54,11 @@ def screen_for_scoring(
 
 def find_target_limits(dataset: Dataset, keep: Keep, codes_only: bool = False) -> Floats:
     """Return the least and the most that each target can be without a typo: (2, targets)."""
-    limits = _find_cores(dataset, keep)
-    for k, is_far in enumerate(_is_outside(dataset, limits).T):
-        y, rows = dataset.y_true[:, k], np.flatnonzero(is_far)
+    cores = _find_cores(dataset, keep)
+    is_far = _is_outside(dataset, cores)
+    limits = np.where(is_far.any(axis=0), cores, [[-np.inf], [np.inf]])
+    for k in np.flatnonzero(is_far.any(axis=0)):
+        y, rows = dataset.y_true[:, k], np.flatnonzero(is_far[:, k])
         true = np.setdiff1d(rows, _find_codes(dataset, y, rows))
         if not codes_only and _are_slips(dataset, true):
             true = true[:0]

@@ -134,6 +134,8 @@ def _screen_targets(
     model: Model, dataset: Dataset, numbers: Indices | None
 ) -> tuple[Model, Dataset]:
     """Leave typos out. Row by row, a far target that follows another one is true: a run."""
+    if model.target.classes:
+        return model, dataset
     mark = None
     if len(dataset) == 1 and not any(map(is_all_nines, dataset.y_true[0])):
         mark = int(row_hashes(dataset.y_true)[0]) % 2**16
