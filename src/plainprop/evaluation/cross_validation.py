@@ -72,7 +72,8 @@ def fit_and_evaluate(
         model, evaluation = fit_and_hold_out(dataset, test, rows, options, monitor, "test_file")
     else:
         # The model comes first, so that Ctrl-C finds it as far on as it can be.
-        fits = [partial(_fit_model, dataset, options), *_fold_fits(dataset, options)]
+        fits = _fold_fits(dataset, options)
+        fits.insert(0, partial(_fit_model, dataset, options))
         model, *results = run_fits(fits, options.n_jobs, monitor)
         evaluation = _evaluate_results(dataset, results, options)
     return model.with_metadata(evaluation=evaluation), evaluation

@@ -100,7 +100,8 @@ class OutOfFoldEffects:
 
     def _find_cells(self, block: Samples, k: int) -> tuple[Indices, Indices]:
         """Return each row's fold, and its level from 1, with 0 for none."""
-        return block.table[:, self._slots[0]].astype(np.int64), to_slots(block.table[:, k])
+        folds, levels = block.table[:, self._slots[0]], block.table[:, k]
+        return folds.astype(np.int64), to_slots(levels.astype(np.float64))
 
     def _read_outputs(self, block: Samples) -> Singles:
         """Return the numbers, the logs of amounts, or whether a row has each main class."""
