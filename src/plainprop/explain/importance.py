@@ -13,7 +13,7 @@ from plainprop.data.dataset import Dataset, training_weights
 from plainprop.data.schema import Column, Schema
 from plainprop.data.targets import perfect_predictions
 from plainprop.errors import Message, PlainpropError, notify
-from plainprop.explain.perturbation import PerturbedPredictor, check_differentiable, input_gradient
+from plainprop.explain.perturbation import PerturbedPredictor, input_gradient
 from plainprop.explain.selection import (
     announce_output,
     encode_table,
@@ -23,6 +23,7 @@ from plainprop.explain.selection import (
     sample_values,
     split_ensemble,
 )
+from plainprop.formatting import listed
 from plainprop.kernels.layout import LEVEL, MISSING
 from plainprop.model import Model
 from plainprop.nn.network import Network
@@ -67,7 +68,8 @@ def importance(
     values, y_true = encode_table(model, X, y)
     if method in ("permutation", "sobol", "sobol_first"):  # these can cover all outputs at once
         position = None if output is None else pick_output(model.target, output)
-        _notify_of_correlation(find_correlated_pairs(model.schema, values), method)
+        if pairs := find_correlated_pairs(model.schema, values):
+            _notify_of_correlation(pairs)
     else:
         position = announce_output(model.target, output)
     return rank_columns(model, values, y_true, method, position)
@@ -218,7 +220,6 @@ def _fraction_of_variance(model: Model, query: _Query, parts: Floats, y: Floats)
 
 def _derivative_importance(model: Model, query: _Query) -> Floats:
     """Measure the mean size of the slope; for a category, of the change to another row's level."""
-    check_differentiable(model)
     values = query.values
     (output,) = query.outputs
     sizes = np.abs(input_gradient(model, values, output))
@@ -343,28 +344,15 @@ def _rank_cells(column: Column, cells: Floats) -> Floats:
     """Return (series, rows): a number's ranks, or indicators of the three commonest levels."""
     if column.levels:
         return (cells == find_commonest_levels(column, cells, 3)[:, None]).astype(np.float64)
-    is_known = ~np.isnan(cells)
-    _, inverse, counts = np.unique(cells[is_known], return_inverse=True, return_counts=True)
-    ranks = np.full(len(cells), is_known.sum() / 2)  # a missing value ranks in the middle
-    ranks[is_known] = (np.cumsum(counts) - counts / 2)[inverse]
-    return ranks[None]
+    known = np.sort(cells[~np.isnan(cells)])
+    ranks = (np.searchsorted(known, cells) + np.searchsorted(known, cells, "right")) / 2
+    return np.where(np.isnan(cells), len(known) / 2, ranks)[None]  # a blank ranks in the middle
 
 
-def _notify_of_correlation(pairs: list[CorrelatedPair], method: str) -> None:
-    listed = [
-        Message('"{first}" with "{second}" ({correlation:.2f})', **p._asdict()) for p in pairs[:3]
-    ]
-    if len(pairs) > 3:
-        listed = [Message("{names} and {n:,} more", names=listed, n=len(pairs) - 3)]
-    if pairs and method == "permutation":
-        notify(
-            "Strongly correlated: {pairs}. Such columns share their importance, or one hides the "
-            'other\'s; the "ale" curves allow for it.',
-            pairs=listed,
-        )
-    elif pairs:
-        notify(
-            'Strongly correlated: {pairs}. Sobol indices assume independent columns; the "ale" '
-            "curves allow for it.",
-            pairs=listed,
-        )
+def _notify_of_correlation(pairs: list[CorrelatedPair]) -> None:
+    named = [Message('"{first}" with "{second}" ({correlation:.2f})', **p._asdict()) for p in pairs]
+    notify(
+        "Strongly correlated: {pairs}. This method varies each column by itself, so they share "
+        'their importance, or one hides the other\'s; the "ale" curves allow for it.',
+        pairs=listed(named, 3),
+    )

@@ -144,27 +144,14 @@ def _measure_layers(network: Network, inputs: Floats, by_doubt: bool) -> list[_L
     return statistics
 
 
-def _covariance_blocks(covariance: Floats, links: Mask) -> tuple[Floats, Indices]:
-    """Return the covariance among each unit's own inputs, and the positions of those inputs.
-
-    They are (units, n, n) and (units, n). A unit with under n links is padded with the identity.
-    """
-    positions = np.argsort(~links.T, axis=1, kind="stable")[:, : max(links.sum(axis=0).max(), 1)]
-    is_link = np.take_along_axis(links.T, positions, axis=1)
-    blocks = covariance[positions[:, :, None], positions[:, None, :]]
-    are_links = is_link[:, :, None] & is_link[:, None, :]
-    return np.where(are_links, blocks, np.eye(positions.shape[1])), positions
-
-
 def _saliency(weights: Floats, statistics: _LayerStatistics) -> Floats:
     """Return w^2 / inverse(H)_ii: how much the loss would rise without each link."""
-    if statistics.covariance.ndim == 1:
-        return weights**2 * statistics.covariance[:, None] * statistics.curvature
-    blocks, positions = _covariance_blocks(statistics.covariance, weights != 0)
-    inverse_diagonals = np.diagonal(np.linalg.inv(blocks), axis1=1, axis2=2)
-    unexplained_variance = np.zeros(weights.T.shape)
-    np.put_along_axis(unexplained_variance, positions, 1.0 / inverse_diagonals, axis=1)
-    return weights**2 * unexplained_variance.T * statistics.curvature
+    if (covariance := statistics.covariance).ndim == 1:
+        return weights**2 * covariance[:, None] * statistics.curvature
+    unexplained_variance = np.zeros(weights.shape)
+    for unit, own in enumerate(map(np.flatnonzero, weights.T)):
+        unexplained_variance[own, unit] = 1 / np.linalg.inv(covariance[own][:, own]).diagonal()
+    return weights**2 * unexplained_variance * statistics.curvature
 
 
 def _choose_links(links: tuple[Mask, ...], saliencies: list[Floats], excess: int) -> list[Mask]:
@@ -192,11 +179,9 @@ def _choose_links(links: tuple[Mask, ...], saliencies: list[Floats], excess: int
 def _compensate_for_cuts(layer: Layer, kept: Mask, statistics: _LayerStatistics) -> Layer:
     """Move the remaining weights and the biases so that the net inputs change least."""
     weights = np.where(kept, layer.weights, 0.0)
-    if statistics.covariance.ndim == 2:
-        blocks, positions = _covariance_blocks(statistics.covariance, kept)
-        lost = np.where(kept, statistics.covariance @ (layer.weights - weights), 0.0).T
-        solved = np.linalg.solve(blocks, np.take_along_axis(lost, positions, axis=1)[..., None])
-        moves = np.zeros(lost.shape)
-        np.put_along_axis(moves, positions, solved[..., 0], axis=1)
-        weights += moves.T
+    if (covariance := statistics.covariance).ndim == 2:
+        lost = covariance @ (layer.weights - weights)
+        for unit in np.flatnonzero(lost.any(axis=0)):
+            own = kept[:, unit]
+            weights[own, unit] += np.linalg.solve(covariance[own][:, own], lost[own, unit])
     return Layer(weights, layer.biases + statistics.means @ (layer.weights - weights))

@@ -13,7 +13,7 @@ from plainprop.arrays import Floats, Indices, Mask
 from plainprop.data.region import without_codes
 from plainprop.data.schema import Column, values_to_frame
 from plainprop.errors import PlainpropError, notify
-from plainprop.explain.perturbation import PerturbedPredictor, check_differentiable, input_gradient
+from plainprop.explain.perturbation import PerturbedPredictor, input_gradient
 from plainprop.explain.selection import (
     announce_output,
     find_commonest_levels,
@@ -197,7 +197,6 @@ def _derivative_curve(model: Model, values: Floats, k: int, output: int) -> Curv
         raise PlainpropError(
             '"{name}" is a category, and has no slope. Use "sweep" or "ale".', name=column.name
         )
-    check_differentiable(model)
     rows = sample_values(values, _DERIVATIVE_ROWS)
     grid = _make_grid(column, values[:, k])
     slopes = []

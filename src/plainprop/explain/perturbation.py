@@ -92,8 +92,7 @@ class PerturbedPredictor:
 def input_gradient(model: Model, values: Floats, output: int = 0) -> Floats:
     """Return d y_pred[:, output] / d values in the user's units, by a backward pass.
 
-    It is (rows, columns), and per day for a date. A category or a missing value gets 0. A step
-    unit passes back the sigmoid's slope, as it does in training.
+    It is (rows, columns), and per day for a date. A category or a missing value gets 0.
     """
     encoder = model.encoder
     widest = max(max(network.sizes) for network in model.networks)
@@ -106,25 +105,18 @@ def input_gradient(model: Model, values: Floats, output: int = 0) -> Floats:
     return gradient
 
 
-def check_differentiable(model: Model) -> None:
-    """Refuse a model with step units, whose true slopes would tell the user nothing."""
-    for network in model.networks:
-        # A classifier's probabilities come from the smoothed form of its last activation.
-        activations = network.activations[:-1] if model.target.classes else network.activations
-        if any(activation.name == "step" for activation in activations):
-            raise PlainpropError(
-                "{--method derivative} cannot apply: this network has hard-limit (step) units, "
-                'whose slope is 0 wherever it exists. Use "permutation" or "sweep".'
-            )
-
-
 def _unit_gradient(model: Model, inputs: Floats, output: int) -> Floats:
     """Return d prediction / d input units: (rows, units)."""
     passes = []
     for network in model.networks:
         activations = network.activations
-        if model.target.classes:
+        if model.target.classes:  # probabilities come from the last activation's smoothed form
             activations[-1] = activations[-1].smoothed()
+        if any(activation.name == "step" for activation in activations):
+            raise PlainpropError(
+                "{--method derivative} cannot apply: this network has hard-limit (step) units, "
+                'whose slope is 0 wherever it exists. Use "permutation" or "sweep".'
+            )
         passes.append((activations, backprop.forward(network.layers, activations, inputs)))
     ensemble_weights = [member.ensemble_weight for member in model.members]
     outputs = [signals.outputs[-1] for _, signals in passes]

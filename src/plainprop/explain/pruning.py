@@ -121,12 +121,11 @@ def prune_on(model: Model, dataset: Dataset, tolerance: float, monitor: Monitor)
                 raise
             monitor.interrupt()
             notify("Pruning was interrupted, and the smallest network so far was kept.")
-    check = None
     if best_y_pred is None:
         _notify_of_failure(least_tolerance)
     else:
         best = pruner.finalize(best, best_y_pred)
-        check = best.metadata.pruning
+    check = None if best is model else best.metadata.pruning
     sizes = _measure_size(model), _measure_size(best)
     return PruningResult(best, *sizes, tolerance, check, monitor.interrupted)
 
@@ -333,8 +332,7 @@ def _check_arguments(model: Model, dataset: Dataset, tolerance: Any) -> None:
             "like it.",
             rows=counted(len(dataset), "row"),
         )
-    if np.isinf(dataset.values).any():
-        refuse_infinities(dataset.raw_schema, dataset.values)
+    refuse_infinities(dataset.raw_schema, dataset.values)
     if model.metadata.rows.grouped and dataset.groups is None:
         notify(
             "The model was trained on rows in groups, but none are given here. Rows of one group "

@@ -269,11 +269,8 @@ def _build_feature(encoder: Encoder, unit: Records, lookups: list[float]) -> Fea
 
 def _build_network(model: Model, member: Member) -> NetworkNode:
     """Move a sigmoid's width and amplitude into the weights, and what never varies into biases."""
-    encoder, units, activations = (
-        model.encoder,
-        model.encoder.input_units,
-        member.network.activations,
-    )
+    encoder, units = model.encoder, model.encoder.input_units
+    activations = member.network.activations
     if model.target.classes:
         activations[-1] = activations[-1].smoothed()
     is_ignored = (encoder.features["scale"][units["feature"]] == 0) & (units["kind"] != MISSING)

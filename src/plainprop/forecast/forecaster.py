@@ -130,10 +130,10 @@ class Forecaster:
     def predict(self, model: Model, table: Table | None, coverage: float) -> pl.DataFrame:
         """Forecast from the end of a table, or of the training table. `model` has the networks."""
         _check_coverage(coverage)
-        forecasts, horizon = self.latest, self.settings.horizon
+        forecasts = self.latest
         if table is not None:
-            panel = make_panel(table, self.columns, horizon)
-            forecasts = _forecast(model, panel, self.columns, self.lags, panel.ends, horizon)[0]
+            panel = make_panel(table, self.columns, self.settings.horizon)
+            forecasts = _forecast(model, panel, self.lags, panel.ends)[0]
         if forecasts is None:
             raise PlainpropError(
                 "The training table has no future for the known {names}. Give `predict` a history "
@@ -183,13 +183,13 @@ def fit_forecaster(
     refuse_options(options, refused, Message("a forecaster makes its own inputs and tests"))
     columns, horizon = choose_columns(table, target, settings), settings.horizon
     panel = make_panel(table, columns, horizon, needs_future)
-    folds = _choose_origins(panel, columns, horizon)
+    folds = _choose_origins(panel)
     early = np.minimum(folds[0], panel.ends)
-    lags = choose_lags(panel, columns.grid, early, settings)  # once, or the errors' scale changes
+    lags = choose_lags(panel, early, settings)  # once, or the errors' scale changes
     monitor.plan(2)
 
     def train(ends: Indices, part: Monitor) -> tuple[Model, Floats]:
-        dataset = _make_dataset(panel, columns, lags, ends, horizon)
+        dataset = _make_dataset(panel, lags, ends)
         past = np.column_stack([dataset.values[:, 0], dataset.y_true])
         return _fit_networks(dataset, lags, options, part), past
 
@@ -208,9 +208,9 @@ def fit_forecaster(
     fold_of, origins = np.nonzero(is_usable.T)[1], folds.T[is_usable.T]  # by series, then time
     if not len(origins):
         raise PlainpropError('There is no backtest: "{name}" is blank for too long.', name=target)
-    tested, methods = _forecast(model, panel, columns, lags, origins, horizon)
+    tested, methods = _forecast(model, panel, lags, origins)
     y_true = panel.window(panel.y, origins, 0, horizon)
-    importance = _rank_inputs(model, panel, columns, lags, origins, horizon)
+    importance = _rank_inputs(model, panel, lags, origins)
 
     # Each origin's blend and intervals come from what had happened by then.
     times = folds[fold_of, :1] + np.arange(1, horizon + 1)
@@ -227,9 +227,8 @@ def fit_forecaster(
 
     model, past = train(panel.ends, monitor.child(steps=1))
     blend = _fit_blend(past, lags, tested, y_true)
-    latest = None
-    if panel.has_future or not columns.known:
-        latest = _forecast(model, panel, columns, lags, panel.ends, horizon)[0]
+    can_forecast = panel.has_future or not columns.known
+    latest = _forecast(model, panel, lags, panel.ends)[0] if can_forecast else None
     low, high, actual = backtest[:, -4:-1]
     held = float(actual.is_between(low, high).to_numpy().mean())
     record = (len(panel.names), len(blends), scores, (coverage, held), importance)
@@ -238,10 +237,10 @@ def fit_forecaster(
     return ForecastFit(model, forecaster, panel, backtest, coverage)
 
 
-def _choose_origins(panel: Panel, columns: Columns, horizon: int) -> Indices:
+def _choose_origins(panel: Panel) -> Indices:
     """Return the backtest's (origins, series) rows, over about the last quarter of the history."""
-    lengths, fewest = panel.ends - panel.starts + 1, horizon + FEWEST_VALUES + 2
-    if not (is_long := lengths >= fewest).any():
+    lengths, horizon = panel.ends - panel.starts + 1, panel.horizon
+    if not (is_long := lengths >= (fewest := horizon + FEWEST_VALUES + 2)).any():
         raise PlainpropError(
             "The history is too short: it has {n:,} periods, and testing a forecast {horizon:,} "
             "ahead takes {fewest:,}. Add rows, or lower {--horizon}.",
@@ -251,7 +250,7 @@ def _choose_origins(panel: Panel, columns: Columns, horizon: int) -> Indices:
         )
     length, ends = int(np.median(lengths[is_long])), panel.ends
     # Unless each series counts its own steps, none may learn from another's later dates.
-    if columns.grid.unit != "number" or np.ptp(panel.positions(panel.starts)):
+    if panel.columns.grid.unit != "number" or np.ptp(panel.positions(panel.starts)):
         latest = np.sort(panel.positions(ends[is_long]))
         ends = latest[len(latest) // 2] - panel.offsets
     reach = min(max(length // 4 - horizon, horizon // 2, 2), (length - horizon) // 3)
@@ -260,11 +259,9 @@ def _choose_origins(panel: Panel, columns: Columns, horizon: int) -> Indices:
     return ends - horizon - stride * np.arange(count)[::-1, None]
 
 
-def _make_dataset(
-    panel: Panel, columns: Columns, lags: Lags, ends: Indices, horizon: int
-) -> Dataset:
+def _make_dataset(panel: Panel, lags: Lags, ends: Indices) -> Dataset:
     """Return a sample of the origins and steps up to `ends`, with the smoother's errors."""
-    rows = np.flatnonzero(~np.isnan(panel.y))
+    columns, horizon, rows = panel.columns, panel.horizon, np.flatnonzero(~np.isnan(panel.y))
     series = panel.series_of(rows)
     warm_up = np.clip((ends - panel.starts) // 3, 1, max(2 * lags.seasons[-1], 8))
     origins = rows[(rows < ends[series]) & (rows >= (panel.starts + warm_up)[series])]
@@ -283,7 +280,7 @@ def _make_dataset(
         raise PlainpropError(
             'The history is too short: "{name}" is mostly blank.', name=columns.target
         )
-    parts = list(iter_examples(panel, columns, lags, origins, steps))
+    parts = list(iter_examples(panel, lags, origins, steps))
     scale = np.concatenate([part.scale for part in parts])
     errors = (y_true - np.concatenate([p.smoother for p in parts])) / np.where(scale, scale, np.inf)
     inputs = tuple(column for _, column, _ in parts[0].inputs)
@@ -314,12 +311,12 @@ def _fit_networks(dataset: Dataset, lags: Lags, options: Options, monitor: Monit
 
 
 def _forecast(
-    model: Model, panel: Panel, columns: Columns, lags: Lags, origins: Indices, horizon: int
+    model: Model, panel: Panel, lags: Lags, origins: Indices
 ) -> tuple[Forecasts, dict[str, Floats]]:
     """Return the forecasts from these rows, and those of the baselines."""
-    steps, parts = np.tile(np.arange(1, horizon + 1), (len(origins), 1)), []
-    for own in iter_examples(panel, columns, lags, origins, steps):
-        correction = own.scale * model.predict_raw(own.values).reshape(-1, horizon)
+    parts = []
+    for own in iter_examples(panel, lags, origins):
+        correction = own.scale * model.predict_raw(own.values).reshape(-1, panel.horizon)
         naive = own.last_value, own.last_season
         parts.append((own.smoother, correction, own.scale, own.floor, *naive))
     arrays = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
@@ -378,15 +375,12 @@ def _score(y_true: Floats, y_pred: Floats, scale: Floats) -> ForecastScores:
     return ForecastScores(mase, mae, rmse, mape, errors.mean(axis=0).filled(np.nan).tolist())
 
 
-def _rank_inputs(
-    model: Model, panel: Panel, columns: Columns, lags: Lags, origins: Indices, horizon: int
-) -> dict[str, float]:
+def _rank_inputs(model: Model, panel: Panel, lags: Lags, origins: Indices) -> dict[str, float]:
     """Return the permutation importance of each lag and driver, on a sample of the backtest."""
-    origins = origins[sample_rows(len(origins), 3_000 // horizon + 1)]
-    steps = np.tile(np.arange(1, horizon + 1), (len(origins), 1))
-    examples = next(iter_examples(panel, columns, lags, origins, steps))
+    origins = origins[sample_rows(len(origins), 3_000 // panel.horizon + 1)]
+    examples = next(iter_examples(panel, lags, origins))
     values, sources = examples.values, np.array([source for source, *_ in examples.inputs])
-    y_true = panel.window(panel.y, origins[: len(examples.scale)], 0, horizon)
+    y_true = panel.window(panel.y, origins[: len(examples.scale)], 0, panel.horizon)
     wanted = (np.ma.masked_invalid(y_true - examples.smoother) / examples.scale).reshape(-1, 1)
     shuffled = np.random.default_rng(0).permutation(values)
 

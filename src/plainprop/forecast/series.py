@@ -142,6 +142,8 @@ class Columns:
 class Panel:
     """Series end to end, with a row for every period and for the horizon. Blanks are NaN."""
 
+    columns: Columns
+    horizon: int
     y: Floats
     drivers: Floats
     """(rows, drivers)."""
@@ -303,9 +305,9 @@ def make_panel(table: Table, columns: Columns, horizon: int, needs_future: bool 
     rows = (starts[numbers] + places)[is_inside]
     cells[rows] = np.column_stack([np.where(is_known, y, np.nan), values])[is_inside]
     bounds = (own[is_kept] for own in (starts, starts + last - first, first - starts))
-    panel = Panel(cells[:, 0], cells[:, 1:], list(compress(names, is_kept)), *bounds)
+    panel = Panel(columns, horizon, cells[:, 0], cells[:, 1:], [*compress(names, is_kept)], *bounds)
     if needs_future or panel.has_future:
-        _refuse_blank_future(panel, columns, rows, horizon)
+        _refuse_blank_future(panel, rows)
     return panel
 
 
@@ -336,9 +338,9 @@ def _refuse_repeats(table: Table, columns: Columns, times: pl.Series, numbers: I
         )
 
 
-def _refuse_blank_future(panel: Panel, columns: Columns, given: Indices, horizon: int) -> None:
+def _refuse_blank_future(panel: Panel, given: Indices) -> None:
     """Refuse a blank in a known driver. A period that the rows skip, as a holiday, may pass."""
-    ahead = panel.ends[:, None] + np.arange(1, horizon + 1)
+    columns, ahead = panel.columns, panel.ends[:, None] + np.arange(1, panel.horizon + 1)
     is_given = np.isin(ahead, given, kind="table")
     is_needed = is_given | (np.cumsum(is_given, axis=1) == is_given.sum(axis=1, keepdims=True))
     for name in columns.known:
@@ -353,7 +355,7 @@ def _refuse_blank_future(panel: Panel, columns: Columns, given: Indices, horizon
                 name=name,
                 series=series,
                 time=str(columns.grid.times(panel.positions(ahead[k]))[step]),
-                rows=counted(horizon, "row"),
+                rows=counted(panel.horizon, "row"),
                 target=columns.target,
                 ignore=OptionRef("ignore", name),
             )

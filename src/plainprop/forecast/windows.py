@@ -12,7 +12,7 @@ import numpy as np
 
 from plainprop.arrays import Floats, Indices, sample_rows
 from plainprop.data.schema import Column
-from plainprop.forecast.series import DAY, Columns, Grid, Panel
+from plainprop.forecast.series import DAY, Panel
 from plainprop.forecast.smoothing import Smoothed, fewest_for_season, known_mean, pick, smooth
 from plainprop.options import ForecastOptions
 
@@ -36,9 +36,9 @@ class Lags:
     """Whether so many values are 0 that the mean is a better forecast than the median."""
 
 
-def choose_lags(panel: Panel, grid: Grid, ends: Indices, options: ForecastOptions) -> Lags:
+def choose_lags(panel: Panel, ends: Indices, options: ForecastOptions) -> Lags:
     """Work out the seasons and the lags. Values are read only as far as the rows in `ends`."""
-    lengths = panel.ends - panel.starts + 1
+    grid, lengths = panel.columns.grid, panel.ends - panel.starts + 1
     length = int(np.quantile(lengths, 0.9))
     seasons = [m for m in grid.seasons if m * (1.5 if m < _LONG_SEASON else 3) <= length]
     if grid.step == DAY and options.horizon > 28 and seasons and 1.5 * 52 * seasons[-1] < length:
@@ -91,13 +91,11 @@ class Examples:
     """What is known at some origins, for the (origins, steps) `steps` ahead, which count from 1."""
 
     @np.errstate(all="ignore")
-    def __init__(
-        self, panel: Panel, columns: Columns, lags: Lags, origins: Indices, steps: Indices
-    ) -> None:
+    def __init__(self, panel: Panel, lags: Lags, origins: Indices, steps: Indices) -> None:
         self.inputs: list[tuple[str, Column, Floats]] = []
         """Each input's source as people are shown it, its column, and its values."""
         self._lags, self._steps = lags, steps
-        season, horizon = lags.seasons[-1], int(steps.max())
+        columns, season, horizon = panel.columns, lags.seasons[-1], int(steps.max())
         windows = panel.window(panel.y, origins, lags.span)
         smoothed = smooth(windows, lags.seasons, horizon)
         scale, change = (known_mean(np.abs(windows[:, m:] - windows[:, :-m])) for m in (season, 1))
@@ -183,9 +181,10 @@ class Examples:
 
 
 def iter_examples(
-    panel: Panel, columns: Columns, lags: Lags, origins: Indices, steps: Indices
+    panel: Panel, lags: Lags, origins: Indices, steps: Indices | None = None
 ) -> Iterator[Examples]:
-    """Yield the examples for a few origins at a time, so that memory stays small."""
+    """Yield the examples for these steps or all, a few origins at a time to keep memory small."""
+    steps = np.tile(np.arange(1, panel.horizon + 1), (len(origins), 1)) if steps is None else steps
     size = max(300_000 // (lags.span + int(steps.max()) + 10 * steps.shape[1]), 1)
     for at in range(0, len(origins), size):
-        yield Examples(panel, columns, lags, origins[at : at + size], steps[at : at + size])
+        yield Examples(panel, lags, origins[at : at + size], steps[at : at + size])

@@ -15,7 +15,7 @@ from plainprop.explain.rules.examples import Examples, LevelBins, NumberBins, de
 from plainprop.explain.rules.extract import extract_rules
 from plainprop.explain.rules.neurorule import NetworkRules, Patterns
 from plainprop.explain.rules.rule_list import Interval, LevelSet, Rule
-from plainprop.explain.rules.student import binarize
+from plainprop.explain.rules.student import StudentTrainer
 from plainprop.nn.network import Network
 from plainprop.translation import use_language
 
@@ -203,8 +203,8 @@ def test_merged_rules_say_what_the_clustered_network_says(seed, max_products, mo
     cut = np.quantile(levels, 0.7) + 0.05
     network = Network([first, last], [biases, [-cut]], "tanh", "sigmoid")
     y_pred = levels[:, 0] >= cut
-    dataset = binarize(Examples(VALUES, 1.0 * y_pred, np.full(27, 1 / 27), 2), BITS)
-    rules = NetworkRules(SparseNetwork(network, np.arange(6)), BITS, dataset, SCHEMA)
+    trainer = StudentTrainer(Examples(VALUES, 1.0 * y_pred, np.full(27, 1 / 27), 2), BITS)
+    rules = NetworkRules(SparseNetwork(network, np.arange(6)), trainer, SCHEMA)
     covered = np.zeros((27, 2), dtype=bool)
     for box, outcome in rules.merged:
         covered[:, int(outcome)] |= Rule(decode_box(box, rules.binnings), 0).covers(VALUES)

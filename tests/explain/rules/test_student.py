@@ -8,9 +8,8 @@ from plainprop.explain.rules.examples import Examples, Teacher, make_examples
 from plainprop.explain.rules.rule_list import Interval, LevelSet
 from plainprop.explain.rules.student import (
     PenalizedLoss,
-    binarize,
+    StudentTrainer,
     choose_bits,
-    init_student,
     kmeans_path,
     nearest_center,
 )
@@ -30,8 +29,8 @@ VALUES = np.array(list(product([0, 1, 2], [0, 1, np.nan], [0, 1, 2])))
 def test_the_penalized_loss_has_the_gradient_it_claims(n_classes):
     random = np.random.default_rng(0)
     outcomes = 1.0 * random.integers(n_classes or 9, size=27)
-    dataset = binarize(Examples(VALUES, outcomes, np.full(27, 1 / 27), n_classes), BITS)
-    loss = PenalizedLoss(init_student(dataset, random), dataset)
+    trainer = StudentTrainer(Examples(VALUES, outcomes, np.full(27, 1 / 27), n_classes), BITS)
+    loss = PenalizedLoss(trainer.start(random), trainer)
     start, nudges = loss.start, 3e-3 * np.eye(len(loss.start))
     measured = [(loss(start + nudge)[0] - loss(start - nudge)[0]) / 6e-3 for nudge in nudges]
     assert loss(start)[1] == pytest.approx(measured, abs=3e-4)

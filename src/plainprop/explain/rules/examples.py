@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from plainprop.arrays import Floats, Indices, Mask, sample_rows
+from plainprop.arrays import Floats, Indices, Mask, sample_rows, to_slots
 from plainprop.data.splits import make_strata
 from plainprop.explain.distillation import synthesize_rows
 from plainprop.explain.importance import rank_columns
@@ -20,7 +20,6 @@ from plainprop.explain.rules.boxes import BINS, MISSING_BIN, BinnedData, BoxList
 from plainprop.explain.rules.rule_list import Condition, Interval, LevelSet, Rule
 from plainprop.explain.selection import announce_output, find_used_columns
 from plainprop.model import Model
-from plainprop.parallel import thread_count
 
 _LEAST_ROWS = 16_000
 _MOST_ROWS = 48_000
@@ -50,6 +49,8 @@ class Teacher:
     target: int = 0
     chosen_class: int | None = None
     """The class that the user asked about, which the rules tell from the rest."""
+    rare: int | None = None
+    """Of two labels, the one that is rare, if either is."""
 
     @property
     def merges_classes(self) -> bool:
@@ -68,24 +69,16 @@ class Teacher:
         return np.array([f"not {label}", label], dtype=object)
 
     @property
-    def chosen_label(self) -> int | None:
-        """The position of the chosen class among the labels."""
+    def focus(self) -> int | None:
+        """The position among the labels of the chosen class, or else of the rare one."""
+        if self.chosen_class is None:
+            return self.rare
         return 1 if self.merges_classes else self.chosen_class
-
-    @property
-    def n_threads(self) -> int:
-        """How many threads the user allows."""
-        return thread_count(self.model.options.n_jobs)
 
     @property
     def positive(self) -> int:
         """Of two labels, the one that the model's threshold is for."""
         return 1 if self.merges_classes else self.model.target.positives[self.target]
-
-    def threshold(self, label: int) -> float:
-        """Return the probability from which the model predicts one of two labels."""
-        threshold = self.model.target.threshold
-        return threshold if label == self.positive else 1 - threshold
 
     def predict(self, values: Floats) -> tuple[Floats, Floats]:
         """Return the rows' outcomes, obeying the threshold, and probabilities: (rows, labels)."""
@@ -290,8 +283,7 @@ class LevelBins:
 
     def assign(self, cells: Floats) -> Indices:
         """Return each cell's bin."""
-        levels = np.nan_to_num(cells).astype(np.int64)
-        return np.where(np.isnan(cells), MISSING_BIN, self.bin_of_level[levels + 1])
+        return np.where(np.isnan(cells), MISSING_BIN, self.bin_of_level[to_slots(cells)])
 
     def to_condition(self, allowed: Mask) -> LevelSet:
         """Return the condition that these bins meet, (BINS,)."""

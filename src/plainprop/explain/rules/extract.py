@@ -1,6 +1,6 @@
 """From a model and a table to scored rules. A method fits them; all else here is shared."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
 
@@ -20,24 +20,13 @@ from plainprop.explain.rules.examples import Examples, Teacher, make_examples, m
 from plainprop.explain.rules.lists import fit_list
 from plainprop.explain.rules.points import fit_scorecard
 from plainprop.explain.rules.rounding import round_between
-from plainprop.explain.rules.rule_list import (
-    BandScore,
-    LevelSet,
-    Rule,
-    RuleScore,
-    RuleSet,
-    ScoredRules,
-    TruthScore,
-    accuracy_or_r2,
-    apply_rules,
-    measure_fidelity,
-    score_rule,
-)
+from plainprop.explain.rules.rule_list import LevelSet, Rule, apply_rules
+from plainprop.explain.rules.scores import ScoredRules, measure_fidelity, measure_truth, score_rules
 from plainprop.explain.rules.sql import find_spellings, write_sql
 from plainprop.explain.selection import encode_table
-from plainprop.formatting import counted, quoted
-from plainprop.metrics import auc
+from plainprop.formatting import counted
 from plainprop.model import Model
+from plainprop.options import check_choice
 from plainprop.parallel import serial_blas
 from plainprop.tables.forks import fork_safe
 
@@ -134,50 +123,39 @@ def rules_from_values(
             rows=counted(len(values), "row"),
         )
     refuse_infinities(model.schema, values)
-    is_numeric = not len(teacher.labels)
     rng = np.random.default_rng(model.options.random_state)
     y_model, probabilities = teacher.predict(values)
-    rare = _find_rare_label(teacher, probabilities)
-    is_held_out = _hold_out(model.schema, values, y_model, is_numeric)
+    teacher = replace(teacher, rare=_find_rare_label(teacher, probabilities))
+    is_held_out = _hold_out(model.schema, values, y_model, is_numeric=not len(teacher.labels))
     train_values = values[~is_held_out]
     examples, checks = make_examples(teacher, train_values, rng)
     budget = _make_budget(examples, method, int(max_conditions), max_rules)
-    focus = rare if teacher.chosen_label is None else teacher.chosen_label
     with serial_blas:
         if method == "points":
-            fitted = fit_scorecard(teacher, examples, checks, budget, focus, rng)
+            fitted = fit_scorecard(teacher, examples, checks, budget, rng)
         else:
-            focus = focus if method == "list" else None
-            fitted = fit_list(method, teacher, examples, checks, budget, focus, train_values, rng)
+            fitted = fit_list(method, teacher, examples, checks, budget, train_values, rng)
     schema = _describe_columns(model.schema, train_values)
     fitted = replace(fitted, rules=tuple(_impute_unseen(rule, schema) for rule in fitted.rules))
 
     tested = values[is_held_out]
     if not is_held_out.any():
         tested = synthesize_rows(values, schema, _SYNTHETIC_TEST_ROWS, rng)
-    y_tested, chances_tested = teacher.predict(tested)
-    class_counts = None if is_numeric else np.bincount(y_model.astype(np.int64))
-    measured = measure_fidelity(
-        y_tested, fitted.decide(tested), class_counts, not is_held_out.any()
-    )
-    if rare is not None and fitted.kind in ("bands", "points"):  # no others aim at the risk
-        risk = accuracy_or_r2(chances_tested[:, rare], fitted.chances(tested)[:, rare], True)
-        measured = replace(measured, risk=risk)
-
     y_actual = np.full(len(values), np.nan)
     truth = overlap = None
     if y_true is not None:
-        is_known = ~np.isnan(y_true).all(axis=1)
-        overlap = model.overlap(values[is_known], y_true[is_known])
+        has_targets = ~np.isnan(y_true).all(axis=1)
+        overlap = model.overlap(values[has_targets], y_true[has_targets])
         y_actual = teacher.to_outcomes(y_true)
-        truth = _measure_truth(
-            fitted, teacher, values, y_actual, is_held_out, rare, overlap.fraction
-        )
+        is_known = ~np.isnan(y_actual)
+        rows = is_known & is_held_out if (is_known & is_held_out).any() else is_known
+        if rows.any():
+            truth = measure_truth(fitted, teacher, values[rows], y_actual[rows], overlap.fraction)
     return Rules(
         **vars(fitted),
-        scores=tuple(_score_rules(fitted, values, y_model, y_actual, probabilities)),
+        scores=tuple(score_rules(fitted, values, y_model, y_actual, probabilities)),
         n_rows=len(values),
-        measured=measured,
+        measured=measure_fidelity(fitted, teacher, tested, y_model, not is_held_out.any()),
         truth=truth,
         overlap_kind=overlap.kind if overlap else "new",
         schema=schema,
@@ -222,59 +200,8 @@ def _find_rare_label(teacher: Teacher, probabilities: Floats) -> int | None:
     return int(means.argmin()) if means.min() < RARE else None
 
 
-def _score_rules(
-    fitted: RuleSet, values: Floats, y_model: Floats, y_true: Floats, probabilities: Floats
-) -> Iterator[RuleScore]:
-    """Score each rule on the rows that it decides or, where order is nothing, that it fits."""
-    deciding = apply_rules(fitted.rules, values)
-    for k, rule in enumerate(fitted.rules):
-        if fitted.kind == "points":
-            yield RuleScore(int(rule.covers(values).sum()))
-            continue
-        rows = rule.covers(values) if fitted.kind == "class" and rule.conditions else deciding == k
-        score = score_rule(rule.outcome, y_model[rows], y_true[rows], not probabilities.size)
-        if fitted.kind == "bands":
-            assert fitted.probabilities is not None and fitted.focus is not None
-            rate = float(fitted.probabilities[k, fitted.focus])
-            lift = rate / (float(probabilities[:, fitted.focus].mean()) or 1.0)
-            true_rate = score_rule(fitted.focus, y_model[rows], y_true[rows], False).truth
-            score = BandScore(**vars(score), rate=rate, lift=lift, true_rate=true_rate)
-        yield score
-
-
-def _measure_truth(
-    fitted: RuleSet,
-    teacher: Teacher,
-    values: Floats,
-    y_true: Floats,
-    is_held_out: Mask,
-    rare: int | None,
-    fraction_seen: float,
-) -> TruthScore | None:
-    """Score on the held-out rows that have a target or, failing those, on all that have one."""
-    is_known = ~np.isnan(y_true)
-    rows = is_known & is_held_out if (is_known & is_held_out).any() else is_known
-    if not rows.any():
-        return None
-    values, y_true = values[rows], y_true[rows]
-    y_model, probabilities = teacher.predict(values)
-    scores = [
-        accuracy_or_r2(y_true, y, not probabilities.size) for y in (fitted.decide(values), y_model)
-    ]
-    aucs = []
-    if rare is not None:
-        both = (fitted.chances(values), probabilities)
-        aucs = [auc(y_true == rare, chances[:, rare], np.ones(len(values))) for chances in both]
-    return TruthScore(scores[0], scores[1], len(values), fraction_seen, *aucs)
-
-
 def _check_options(method: str, max_conditions: object, max_rules: object) -> None:
-    if method not in _MIN_GAIN:
-        raise PlainpropError(
-            'There is no rule method "{method}": {--method} is one of {choices}.',
-            method=str(method),
-            choices=quoted(_MIN_GAIN),
-        )
+    check_choice("method", method, _MIN_GAIN)
     _check_limit("max_conditions", max_conditions, least=1)
     if max_rules is not None:
         if method == "neurorule":

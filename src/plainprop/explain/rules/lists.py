@@ -11,14 +11,7 @@ from plainprop.explain.rules.examples import Examples, Teacher, choose_bins
 from plainprop.explain.rules.local_search import ListSearch
 from plainprop.explain.rules.neurorule import find_network_rules
 from plainprop.explain.rules.rounding import round_numbers, round_rules
-from plainprop.explain.rules.rule_list import (
-    Kind,
-    Rule,
-    RuleSet,
-    apply_rules,
-    predict_outcomes,
-    with_outcomes,
-)
+from plainprop.explain.rules.rule_list import Kind, Rule, RuleSet, apply_rules, with_outcomes
 
 _BALANCING_POWER = 0.25
 _BOOST_FACTOR = 3.0
@@ -32,18 +25,17 @@ def fit_list(
     examples: Examples,
     checks: Examples,
     budget: RuleBudget,
-    focus: int | None,
     values: Floats,
     rng: np.random.Generator,
 ) -> RuleSet:
     """Fit a list and, while a class that `values` get has no rule, carry on with more weight on it.
 
-    A label in `focus` is the only one to get rules if the user chose it. Else its risk is graded.
+    The teacher's `focus` alone gets rules if the user chose it. Else its risk is graded.
     """
     y_model, probabilities = teacher.predict(values)
     kind: Kind = "list"
-    task = examples
-    if focus is not None and teacher.chosen_label is None:
+    task, focus = examples, teacher.focus if method == "list" else None
+    if focus is not None and teacher.chosen_class is None:
         kind = "bands"
         task, checks = (_grade_risk(rows, examples, focus) for rows in (examples, checks))
     elif focus is not None:  # the rarer side weighs more, or rules would miss much of it
@@ -58,7 +50,7 @@ def fit_list(
     if method == "neurorule" and (network := find_network_rules(teacher, examples, budget, rng)):
         search, derivation = network.shorten, network.derivation
     elif method == "list" and is_searched and np.ptp(task.outcomes):
-        search = ListSearch(choose_bins(teacher, examples), teacher.n_threads, rng).fit
+        search = ListSearch(choose_bins(teacher, examples), teacher.model.options.n_jobs, rng).fit
 
     classes = set(y_model.tolist()) if examples.n_classes and kind == "list" else set()
     lists = []
@@ -72,7 +64,7 @@ def fit_list(
             break
         task = task.boost(list(lacking), _BOOST_FACTOR)
     _, rules = min(lists, key=lambda entry: entry[0])
-    y_pred = predict_outcomes(rules, task.values)
+    y_pred = RuleSet(rules, kind, focus).decide(task.values)
     if kind == "class" and task.relative_loss(y_pred) >= 1:  # its default was held to one class
         rules = (Rule((), task.baseline),)
 
@@ -87,7 +79,7 @@ def fit_list(
         for k in np.unique(deciding):
             means[k] = probabilities[deciding == k].mean(axis=0)
         if kind == "bands":
-            is_positive = means[:, teacher.positive] >= teacher.threshold(teacher.positive)
+            is_positive = means[:, teacher.positive] >= teacher.model.target.threshold
             outcomes = np.where(is_positive, teacher.positive, 1.0 - teacher.positive)
     return RuleSet(with_outcomes(rules, outcomes), kind, focus, means, derivation=derivation)
 

@@ -34,7 +34,7 @@ from plainprop.explain.rules.boxes import (
 from plainprop.explain.rules.examples import Binning, Examples, bin_examples, decode_rules
 from plainprop.explain.rules.rule_list import Rule
 from plainprop.kernels.jit import jit_helper, kernel
-from plainprop.parallel import map_threads
+from plainprop.parallel import map_threads, thread_count
 
 _STAGES = [(12, 1_024, 20), (12, 1_024, 80), (4, 4_096, 80), (1, 16_384, 40)]
 """How many of the best lists go on, on how many rows, and for how many steps."""
@@ -49,11 +49,9 @@ class ListSearch:
     """Improves several lists on a few rows, then the best on more. Threads change no result."""
 
     def __init__(
-        self, binnings: Sequence[Binning], n_threads: int, rng: np.random.Generator
+        self, binnings: Sequence[Binning], n_jobs: int | None, rng: np.random.Generator
     ) -> None:
-        self._binnings = binnings
-        self._n_threads = n_threads
-        self._rng = rng
+        self._binnings, self._n_threads, self._rng = binnings, thread_count(n_jobs), rng
         self._lists: list[BoxList] = []
 
     def fit(self, examples: Examples, budget: RuleBudget) -> tuple[float, list[Rule]]:

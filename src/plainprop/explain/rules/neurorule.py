@@ -24,15 +24,7 @@ from plainprop.explain.rules.examples import (
     decode_rules,
 )
 from plainprop.explain.rules.rule_list import Condition, Derivation, Interval, LevelSet, Rule
-from plainprop.explain.rules.student import (
-    BinarizedDataset,
-    binarize,
-    choose_bits,
-    cluster_units,
-    nearest_center,
-    prune_student,
-    unique_rows,
-)
+from plainprop.explain.rules.student import StudentTrainer, choose_bits, nearest_center, unique_rows
 
 _MAX_ROWS = 8_000
 _MAX_LINKS = 120
@@ -125,29 +117,23 @@ def _drop_subsumed(boxes: Sequence[Mask]) -> list[Mask]:
 class NetworkRules:
     """The rules that a student follows: from inputs to hidden units, on to outcomes, and merged."""
 
-    def __init__(
-        self,
-        student: SparseNetwork,
-        bits: Sequence[Condition],
-        dataset: BinarizedDataset,
-        schema: Schema,
-    ) -> None:
-        network, bits = student.network, [bits[k] for k in student.inputs]
+    def __init__(self, student: SparseNetwork, trainer: StudentTrainer, schema: Schema) -> None:
+        network, bits = student.network, [trainer.bits[k] for k in student.inputs]
         self.binnings = _bins_of_bits(bits, schema)
-        hidden = np.tanh(dataset.bits[:, student.inputs] @ network.weights[0] + network.biases[0])
-        self.network_loss = dataset.loss(network, hidden)
-        centers = cluster_units(network, hidden, dataset)
+        hidden = np.tanh(trainer.inputs[:, student.inputs] @ network.weights[0] + network.biases[0])
+        self.network_loss = trainer.loss(network, hidden)
+        centers = trainer.cluster_units(network, hidden)
         self.derivation = Derivation(network, bits, centers)
 
         # From here on, one row stands for all that have the same bins.
-        values = dataset.examples.values
+        values = trainer.examples.values
         bins = np.column_stack([b.assign(values[:, b.column]) for b in self.binnings])
         first, kinds = unique_rows(bins)
-        weights = np.bincount(kinds, dataset.examples.weights).astype(np.float64)
+        weights = np.bincount(kinds, trainer.examples.weights).astype(np.float64)
         self._inputs = Patterns(self.binnings, bins[first], weights)
         clusters = np.column_stack(list(map(nearest_center, centers, hidden[first].T)))
         clustered = np.column_stack(list(map(np.take, centers, clusters.T)))
-        decisions = dataset.decide(network, clustered)
+        decisions = trainer.decide(network, clustered)
         # A condition on a hidden unit is an interval of its clusters' numbers.
         unit_bins = [NumberBins(k, np.arange(1.0, len(c))) for k, c in enumerate(centers)]
         self._hidden = Patterns(unit_bins, clusters, weights)
@@ -230,18 +216,17 @@ def find_network_rules(
     """Return the rules of the pruned student that gives the best list; None if there is none."""
     if np.ptp(examples.outcomes) == 0 or not (bits := choose_bits(teacher, examples, rng)):
         return None
-    sample = examples.head(_MAX_ROWS)
-    dataset = binarize(sample, bits)
+    trainer = StudentTrainer(examples.head(_MAX_ROWS), bits)
     # About 1.5 links a condition and 2 an output; but even a short list needs the whole picture.
-    max_links = max(budget.max_conditions, 15) * 3 // 2 + 2 * dataset.targets.shape[1] + 8
+    max_links = max(budget.max_conditions, 15) * 3 // 2 + 2 * trainer.targets.shape[1] + 8
     best, best_cost = None, np.inf
-    for student in prune_student(dataset, rng):
+    for student in trainer.prune(rng):
         if student.n_links > min(max_links, _MAX_LINKS):
             continue
-        rules = NetworkRules(student, bits, dataset, teacher.model.schema)
+        rules = NetworkRules(student, trainer, teacher.model.schema)
         if rules.network_loss > best_cost:
             break  # a list seldom beats its own network, and the next networks are worse still
-        cost = rules.shorten(sample, budget)[0] + _LINK_PENALTY * student.n_links
+        cost = rules.shorten(trainer.examples, budget)[0] + _LINK_PENALTY * student.n_links
         if cost < best_cost:
             best, best_cost = rules, cost
     return best

@@ -43,15 +43,13 @@ def fit_scorecard(
     examples: Examples,
     checks: Examples,
     budget: RuleBudget,
-    focus: int | None,
     rng: np.random.Generator,
 ) -> RuleSet:
     """Return a scorecard with round points, grouped by column.
 
-    For classes, they count towards the label `focus`, or else the positive one.
+    For classes, they count towards the teacher's `focus`, or else the positive one.
     """
-    if examples.n_classes and focus is None:
-        focus = teacher.positive
+    focus = teacher.positive if examples.n_classes and teacher.focus is None else teacher.focus
     binnings = choose_bins(teacher, examples)[:_MAX_COLUMNS]
 
     def to_task(rows: Examples) -> Examples:
@@ -81,8 +79,9 @@ def fit_scorecard(
         points = round_numbers(points, 2 * errors, examples)
         return RuleSet(_drop_pointless(rules, points), "points", None)
     points = _to_whole_points(points, covered, examples.outcomes == focus)
-    chances = examples.probabilities[:, focus]
-    edges, means = _calibrate(points @ covered, chances, teacher.threshold(focus))
+    threshold = teacher.model.target.threshold
+    threshold = threshold if focus == teacher.positive else 1 - threshold
+    edges, means = _calibrate(points @ covered, examples.probabilities[:, focus], threshold)
     probabilities = np.column_stack([1 - means, means] if focus else [means, 1 - means])
     return RuleSet(_drop_pointless(rules, points), "points", focus, probabilities, edges)
 

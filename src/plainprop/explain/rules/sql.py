@@ -13,7 +13,8 @@ import numpy as np
 
 from plainprop.arrays import Floats
 from plainprop.data.schema import UNKNOWN, Schema
-from plainprop.explain.rules.rule_list import Condition, Interval, Rule, ScoredRules
+from plainprop.explain.rules.rule_list import Condition, Interval, Rule
+from plainprop.explain.rules.scores import ScoredRules
 from plainprop.formatting import format_date, format_exact
 from plainprop.tables.parse import boolean_levels
 

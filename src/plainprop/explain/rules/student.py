@@ -5,12 +5,11 @@ An input *bit* is a condition: x >= cut, one level, or a missing value.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plainprop.arrays import Floats, Indices, Mask
+from plainprop.arrays import Floats, Indices
 from plainprop.explain.links import PROBE_ROWS, SparseNetwork, cut_links, schedule_cuts
 from plainprop.explain.rules.boxes import RuleBudget
 from plainprop.explain.rules.examples import Examples, Teacher, choose_bins
@@ -45,7 +44,7 @@ _KMEANS_SLOTS = 200
 def choose_bits(teacher: Teacher, examples: Examples, rng: np.random.Generator) -> list[Condition]:
     """Return the input bits, for the columns and the thresholds that a long list of rules tests."""
     schema, binnings = teacher.model.schema, choose_bins(teacher, examples)
-    _, rules = ListSearch(binnings, teacher.n_threads, rng).fit(examples, _CUTS_BUDGET)
+    _, rules = ListSearch(binnings, teacher.model.options.n_jobs, rng).fit(examples, _CUTS_BUDGET)
     rules = round_rules(rules, schema, examples, examples, _CUTS_BUDGET.condition_penalty)
     bits: list[Condition] = []
     for k in (binning.column for binning in binnings):
@@ -74,92 +73,84 @@ def _by_frequency(codes: Floats) -> Indices:
     return np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
 
 
-@dataclass(frozen=True, eq=False)
-class BinarizedDataset:
-    """The examples as the student sees them."""
+class StudentTrainer:
+    """Trains, prunes and clusters students, on the examples as these bits see them."""
 
-    examples: Examples
-    bits: Mask
-    """(rows, inputs)"""
-    targets: Floats
-    """(rows, outputs): the one-hot class, or the scaled number."""
-    outcomes: Floats
-    """What the student can say: the commonest classes, or a few numbers in the user's units."""
+    def __init__(self, examples: Examples, bits: Sequence[Condition]) -> None:
+        self.examples, self.bits = examples, bits
+        self.inputs = np.column_stack([bit.meets(examples.values[:, bit.column]) for bit in bits])
+        y = examples.outcomes[:, None]
+        # A student can say the commonest classes, or a few numbers in the user's units.
+        if examples.n_classes:
+            outcomes = _by_frequency(examples.outcomes)[:_MAX_CLASSES].astype(float)
+            self.targets = (y == (outcomes[1:] if len(outcomes) == 2 else outcomes)).astype(float)
+        else:
+            *_, outcomes = kmeans_path(examples.outcomes, examples.weights, _MAX_BANDS)
+            self.targets = (y - examples.offset) / examples.scale * _TARGET_STD
+        self._outcomes = outcomes
 
     def decide(self, network: Network, hidden: Floats) -> Floats:
         """Return the outcomes that the network gives, from its hidden outputs."""
         outputs = backprop.forward(network.layers[1:], network.activations[1:], hidden).outputs[0]
         if not self.examples.n_classes:
             numbers = self.examples.offset + outputs[:, 0] / _TARGET_STD * self.examples.scale
-            return self.outcomes[nearest_center(self.outcomes, numbers)]
+            return self._outcomes[nearest_center(self._outcomes, numbers)]
         if outputs.shape[1] == 1:
-            return np.where(outputs[:, 0] >= 0.5, self.outcomes[-1], self.outcomes[0])
-        return self.outcomes[outputs.argmax(axis=1)]
+            return np.where(outputs[:, 0] >= 0.5, self._outcomes[-1], self._outcomes[0])
+        return self._outcomes[outputs.argmax(axis=1)]
 
     def loss(self, network: Network, hidden: Floats) -> float:
         """Return the loss of those outcomes, as a fraction of the baseline's."""
         return self.examples.relative_loss(self.decide(network, hidden))
+
+    def start(self, rng: np.random.Generator) -> SparseNetwork:
+        """Return a fully linked student with random weights, and mean net inputs of about 0."""
+        n_inputs, n_outputs = len(self.bits), self.targets.shape[1]
+        n_hidden = 8 + n_outputs // 3
+        first = rng.normal(0, n_inputs**-0.5, (n_inputs, n_hidden))
+        last = rng.normal(0, 0.5, (n_hidden, n_outputs))
+        biases = rng.normal(0, 0.3, n_hidden) - self.examples.weights @ self.inputs @ first
+        output = "softmax" if n_outputs > 1 else "sigmoid" if self.examples.n_classes else "linear"
+        network = Network([first, last], [biases, np.zeros(n_outputs)], "tanh", output)
+        return SparseNetwork(network, np.arange(n_inputs))
+
+    def prune(self, rng: np.random.Generator) -> Iterator[SparseNetwork]:
+        """Train a student, then cut and retrain it repeatedly. Yield it at each settled size."""
+        probe = self.inputs[:PROBE_ROWS].astype(np.float64)
+        student = PenalizedLoss(self.start(rng), self).minimize(_FIRST_ITERATIONS)
+        while True:
+            weights = np.concatenate(student.network.weights, axis=None)
+            # Negligible links go first, but at most three in four between two trainings.
+            n_links = max(int((np.abs(weights) > _NEGLIGIBLE_WEIGHT).sum()), student.n_links // 4)
+            if n_links >= 0.95 * student.n_links:  # hardly any are negligible
+                yield student
+                n_links = next(schedule_cuts(student.n_links), 0)
+            smaller = cut_links(student, probe, n_links, by_doubt=self.examples.n_classes > 0)
+            if smaller is None:
+                return
+            student = PenalizedLoss(smaller, self).minimize(_ITERATIONS_AFTER_CUT)
+
+    def cluster_units(self, network: Network, hidden: Floats) -> list[Floats]:
+        """Return for each hidden unit the fewest common outputs that keep the accuracy."""
+        clustered = hidden.copy()
+        loss = self.loss(network, hidden)
+        chosen = []
+        for unit, outputs in enumerate(hidden.T):
+            # All the units together may add 5% to the loss, and 1% of the baseline's.
+            allowed_loss = loss + (0.05 * loss + 0.01) / hidden.shape[1]
+            for centers in kmeans_path(outputs, self.examples.weights, _MAX_CLUSTERS):
+                clustered[:, unit] = centers[nearest_center(centers, outputs)]
+                loss = self.loss(network, clustered)
+                if loss <= allowed_loss:
+                    break
+            chosen.append(centers)
+        return chosen
 
 
 def unique_rows(keys: NDArray[np.generic]) -> tuple[Indices, Indices]:
     """Return the first row of each kind and each row's kind, for a matrix of numbers below 256."""
     rows = np.ascontiguousarray(keys, dtype=np.uint8).view(f"V{keys.shape[1]}")[:, 0]
     return np.unique(rows, return_index=True, return_inverse=True)[1:]
-
-
-def binarize(examples: Examples, bits: Sequence[Condition]) -> BinarizedDataset:
-    """Encode the examples for the student."""
-    y = examples.outcomes[:, None]
-    if examples.n_classes:
-        outcomes = _by_frequency(examples.outcomes)[:_MAX_CLASSES].astype(float)
-        targets = (y == (outcomes[1:] if len(outcomes) == 2 else outcomes)).astype(float)
-    else:
-        *_, outcomes = kmeans_path(examples.outcomes, examples.weights, _MAX_BANDS)
-        targets = (y - examples.offset) / examples.scale * _TARGET_STD
-    inputs = np.column_stack([bit.meets(examples.values[:, bit.column]) for bit in bits])
-    return BinarizedDataset(examples, inputs, targets, outcomes)
-
-
-def prune_student(dataset: BinarizedDataset, rng: np.random.Generator) -> Iterator[SparseNetwork]:
-    """Train a student, then cut and retrain it again and again. Yield it at each settled size."""
-    probe = dataset.bits[:PROBE_ROWS].astype(np.float64)
-    student = _train_student(init_student(dataset, rng), dataset, _FIRST_ITERATIONS)
-    while True:
-        weights = np.concatenate(student.network.weights, axis=None)
-        # Negligible links go first, but at most three in four between two trainings.
-        n_links = max(int((np.abs(weights) > _NEGLIGIBLE_WEIGHT).sum()), student.n_links // 4)
-        if n_links >= 0.95 * student.n_links:  # hardly any are negligible
-            yield student
-            n_links = next(schedule_cuts(student.n_links), 0)
-        smaller = cut_links(student, probe, n_links, by_doubt=dataset.examples.n_classes > 0)
-        if smaller is None:
-            return
-        student = _train_student(smaller, dataset, _ITERATIONS_AFTER_CUT)
-
-
-def init_student(dataset: BinarizedDataset, rng: np.random.Generator) -> SparseNetwork:
-    """Return a fully linked student with random weights, and net inputs of about 0 on average."""
-    n_inputs, n_outputs = dataset.bits.shape[1], dataset.targets.shape[1]
-    n_hidden = 8 + n_outputs // 3
-    first = rng.normal(0, n_inputs**-0.5, (n_inputs, n_hidden))
-    last = rng.normal(0, 0.5, (n_hidden, n_outputs))
-    biases = rng.normal(0, 0.3, n_hidden) - dataset.examples.weights @ dataset.bits @ first
-    output = "softmax" if n_outputs > 1 else "sigmoid"
-    if not dataset.examples.n_classes:
-        output = "linear"
-    network = Network([first, last], [biases, np.zeros(n_outputs)], "tanh", output)
-    return SparseNetwork(network, np.arange(n_inputs))
-
-
-def _train_student(
-    student: SparseNetwork, dataset: BinarizedDataset, iterations: int
-) -> SparseNetwork:
-    from scipy.optimize import minimize  # slow to import
-
-    loss = PenalizedLoss(student, dataset)
-    options = {"maxiter": iterations}
-    fitted = minimize(loss, loss.start, jac=True, method="L-BFGS-B", options=options)
-    return replace(student, network=loss.to_network(fitted.x))
 
 
 class PenalizedLoss:
@@ -169,18 +160,18 @@ class PenalizedLoss:
     the search far better.
     """
 
-    def __init__(self, student: SparseNetwork, dataset: BinarizedDataset) -> None:
-        self._network = student.network
-        self._loss = "cross_entropy" if dataset.examples.n_classes else "squared"
-        bits, weights = dataset.bits[:, student.inputs], dataset.examples.weights
+    def __init__(self, student: SparseNetwork, trainer: StudentTrainer) -> None:
+        self._network, self._used = student.network, student.inputs
+        self._loss = "cross_entropy" if trainer.examples.n_classes else "squared"
+        bits, weights = trainer.inputs[:, student.inputs], trainer.examples.weights
         first, kinds = unique_rows(bits)
         self._means = weights @ bits
         self._inputs = (bits[first] - self._means).astype(np.float32)
         totals = np.bincount(kinds, weights)[:, None]
-        sums = np.column_stack([np.bincount(kinds, weights * y) for y in dataset.targets.T])
+        sums = np.column_stack([np.bincount(kinds, weights * y) for y in trainer.targets.T])
         self._targets = (sums / totals).astype(np.float32)
         # Where one class has nearly all the rows the penalty would win, so the loss is scaled up.
-        variance = weights @ ((dataset.targets - weights @ dataset.targets) ** 2).sum(axis=1)
+        variance = weights @ ((trainer.targets - weights @ trainer.targets) ** 2).sum(axis=1)
         self._weights = (totals * 0.2 / np.clip(variance, 1e-3, 0.2)).astype(np.float32)
         (w1, b1), (w2, b2) = self._network.layers
         self.start = np.concatenate([w1, w2, b1 + self._means @ w1, b2], axis=None)
@@ -202,32 +193,20 @@ class PenalizedLoss:
         gradient[: len(w)] *= self.start[: len(w)] != 0  # a cut link stays cut
         return float(loss + _COUNT_PENALTY * counts.sum() + _L2_PENALTY * w @ w), gradient
 
-    def to_network(self, vector: Floats) -> Network:
-        """Return the network, on plain bits, that a vector stands for."""
-        (weights, biases), last = self._unflatten(vector)
-        return self._network.with_layers([(weights, biases - self._means @ weights), last])
+    def minimize(self, iterations: int) -> SparseNetwork:
+        """Return the student, on plain bits again, after these iterations of L-BFGS."""
+        from scipy.optimize import minimize  # slow to import
+
+        options = {"maxiter": iterations}
+        best = minimize(self, self.start, jac=True, method="L-BFGS-B", options=options)
+        (weights, biases), last = self._unflatten(best.x)
+        network = self._network.with_layers([(weights, biases - self._means @ weights), last])
+        return SparseNetwork(network, self._used)
 
     def _unflatten(self, vector: NDArray[np.floating]) -> list[Layer]:
         first, last = self._network.weights
         w1, w2, b1, b2 = np.split(vector, np.cumsum([first.size, last.size, len(last)]))
         return [Layer(w1.reshape(first.shape), b1), Layer(w2.reshape(last.shape), b2)]
-
-
-def cluster_units(network: Network, hidden: Floats, dataset: BinarizedDataset) -> list[Floats]:
-    """Return for each hidden unit the fewest common outputs that keep the network's accuracy."""
-    clustered = hidden.copy()
-    loss = dataset.loss(network, hidden)
-    chosen = []
-    for unit, outputs in enumerate(hidden.T):
-        # All the units together may add 5% to the loss, and 1% of the baseline's.
-        allowed_loss = loss + (0.05 * loss + 0.01) / hidden.shape[1]
-        for centers in kmeans_path(outputs, dataset.examples.weights, _MAX_CLUSTERS):
-            clustered[:, unit] = centers[nearest_center(centers, outputs)]
-            loss = dataset.loss(network, clustered)
-            if loss <= allowed_loss:
-                break
-        chosen.append(centers)
-    return chosen
 
 
 def nearest_center(centers: Floats, values: Floats) -> Indices:

@@ -9,15 +9,8 @@ from rich.cells import set_cell_size
 
 from plainprop.arrays import Floats
 from plainprop.data.schema import UNKNOWN, Column, Schema
-from plainprop.explain.rules.rule_list import (
-    BandScore,
-    Condition,
-    Derivation,
-    Interval,
-    LevelSet,
-    ScoredRules,
-    TruthScore,
-)
+from plainprop.explain.rules.rule_list import Condition, Derivation, Interval, LevelSet
+from plainprop.explain.rules.scores import BandScore, ScoredRules, TruthScore
 from plainprop.formatting import (
     counted,
     digits_to_tell_apart,
