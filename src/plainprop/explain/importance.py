@@ -352,7 +352,7 @@ def _rank_cells(column: Column, cells: Floats) -> Floats:
 def _notify_of_correlation(pairs: list[CorrelatedPair]) -> None:
     named = [Message('"{first}" with "{second}" ({correlation:.2f})', **p._asdict()) for p in pairs]
     notify(
-        "Strongly correlated: {pairs}. This method varies each column by itself, so they share "
-        'their importance, or one hides the other\'s; the "ale" curves allow for it.',
+        "Strongly correlated: {pairs}. Such columns share their importance, or one hides the "
+        'other\'s; the "ale" curves allow for it.',
         pairs=listed(named, 3),
     )

@@ -302,20 +302,16 @@ def cautions(rules: ScoredRules) -> list[str]:
         message = N_('The method "{method}" would be more faithful: {other} against {own}.')
         lines.append(gettext(message, method=method, other=other, own=own))
     outcomes = {0, 1} if rules.kind == "points" else {rule.outcome for rule in rules.rules}
-    n_others = sum(part.rows for part in measured.classes if part.position not in outcomes)
+    absent = {c.position: c.rows for c in measured.classes if c.position not in outcomes}
+    n_others = sum(absent.values())
     is_one_sided = rules.kind in ("class", "bands") and len(outcomes) == 1 and n_others < _FEW_ROWS
     if is_one_sided:
         message = N_("The network says {label} too rarely for a rule to say so.")
         lines.append(gettext(message, label=_labels_text(rules, 1 - int(min(outcomes)))))
         if not rules.merges_classes:
             lines[-1] += gettext(" Make it the positive class, with a lower threshold.")
-    weak, absent = [], []
-    for part in measured.classes:
-        if part.position not in outcomes:
-            absent.append(part.position)
-        elif part.fidelity is not None and part.fidelity < _LOW_CLASS_FIDELITY:
-            weak.append(part.position)
-    if weak:
+    fidelities = {c.position: c.fidelity for c in measured.classes if c.fidelity is not None}
+    if weak := [k for k in fidelities if k in outcomes and fidelities[k] < _LOW_CLASS_FIDELITY]:
         message = N_(
             "Fidelity is low for {labels}: the rules often say otherwise where the network says so."
         )
