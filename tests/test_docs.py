@@ -23,7 +23,8 @@ def examples_in(page):
             yield language, code
         elif language == "sh":
             for command in re.findall(r"(?:^|bin/)plainprop (.*)", code.replace("\\\n", ""), re.M):
-                yield language, shlex.split(command, comments=True)
+                if command != "app":  # it never ends
+                    yield language, shlex.split(command, comments=True)
 
 
 def wording(text):
