@@ -15,7 +15,7 @@ def test_finding_a_column():
         :1
     ] * 4
     assert [find_column(names, name) for name in ("2", "3", "A")] == ["2", "a", "A"]
-    with pytest.raises(PlainpropError, match="could mean"):
+    with pytest.raises(PlainpropError, match="Did you mean"):
         find_column(names, "a ")
 
 

@@ -296,23 +296,22 @@ def _scan_xlsx(archive: zipfile.ZipFile, name: str) -> tuple[str, bytes, dict[st
 def _scan_ods(content: bytes) -> dict[str, list[_Merge]]:
     """Check the extent of every sheet, and return the cells of each that are merged downwards."""
     merges: dict[str, list[_Merge]] = {}
-    with io.BytesIO(content) as xml:
-        for event, element in ElementTree.iterparse(xml, ("start", "end")):
-            if event == "start" and element.tag == f"{_ODS}table":
-                name = element.get(f"{_ODS}name", "")
-                merges[name] = []
-                height = width = 0
-            elif event == "end" and element.tag == f"{_ODS}table-row":
-                row = height
-                height += int(element.get(f"{_ODS}number-rows-repeated", 1))
-                end = 0
-                for cell in element:
-                    column = end
-                    end += int(cell.get(f"{_ODS}number-columns-repeated", 1))
-                    if len(cell) or any(key.endswith("value-type") for key in cell.attrib):
-                        width = max(width, end)
-                        _check_extent(name, width * height, height)
-                    if (span := int(cell.get(f"{_ODS}number-rows-spanned", 1))) > 1:
-                        merges[name].append(((row, column), (row + span - 1, column)))
-                element.clear()
+    for event, element in ElementTree.iterparse(io.BytesIO(content), ("start", "end")):
+        if event == "start" and element.tag == f"{_ODS}table":
+            name = element.get(f"{_ODS}name", "")
+            merges[name] = []
+            height = width = 0
+        elif event == "end" and element.tag == f"{_ODS}table-row":
+            row = height
+            height += int(element.get(f"{_ODS}number-rows-repeated", 1))
+            end = 0
+            for cell in element:
+                column = end
+                end += int(cell.get(f"{_ODS}number-columns-repeated", 1))
+                if len(cell) or any(key.endswith("value-type") for key in cell.attrib):
+                    width = max(width, end)
+                    _check_extent(name, width * height, height)
+                if (span := int(cell.get(f"{_ODS}number-rows-spanned", 1))) > 1:
+                    merges[name].append(((row, column), (row + span - 1, column)))
+            element.clear()
     return merges

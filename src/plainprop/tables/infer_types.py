@@ -103,13 +103,8 @@ def _convert_temporal(column: RawColumn) -> TypedColumn:
     values = column.cells
     is_date = values.dtype in (pl.Date, pl.Datetime)
     if column.kind not in (None, "date" if is_date else "number"):
-        need = Message("should hold numbers") if is_date else Message("should hold dates")
-        raise PlainpropError(
-            'Column "{name}" {need}, but its type is {type}.',
-            name=column.name,
-            need=need,
-            type=str(values.dtype),
-        )
+        holds = Message("holds numbers") if is_date else Message("holds dates")
+        column.reject(values.is_not_null(), holds)
     if not is_date:
         hours = values.cast(pl.Duration("us")).to_physical() / _MICROSECONDS_AN_HOUR
         return column.typed(hours, "number", unit=parse.HOURS)

@@ -239,9 +239,8 @@ def transpose(lines: Iterable[Row]) -> CellGrid:
     rows = [row for row in lines if row.filled]
     n_titles = next((k for k, row in enumerate(rows) if len(row.filled) > 1), 0)
     if n_titles:
-        notify(
-            "Passed over {rows} above the table{title}.", rows=counted(n_titles, "row"), title=""
-        )
+        count = counted(n_titles, "row")
+        notify("Passed over {rows} above the table{title}.", rows=count, title="")
     rows = rows[n_titles:]
     table.check_width(len(rows))
     height = max((k + 1 for row in rows for k, cell in enumerate(row.cells) if cell), default=0)
@@ -306,16 +305,13 @@ def find_header(top: Sequence[Row], options: ReadOptions, known: Sequence[Column
         header = _fit_to_model(header, profile, known) if known else header
     else:
         header = Header((), (), first) if first > 1 else _no_header(profile, index)
-    notices = header.notices
     skipped = [row for row in top if row.number < min(header.rows, default=header.start)]
     if skipped and first == 1:
         title = CellText(', starting with "{cell}"', cell=shorten(skipped[0].filled[0], 40))
         count = counted(len(skipped), "row")
-        notices = (
-            Message("Passed over {rows} above the table{title}.", rows=count, title=title),
-            *notices,
-        )
-    return replace(header, value_columns=frozenset(profile.value_types), notices=notices)
+        notice = Message("Passed over {rows} above the table{title}.", rows=count, title=title)
+        header = replace(header, notices=(notice, *header.notices))
+    return replace(header, value_columns=frozenset(profile.value_types))
 
 
 def _skip_preamble(profile: _Profile, start: int) -> int:

@@ -129,14 +129,10 @@ def _find_turned(
 
 
 def _list_sizes(matrices: dict[str, np.ndarray]) -> list[Message]:
+    options = ((OptionRef("variable", name), *m.shape) for name, m in matrices.items())
     return [
-        Message(
-            "{option} ({height:,} by {width:,})",
-            option=OptionRef("variable", name),
-            height=len(m),
-            width=m.shape[1],
-        )
-        for name, m in matrices.items()
+        Message("{option} ({height:,} by {width:,})", option=option, height=height, width=width)
+        for option, height, width in options
     ]
 
 

@@ -359,7 +359,9 @@ def _tidy_levels(column: RawColumn, levels: pl.Series, is_declared: bool) -> tup
         suspects = levels.filter(levels.str.contains(_UNTIDY_LEVEL) | levels.is_in(na_values))
     spaced = {level: patterns.tidy_text(level) for level in {*suspects.to_list()} - {None}}
     whole = {level: re.sub(r"^(-?[0-9]+)\.0+$", r"\1", level) for level in spaced.values()}
-    keeps_zeros = known.keeps_zeros if known else is_declared and _would_merge(whole, levels)
+    renamed = [new for old, new in whole.items() if new != old and is_declared and not known]
+    merges = len(set(renamed)) < len(renamed) or any(name in levels for name in renamed)
+    keeps_zeros = known.keeps_zeros if known else merges
     tidy = {
         level: None if not new or new in na_values else new if keeps_zeros else whole[new]
         for level, new in spaced.items()
@@ -368,11 +370,6 @@ def _tidy_levels(column: RawColumn, levels: pl.Series, is_declared: bool) -> tup
         # Excel drops the zeros of 007 whenever it saves a CSV file.
         tidy |= {code: code.zfill(known.digits) for code in levels if code and code.isdecimal()}
     return {level: new for level, new in tidy.items() if new != level}, keeps_zeros
-
-
-def _would_merge(renames: dict[str, str], levels: pl.Series) -> bool:
-    new_names = [new for old, new in renames.items() if new != old]
-    return len(set(new_names)) < len(new_names) or any(name in levels for name in new_names)
 
 
 def _find_slips(text: pl.Series, levels: pl.Series) -> dict[str, str] | None:

@@ -222,6 +222,5 @@ def cell_type(cell: str) -> CellType:
 def sample_cells(cells: pl.Series, count: int) -> list[str]:
     """Return about `count` of a column's filled cells, evenly spaced."""
     filled = cells.drop_nulls() if cells.has_nulls() else cells
-    return (
-        filled.gather_every(len(filled) // count) if len(filled) >= 2 * count else filled
-    ).to_list()
+    step = len(filled) // count
+    return (filled.gather_every(step) if step > 1 else filled).to_list()

@@ -18,7 +18,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from plainprop.arrays import Indices, Mask
+from plainprop.arrays import Mask
 from plainprop.errors import Message, OptionRef, PlainpropError, notify
 from plainprop.formatting import counted, numbered_rows
 from plainprop.io import FilePath
@@ -153,7 +153,13 @@ class _Reader:
         grid, is_data = self._find_table(runs)
         is_usable = is_data & ~grid.is_ragged
         if not is_usable.any() and not self._formats:
-            raise _no_data_error(self.options)
+            if self.options.rows is not None:
+                rows = OptionRef("rows", self.options.rows)
+                raise PlainpropError("{rows} holds no rows of data. Count them from 1.", rows=rows)
+            raise PlainpropError(
+                "The table has a header but no rows of data that fit it. "
+                "If its first row is data, pass {--header-row 0}."
+            )
         names, context = self._describe(grid)
 
         @cache
@@ -232,7 +238,8 @@ class _Reader:
         if self.known:
             unused |= set(names).difference(column.name for column in self.known)
         known = {column.name: column for column in self._formats or self.known}
-        numbers, layout, keep = _compact(grid.numbers), self.source.layout, resolve(self.keep)
+        numbers = array("q", grid.numbers.astype(np.int64).tobytes())  # ints, in little memory
+        layout, keep = self.source.layout, resolve(self.keep)
         return names, ReadContext(numbers, named, kinds, keep, known, unused, layout, self.options)
 
 
@@ -248,23 +255,6 @@ def _rename_to_known(names: list[str], named: bool, known: Sequence[ColumnFormat
             "If it has one, pass {--header-row}."
         )
     return table.make_names_unique(renamed)
-
-
-def _compact(numbers: Indices) -> Sequence[int]:
-    """Return rising row numbers as plain integers, in little memory."""
-    if len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1:
-        return range(numbers[0], numbers[-1] + 1)
-    return array("q", numbers.astype(np.int64).tobytes())
-
-
-def _no_data_error(options: ReadOptions) -> PlainpropError:
-    if options.rows is not None:
-        rows = OptionRef("rows", options.rows)
-        return PlainpropError("{rows} holds no rows of data. Count them from 1.", rows=rows)
-    return PlainpropError(
-        "The table has a header but no rows of data that fit it. "
-        "If its first row is data, pass {--header-row 0}."
-    )
 
 
 @contextmanager
@@ -309,19 +299,16 @@ def _open_source(
     path: FilePath, file: Path | bytes, options: ReadOptions, known: Sequence[ColumnFormat]
 ) -> TableSource:
     """Tell a file's format by its contents, since names such as .xls and .txt promise little."""
-    with text_file.open_bytes(file) as stream:
+    with text_file.open_bytes(file) as stream, _explain_errors(path, in_library=True):
         head = stream.read(512)
         if head.startswith(matlab.MAT_MAGIC):
             options.refuse(Message("a .mat file"), "separator", "encoding", "sheet")
-            with _explain_errors(path, in_library=True):
-                return matlab.open_mat(head + stream.read(), options, known)
+            return matlab.open_mat(head + stream.read(), options, known)
         if head.startswith(excel.WORKBOOK_MAGIC):
             options.refuse(Message("a workbook"), "separator", "encoding", "variable")
-            with _explain_errors(path, in_library=True):
-                return excel.open_workbook(head + stream.read(), options, known)
-    if head.startswith(_PARQUET_MAGIC):
-        options.refuse(Message("a Parquet file"), "separator", "encoding", *_LAYOUT_OPTIONS)
-        with _explain_errors(path, in_library=True):
+            return excel.open_workbook(head + stream.read(), options, known)
+        if head.startswith(_PARQUET_MAGIC):
+            options.refuse(Message("a Parquet file"), "separator", "encoding", *_LAYOUT_OPTIONS)
             return _open_parquet(file)
     for pattern, reason in _OTHER_FORMATS.items():
         if re.match(pattern, head):

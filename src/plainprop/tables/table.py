@@ -210,23 +210,18 @@ def make_names_unique(names: Sequence[str]) -> list[str]:
 def find_column(names: Sequence[str], wanted: str | int) -> str:
     """Return the column meant by a name, whatever its spaces and case, or by a position from 1."""
     text = str(wanted)
-    if isinstance(wanted, str):
-        if text in names:
-            return text
-        alike = [name for name in names if _name_key(name) == _name_key(text)]
-        if len(alike) == 1:
-            return alike[0]
-        if alike:
-            raise PlainpropError(
-                '"{name}" could mean {names}. Spell it exactly.', name=text, names=quoted(alike)
-            )
-    if text.strip().isdecimal() and 1 <= int(text) <= len(names):
+    if wanted in names:
+        return text
+    alike = [n for n in names if isinstance(wanted, str) and _name_key(n) == _name_key(text)]
+    if len(alike) == 1:
+        return alike[0]
+    if not alike and text.strip().isdecimal() and 1 <= int(text) <= len(names):
         return names[int(text) - 1]
     spellings = {fold_name(name): name for name in names}
     close = [spellings[name] for name in difflib.get_close_matches(fold_name(text), spellings)]
     hint = Message("The columns are {names}.", names=quoted(names, 12))
-    if close:
-        hint = Message("Did you mean {names}?", names=quoted(close))
+    if alike or close:
+        hint = Message("Did you mean {names}?", names=quoted(alike or close))
     # In quotes, since Python's callers count from 0 where they are given an int.
     raise PlainpropError(
         'There is no column "{name}". {hint} A position from "1" to "{n}" also works.',

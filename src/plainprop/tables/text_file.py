@@ -73,13 +73,13 @@ class TextFile:
             "a".encode(encoding)
         except (LookupError, ValueError):
             options.reject("encoding", Message("a text encoding, such as utf-8, gbk or cp1252"))
-        self.encoding = self._codec = codecs.lookup(encoding).name.removesuffix("-sig")
+        self.encoding = self.codec = codecs.lookup(encoding).name.removesuffix("-sig")
         # Blocks are cut at the byte of "\n", so UTF-16, and lines that end in "\r", are converted.
         is_wide = self.encoding.startswith(("utf-16", "utf-32"))
         if is_wide or self.blocks[-1].lines.stop <= 2:
             self._load(self.read_text(self.blocks).encode())
-            self._codec = "utf-8"
-        start = self._read(self.blocks[:1])[:4096]
+            self.codec = "utf-8"
+        start = self.read_bytes(self.blocks[:1])[:4096]
         if len(re.findall(rb"[\0-\x08\x0e-\x19]", start)) > max(4, 0.05 * len(start)):
             raise PlainpropError(
                 "The file is not text, nor a workbook or Parquet file. Save the table as CSV or "
@@ -88,24 +88,21 @@ class TextFile:
 
     def read_text(self, blocks: Sequence[_Block]) -> str:
         """Return the text of consecutive blocks, with a line feed for every kind of line end."""
-        data = self._read(blocks)
+        data = self.read_bytes(blocks)
         try:
-            text = data.decode(self._codec).removeprefix("\ufeff")
+            text = data.decode(self.codec).removeprefix("\ufeff")
         except UnicodeError as error:
             line = blocks[0].lines.start + data.count(b"\n", 0, getattr(error, "start", 0))
             raise PlainpropError(
                 "Line {line:,} is not {codec} text. Set {--encoding} to the file's own, "
                 "such as utf-8, gbk or cp1252.",
                 line=line,
-                codec=self._codec,
+                codec=self.codec,
             ) from error
         return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
-    def read_utf8(self, blocks: Sequence[_Block]) -> bytes:
-        """Return the text of consecutive blocks as UTF-8."""
-        return self._read(blocks) if self._codec == "utf-8" else self.read_text(blocks).encode()
-
-    def _read(self, blocks: Sequence[_Block]) -> bytes:
+    def read_bytes(self, blocks: Sequence[_Block]) -> bytes:
+        """Return consecutive blocks, in the encoding `codec`."""
         with open_bytes(self._file) as stream:
             stream.seek(blocks[0].start)
             data = stream.read(blocks[-1].stop - blocks[0].start)
@@ -135,11 +132,11 @@ class TextFile:
                 first_line = lines.stop
 
     def _detect_encoding(self) -> str:
-        if self._read(self.blocks[:1]).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if self.read_bytes(self.blocks[:1]).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             return "utf-16"
         # Only words outside ASCII show the encoding, and the first may be far down. The library
         # is made for prose, so it sees each of them once, and none of the numbers.
-        blocks = (self._read([block]) for block in self.blocks if not block.is_ascii)
+        blocks = (self.read_bytes([block]) for block in self.blocks if not block.is_ascii)
         lines = (line for data in blocks for line in data.splitlines() if not line.isascii())
         words = dict.fromkeys(_WORD.findall(b"\n".join(islice(lines, 500))))
         sample = b"\n".join(word for word in words if not word.isascii())
@@ -321,10 +318,10 @@ class _Parser:
         separator = self._character
         if lines.start < self.header.start or not separator.isascii():
             return None
-        if self.separator in _RUNS:
+        if self.separator in _RUNS or self.file.codec != "utf-8":
             data = _collapse_runs(self.file.read_text(blocks), self.separator).encode()
         else:
-            data = self.file.read_utf8(blocks)
+            data = self.file.read_bytes(blocks)
         text_schema = {str(column): pl.String() for column in range(self.width)}
         for schema in (text_schema | dtypes, text_schema):
             with suppress(pl.exceptions.PolarsError):

@@ -25,7 +25,7 @@ Append = Callable[[pl.DataFrame], None]
 _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 _SEPARATORS = {".csv": ",", ".txt": ",", ".tsv": "\t", ".tab": "\t"}
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
-_CSV_SLICE_CELLS = 2_000_000
+_DATETIME = "%Y-%m-%d %H:%M:%S%.f"
 _FORMULA = r"^\s*[-+=@]"
 # Signed amounts, and bare signs such as the grades "-" and "++", can do no harm.
 _HARMLESS = (
@@ -70,7 +70,7 @@ def writing_chunks(path: FilePath | None, is_ascii: bool = False) -> Iterator[Ap
     CSV starts with the mark that tells Excel it is UTF-8, unless it is known to be ASCII.
     """
     if path is None:
-        yield _csv_appender(_write_to_stdout, ",")
+        yield _csv_appender(None, ",")
         return
     suffix = check_suffix(path)
     with replacing(path) as draft, draft.open("wb") as file:
@@ -82,16 +82,12 @@ def writing_chunks(path: FilePath | None, is_ascii: bool = False) -> Iterator[Ap
                 yield append
         else:
             file.write(b"" if is_ascii else codecs.BOM_UTF8)
-            yield _csv_appender(lambda text: file.write(text.encode()), _SEPARATORS[suffix])
+            file.flush()  # Polars writes past Python's buffer
+            yield _csv_appender(file, _SEPARATORS[suffix])
 
 
-def _write_to_stdout(text: str) -> None:
-    # An escape sequence in a cell would be run by a terminal.
-    sys.stdout.write(escape_controls(text, keep="\t\n") if sys.stdout.isatty() else text)
-    sys.stdout.flush()
-
-
-def _csv_appender(write: Callable[[str], object], separator: str) -> Append:
+def _csv_appender(file: IO[bytes] | None, separator: str) -> Append:
+    """Return a function that appends to a file, or else to standard output."""
     needs_header = True
 
     def append(frame: pl.DataFrame) -> None:
@@ -99,15 +95,13 @@ def _csv_appender(write: Callable[[str], object], separator: str) -> Append:
         safe = pl.DataFrame([_escape_formulas(_flatten(cells)) for cells in frame])
         names = _escape_formulas(pl.Series(frame.columns, dtype=pl.String))
         safe.columns = make_names_unique(names.to_list())
-        step = max(1, _CSV_SLICE_CELLS // max(safe.width, 1))
-        for start in range(0, max(safe.height, 1), step):
-            text = safe.slice(start, step).write_csv(
-                include_header=needs_header,
-                separator=separator,
-                datetime_format="%Y-%m-%d %H:%M:%S%.f",
-            )
-            write(text)
-            needs_header = False
+        text = safe.write_csv(
+            file, include_header=needs_header, separator=separator, datetime_format=_DATETIME
+        )
+        needs_header = False
+        if text:  # a terminal would run an escape sequence in a cell
+            sys.stdout.write(escape_controls(text, keep="\t\n") if sys.stdout.isatty() else text)
+            sys.stdout.flush()
 
     return append
 
