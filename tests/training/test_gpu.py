@@ -127,7 +127,7 @@ def test_a_solver_that_it_lacks(options, words):
 def test_without_a_gpu_or_without_jax(monkeypatch):
     dataset = make_dataset(X, Y, "regression", Options())
     if jax.default_backend() != "gpu":
-        with pytest.raises(PlainpropError, match="finds no GPU"):
+        with pytest.raises(PlainpropError, match="needs JAX, optax and a GPU"):
             fit_ensemble(dataset, ON_GPU)
     monkeypatch.setitem(sys.modules, "jax", None)
     with pytest.raises(PlainpropError, match=r"needs JAX.*plainprop\[gpu\]"):

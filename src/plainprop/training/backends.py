@@ -33,10 +33,7 @@ def require_gpu(options: Options) -> Any:
     if isinstance(options.init, str):
         refuse_options(options, ["init"], Message("the GPU starts from random weights"))
     if chosen_backend():
-        raise PlainpropError(
-            "{--device gpu} cannot apply: it is this machine's GPU, and a cluster or joblib back "
-            "end is active. Use one or the other."
-        )
+        refuse_options(options, ["device"], Message("a cluster or joblib back end is active"))
     return _find_gpu()
 
 
@@ -46,15 +43,11 @@ def _find_gpu() -> Any:
         import optax  # noqa: F401
 
         return jax.devices("gpu")[0]
-    except ImportError as error:
+    except (ImportError, RuntimeError) as error:
         raise PlainpropError(
-            '{--device gpu} needs JAX and optax. Install them with pip install "plainprop[gpu]", '
-            "or leave {--device} unset."
-        ) from error
-    except RuntimeError as error:
-        raise PlainpropError(
-            "{--device gpu} cannot apply: JAX finds no GPU. Check the driver and that JAX was "
-            'installed with pip install "plainprop[gpu]", or leave {--device} unset.'
+            "{--device gpu} needs JAX, optax and a GPU with its driver ({cause}). Install the "
+            'first two with pip install "plainprop[gpu]", or leave {--device} unset.',
+            cause=str(error).partition("\n")[0],
         ) from error
 
 

@@ -101,17 +101,11 @@ def train_first_order(job: Job, restart: int, monitor: Monitor) -> TrainResult:
 
 
 def _make_adam_state(job: Job, net: PackedNetwork) -> AdamState:
-    size = len(net.weights)
     n_scales = len(job.input_units) + LANES if job.config.scale_rate else 0
-    average = aligned_zeros(size if job.config.averaging else 0)
+    mean, mean_square = (aligned_zeros(len(net.weights) + n_scales) for _ in range(2))
+    average = aligned_zeros(len(net.weights) if job.config.averaging else 0)
     average[:] = net.weights[: len(average)]
-    return AdamState(
-        mean=aligned_zeros(size + n_scales),
-        mean_square=aligned_zeros(size + n_scales),
-        average=average,
-        scales=np.ones(n_scales, dtype=np.float32),
-        old_scales=aligned_zeros(n_scales),
-    )
+    return AdamState(mean, mean_square, average, np.ones(n_scales, "f4"), aligned_zeros(n_scales))
 
 
 def _make_descent_state(job: Job, net: PackedNetwork) -> DescentState:

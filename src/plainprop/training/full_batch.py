@@ -1,14 +1,14 @@
 """The solvers that take all rows at once: L-BFGS and Levenberg-Marquardt.
 
 L-BFGS uses the kernels' gradients. Levenberg-Marquardt runs in float64 on `nn.backprop`: J'J is
-too ill-conditioned for float32, and its cost lies in BLAS anyway. SciPy is slow to load, so it is
-imported where it is used.
+too ill-conditioned for float32, and its cost lies in BLAS anyway.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
+import scipy  # its slow subpackages load on first use
 
 from plainprop.arrays import Floats, Indices
 from plainprop.errors import PlainpropError
@@ -93,8 +93,6 @@ def _concatenate(layers: list[Layer]) -> Floats:
 
 def train_lbfgs(job: Job, restart: int, monitor: Monitor) -> TrainResult:
     """Train one restart of a job by SciPy's L-BFGS."""
-    from scipy.optimize import Bounds, minimize
-
     fit = _Fit(job, restart, monitor)
     data = packing.make_training_data(job)
     gradient = aligned_zeros(len(fit.net.weights))
@@ -122,16 +120,9 @@ def train_lbfgs(job: Job, restart: int, monitor: Monitor) -> TrainResult:
 
     if fit.progress.stop == RUNNING:
         ends = [_concatenate(end)[fit.is_free] for end in job.bounds(fit.start) or ()]
-        how = {"bounds": Bounds(*ends)} if job.is_monotone else {}
-        minimize(
-            objective,
-            fit.weights,
-            method="L-BFGS-B",
-            jac=True,
-            callback=end_epoch,
-            options=_LIMITS,
-            **how,
-        )
+        how = {"method": "L-BFGS-B", "jac": True, "callback": end_epoch, "options": _LIMITS}
+        bounds = scipy.optimize.Bounds(*ends) if job.is_monotone else None
+        scipy.optimize.minimize(objective, fit.weights, bounds=bounds, **how)
         if not fit.progress.updates:  # the start was a minimum already
             objective(fit.weights)
             with suppress(StopIteration):
@@ -142,8 +133,6 @@ def train_lbfgs(job: Job, restart: int, monitor: Monitor) -> TrainResult:
 @np.errstate(all="ignore")  # a step that overflows is only a step that does not help
 def train_levenberg_marquardt(job: Job, restart: int, monitor: Monitor) -> TrainResult:
     """Train one restart of a job by solving (J'J + mu I) step = J'e in each epoch."""
-    from scipy.linalg import lapack
-
     fit = _Fit(job, restart, monitor)
     if len(fit.positions) > MOST_LM_WEIGHTS:
         raise PlainpropError(
@@ -173,7 +162,7 @@ def train_levenberg_marquardt(job: Job, restart: int, monitor: Monitor) -> Train
         before = after = sums.loss + 0.5 * (penalties * weights) @ weights
         while mu <= LARGEST_MU and not after < before:
             if (factor := _cholesky(hessian, penalties + mu)) is not None:
-                new_weights = weights + lapack.dpotrs(factor, gradient, lower=1)[0]
+                new_weights = weights + scipy.linalg.lapack.dpotrs(factor, gradient, lower=1)[0]
                 new_signals, new_sums = training.evaluate(new_weights)
                 after = new_sums.loss + 0.5 * (penalties * new_weights) @ new_weights
             if after < before:
@@ -219,9 +208,7 @@ class _Rows:
         self, weights: Floats, signals: Signals, monitor: Monitor
     ) -> tuple[Floats, Floats] | None:
         """Return J'J, of which only the lower triangle is filled, and J'e; None if told to stop."""
-        from scipy.linalg import blas
-
-        layers = self._fit.layers(weights)
+        layers, dsyrk = self._fit.layers(weights), scipy.linalg.blas.dsyrk
         hessian = np.zeros((len(weights), len(weights)), order="F")
         gradient = np.zeros(len(weights))
         n_rows = max(2**18 // len(self._fit.is_free), 512)  # J stays in the cache, yet BLAS is busy
@@ -234,7 +221,7 @@ class _Rows:
             for slopes, residuals in _residuals(self._job, part, self._targets[rows]):
                 errors = backprop.propagate(layers, self._activations, part, root[:, None] * slopes)
                 jacobian = self._jacobian([self._inputs[rows], *part.outputs[:-1]], errors)
-                blas.dsyrk(1.0, jacobian.T, 1.0, hessian, trans=1, lower=1, overwrite_c=1)
+                dsyrk(1.0, jacobian.T, 1.0, hessian, trans=1, lower=1, overwrite_c=1)
                 gradient += jacobian @ (root * residuals)
         return hessian, gradient
 
@@ -285,11 +272,9 @@ def _residuals(job: Job, signals: Signals, targets: Floats) -> Iterator[tuple[Fl
 
 def _cholesky(hessian: Floats, diagonal: Floats) -> Floats | None:
     """Return the Cholesky factor of hessian + diagonal, or None where rounding leaves none."""
-    from scipy.linalg import lapack
-
     matrix = hessian.copy(order="F")
     matrix.T.reshape(-1)[:: len(matrix) + 1] += diagonal
-    factor, failure = lapack.dpotrf(matrix, lower=1, overwrite_a=1)
+    factor, failure = scipy.linalg.lapack.dpotrf(matrix, lower=1, overwrite_a=1)
     return None if failure else factor
 
 
@@ -297,12 +282,10 @@ def _update_penalties(
     job: Job, penalties: Floats, hessian: Floats, weights: Floats, loss: float, n_targets: float
 ) -> Floats:
     """Apply MacKay's update of alpha / beta, from gamma, the number of well-determined weights."""
-    from scipy.linalg import lapack
-
     factor = _cholesky(hessian, penalties)
     if factor is None:
         return 10.0 * penalties
-    inverse = lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
+    inverse = scipy.linalg.lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
     gamma = max(len(weights) - float(penalties @ np.einsum("ij,ij->j", inverse, inverse)), 1e-3)
     noise = 1.0
     if job.config.loss == "squared":

@@ -44,7 +44,6 @@ class _Shape(NamedTuple):
     layout: tuple[tuple[int, ...], ...]
     """What `unflatten` needs of each layer."""
     n_weights: int
-    has_scales: bool
     activations: tuple[Activation, ...]
     loss: str
     schedule: int
@@ -113,7 +112,6 @@ def _shape(job: Job) -> _Shape:
     return _Shape(
         layout=tuple(layer[:4] for layer in net.layers.tolist()),
         n_weights=len(net.weights),
-        has_scales=job.config.scale_rate > 0,
         activations=tuple(start.activations),
         loss=job.config.loss,
         schedule=optimizers.SCHEDULES.index(job.config.schedule),
@@ -210,7 +208,7 @@ def _first_state(shape: _Shape, learner: Learner) -> _State:
 def _scaled_weights(shape: _Shape, params: Array) -> Array:
     """Return the weights, with the inputs' scales multiplied into the first layer's."""
     weights, scales = params[: shape.n_weights], params[shape.n_weights :]
-    if not shape.has_scales:
+    if not len(scales):
         return weights
     n_inputs, _, stride, _ = shape.layout[0]
     factors = jnp.repeat(scales[:n_inputs], stride)
@@ -290,7 +288,7 @@ def _batch_gradient(
     shape: _Shape, fixed: _Fixed, layers: list[Layer], batch: tuple[Array, ...], key: Array
 ) -> tuple[list[Layer], Array]:
     """Return a batch's summed gradient and loss. `key` draws its dropout masks."""
-    last = shape.activations[-1]
+    activations = shape.activations
     inputs, targets, weights = batch
     smoothed = targets + fixed.label_smoothing * (fixed.mean_targets - targets)
     masks = []
@@ -298,16 +296,10 @@ def _batch_gradient(
         draws = jax.random.uniform(jax.random.fold_in(key, k), (len(inputs), len(layer.biases)))
         masks.append((draws >= fixed.dropout) / (1.0 - fixed.dropout))
     signals, _, gradients = backprop.backpropagate(
-        layers,
-        shape.activations,
-        shape.loss,
-        inputs,
-        smoothed,
-        weights[:, None],
-        masks,
-        fixed.quantile,
+        layers, activations, shape.loss, inputs, smoothed, weights[:, None], masks, fixed.quantile
     )
-    losses = backprop.row_losses(shape.loss, last, signals.net_inputs[-1], targets, fixed.quantile)
+    net_input = signals.net_inputs[-1]
+    losses = backprop.row_losses(shape.loss, activations[-1], net_input, targets, fixed.quantile)
     return gradients, weights @ losses
 
 

@@ -42,13 +42,8 @@ def train_many(
     return runs
 
 
-def train_network(job: Job, monitor: Monitor, on_gpu: Sequence[TrainResult] = ()) -> TrainResult:
-    """Train a job's restarts, unless a GPU has, and return the best.
-
-    Each restart advances `monitor` by one step.
-    """
-    if on_gpu:
-        return _best_restart(job, on_gpu)
+def train_network(job: Job, monitor: Monitor) -> TrainResult:
+    """Train a job's restarts, each of which advances `monitor` by a step, and return the best."""
     job.check_size()
     n_restarts = job.config.restarts
     size = LANES if suits_lanes(job, min(n_restarts, LANES)) else 1
@@ -81,10 +76,10 @@ def train_network(job: Job, monitor: Monitor, on_gpu: Sequence[TrainResult] = ()
 
 
 def _try_network(job: Job, monitor: Monitor, on_gpu: Sequence[TrainResult] = ()) -> Outcome | None:
-    if monitor.stop_reason and not on_gpu:
-        return None
     try:
-        return train_network(job, monitor, on_gpu)
+        if on_gpu:
+            return _best_restart(job, on_gpu)
+        return None if monitor.stop_reason else train_network(job, monitor)
     except PlainpropError as error:
         return error
 
@@ -119,17 +114,12 @@ def _best_restart(job: Job, results: Sequence[TrainResult]) -> TrainResult:
     """Return the result of the lowest score. Raise an error if all of them diverged."""
     sound = [result for result in results if not _has_diverged(job, result)]
     has_rate = job.config.solver in _SOLVERS_WITH_A_RATE
-    if not sound and has_rate:
-        raise PlainpropError(
-            "Training diverged: the loss grew instead of falling. Lower {--learning-rate} (it was "
-            "{rate:g}), perhaps to a tenth.",
-            rate=job.config.learning_rate,
-        )
     if not sound:
-        raise PlainpropError(
-            "Training diverged: the loss grew instead of falling. Start from smaller weights "
-            "({--init}), scale the inputs, or choose another solver."
-        )
+        rate = job.config.learning_rate
+        slower = Message("Lower {--learning-rate} (it was {rate:g}), perhaps to a tenth", rate=rate)
+        other = Message("Start from smaller weights ({--init}), or scale the inputs")
+        way = slower if has_rate else other
+        raise PlainpropError("Training diverged: the loss grew instead of falling. {way}.", way=way)
     if len(sound) < len(results):
         notify(
             "{n:,} of {total:,} restarts diverged, and the best of the others was kept.{advice}",
