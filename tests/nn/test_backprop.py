@@ -76,8 +76,8 @@ def test_huge_net_inputs_do_not_overflow(name):
     ("weights", "biases", "words"),
     [
         ([[[1, 2]]], [[0]], "a bias for each unit"),
-        ([[[1, 2]], [[1]]], [[0, 0], [0]], "the layer before has 2 units"),
-        ([[[np.nan]]], [[0]], "not finite"),
+        ([[[1, 2]], [[1]]], [[0, 0], [0]], r"shapes are \[\(1, 2\), \(1, 1\)\]"),
+        ([[[np.nan]]], [[0]], "must be a finite number"),
         ([[["a"]]], [[0]], "A network is numbers"),
     ],
 )

@@ -298,23 +298,15 @@ def _copy(source: Singles, destination: Singles) -> None:
 
 
 @jit_inline
-def _random_bits(seed: int) -> int:
-    return int(np.int64(mix_bits(np.uint64(seed)) >> np.uint64(32)))
-
-
-@jit_inline
 def random_bits(progress: ProgressRecord) -> int:
     """Draw 32 random bits from the network's stream."""
     progress.seed += _SEED_STEP
-    return _random_bits(progress.seed)
+    return int(np.int64(mix_bits(np.uint64(progress.seed)) >> np.uint64(32)))
 
 
 @jit_helper
 def shuffle_rows(rows: Indices, progress: ProgressRecord) -> None:
     """Shuffle in place, by Fisher and Yates's method."""
-    seed = progress.seed
     for k in range(len(rows) - 1, 0, -1):
-        seed += _SEED_STEP
-        at, other = np.uint64(k), np.uint64(_random_bits(seed) * (k + 1) >> 32)  # from 0 to k
+        at, other = np.uint64(k), np.uint64(random_bits(progress) * (k + 1) >> 32)  # from 0 to k
         rows[at], rows[other] = rows[other], rows[at]
-    progress.seed = seed

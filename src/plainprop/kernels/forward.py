@@ -100,8 +100,6 @@ def compute_net_inputs(net: PackedNetwork, layer: LayerRecord, n_rows: int) -> N
     work, n_lanes = net.work, layout.pad_to_lanes(n_rows)
     for lane in range(0, n_lanes, LANES):
         store(work, layer.inputs_at + layer.n_inputs * BLOCK + lane, broadcast(1.0))
-    if layer.n_units <= 2 and n_lanes == BLOCK:
-        return _narrow_net_inputs(net, layer)
     depth = layer.n_inputs + 1 - layer.n_looked_up
     inputs_at = layer.inputs_at + layer.n_looked_up * BLOCK
     weights_at = layer.weights_at + layer.n_looked_up * layer.stride
@@ -119,19 +117,6 @@ def compute_net_inputs(net: PackedNetwork, layer: LayerRecord, n_rows: int) -> N
     if layer.n_looked_up:
         lookup.add_runs(net, layer, n_rows)
     transpose(outputs, by_row, n_lanes, layer.n_units)
-
-
-@jit_inline
-def _narrow_net_inputs(net: PackedNetwork, layer: LayerRecord) -> None:
-    """Sum whole lines, two wide vectors each. `matmul` would keep too few sums under way."""
-    for unit in range(layer.n_units):
-        left = right = simd.broadcast_wide(0.0)
-        for source in range(layer.n_inputs + 1):
-            weight = simd.read(net.weights, layer.weights_at + source * layer.stride + unit)
-            left += weight * simd.load_wide(net.work, layer.inputs_at + source * BLOCK)
-            right += weight * simd.load_wide(net.work, layer.inputs_at + source * BLOCK + WIDE)
-        store(net.work, layer.outputs_at + unit * BLOCK, left)
-        store(net.work, layer.outputs_at + unit * BLOCK + WIDE, right)
 
 
 @jit_helper

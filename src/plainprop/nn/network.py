@@ -1,7 +1,9 @@
-"""A network as data, and the result of tracing one of its updates."""
+"""A network as data, which can trace one of its updates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +15,7 @@ from plainprop.nn import backprop
 from plainprop.nn.activations import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS, Activation
 from plainprop.nn.backprop import Layer
 from plainprop.nn.optimizers import momentum_increment
-from plainprop.nn.trace import TracedUpdate, UpdateRule, check_choice
+from plainprop.nn.trace import Trace, UpdateRule
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -54,8 +56,7 @@ class Network:
                 "A network is numbers: for each layer, a table of weights (inputs by units) "
                 "whose rows are equally long, and a list of biases."
             ) from error
-        self._check_shapes()
-        self._check_activations()
+        self._check()
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -100,10 +101,10 @@ class Network:
         learning_rate: float = 0.9,
         bias_learning_rate: float | None = None,
         momentum: float = 0.0,
-        previous: "Trace | None" = None,
+        previous: Trace | None = None,
         loss: str = "squared",
         quantile: float = 0.5,
-    ) -> "Trace":
+    ) -> Trace:
         """Make one update in float64, and keep all its numbers. Several rows make an epoch update.
 
         This network is unchanged; the result's `network` is the updated one. `previous` is the
@@ -116,7 +117,7 @@ class Network:
         target_rows = _as_rows(targets, self.sizes[-1], Message("targets"))
         bias_rate = learning_rate if bias_learning_rate is None else bias_learning_rate
         rule = UpdateRule(learning_rate, bias_rate, momentum, loss, quantile)
-        self._check_trace(rows, target_rows, loss, previous)
+        self._check_trace(rows, target_rows, rule, previous)
 
         layers, activations = self.layers, self.activations
         result = backprop.backpropagate(
@@ -130,7 +131,7 @@ class Network:
             db = momentum_increment(gradient.biases, last.biases, bias_rate, momentum)
             increments.append(Layer(dw, db))
             new_layers.append(Layer(layer.weights + dw, layer.biases + db))
-        if not all(np.isfinite(array).all() for layer in new_layers for array in layer):
+        if not _are_finite(*chain(*new_layers)):
             raise PlainpropError(
                 "The update diverged. Lower {--learning-rate}, or scale the inputs."
             )
@@ -138,9 +139,6 @@ class Network:
         shown = 0 if np.ndim(inputs) < 2 else slice(None)  # one flat row in, flat arrays out
         return Trace(
             rule=rule,
-            activations=activations,
-            old_layers=layers,
-            new_layers=new_layers,
             inputs=rows,
             targets=target_rows,
             net_inputs=[array[shown] for array in net_inputs],
@@ -157,42 +155,36 @@ class Network:
         shape = "-".join(map(str, self.sizes))
         return f"Network({shape}, activation={self.activation!r}, output={self.output!r})"
 
-    def _check_shapes(self) -> None:
-        if not self.weights or len(self.weights) != len(self.biases):
+    def _check(self) -> None:
+        weights = [layer.shape for layer in self.weights]
+        biases = [layer.shape for layer in self.biases]
+        sizes = [*weights[0][:1], *map(np.size, self.biases)] if weights else []
+        are_chained = weights == list(pairwise(sizes)) and biases == [(n,) for n in sizes[1:]]
+        if not (weights and are_chained and all(sizes[1:])):
             raise PlainpropError(
-                "A network needs weights and biases for each of one or more layers, but there "
-                "are weights for {weights} and biases for {biases}.",
-                weights=len(self.weights),
-                biases=len(self.biases),
+                "Each layer needs weights of inputs by units and a bias for each unit, and its "
+                "units are the next one's inputs. But the weights' shapes are {weights}, and the "
+                "biases' {biases}.",
+                weights=str(weights),
+                biases=str(biases),
             )
-        for k, (weights, biases) in enumerate(self.layers, start=1):
-            if weights.ndim != 2 or biases.shape != weights.shape[1:] or not biases.size:
-                raise PlainpropError(
-                    "Layer {k} needs weights of inputs by units and a bias for each unit, but "
-                    "their shapes are {weights} and {biases}.",
-                    k=k,
-                    weights=str(weights.shape),
-                    biases=str(biases.shape),
-                )
-            if k > 1 and len(weights) != len(self.biases[k - 2]):
-                raise PlainpropError(
-                    "Layer {k} has weights for {inputs} inputs, but the layer before has {units} "
-                    "units.",
-                    k=k,
-                    inputs=len(weights),
-                    units=len(self.biases[k - 2]),
-                )
-            if not (np.isfinite(weights).all() and np.isfinite(biases).all()):
-                raise PlainpropError("Layer {k} has a weight or bias that is not finite.", k=k)
-
-    def _check_activations(self) -> None:
-        check_choice("activation", self.activation, HIDDEN_ACTIVATIONS)
-        check_choice("output", self.output, OUTPUT_ACTIVATIONS)
+        if not _are_finite(*self.weights, *self.biases):
+            raise PlainpropError("Every weight and bias of a network must be a finite number.")
+        _check_choice("activation", self.activation, HIDDEN_ACTIVATIONS)
+        _check_choice("output", self.output, OUTPUT_ACTIVATIONS)
         for name in ("sigmoid_amplitude", "sigmoid_width"):
             if not 0 < (value := getattr(self, name)) < np.inf:
-                raise PlainpropError("{name} must be above 0, not {value}.", name=name, value=value)
+                raise _invalid(name, value, Message("a number above 0"))
 
-    def _check_trace(self, inputs: Floats, targets: Floats, loss: str, previous: object) -> None:
+    def _check_trace(
+        self, inputs: Floats, targets: Floats, rule: UpdateRule, previous: object
+    ) -> None:
+        for name in ("learning_rate", "bias_learning_rate", "momentum", "quantile"):
+            value, limit = getattr(rule, name), np.inf if name.endswith("rate") else 1
+            if not (isinstance(value, Real) and 0 <= float(value) < limit):
+                rate, fraction = Message("a number from 0"), Message("a number from 0 to below 1")
+                raise _invalid(OptionRef(name), value, fraction if limit == 1 else rate)
+        _check_choice("loss", rule.loss, backprop.LOSSES)
         if len(inputs) != len(targets) or not len(inputs):
             raise PlainpropError(
                 "Each row needs its targets, but there are inputs for {rows} and targets for "
@@ -200,12 +192,12 @@ class Network:
                 rows=counted(len(inputs), "row"),
                 n=len(targets),
             )
-        if not (np.isfinite(inputs).all() and np.isfinite(targets).all()):
+        if not _are_finite(inputs, targets):
             raise PlainpropError("Every input and target of a trace must be a finite number.")
-        if not backprop.suits_output(loss, self.output):
+        if not backprop.suits_output(rule.loss, self.output):
             raise PlainpropError(
                 "{loss} cannot apply: the output is {output}.",
-                loss=OptionRef("loss", loss),
+                loss=OptionRef("loss", rule.loss),
                 output=self.output,
             )
         is_trace = isinstance(previous, Trace) and previous.network.sizes == self.sizes
@@ -213,20 +205,18 @@ class Network:
             raise PlainpropError("previous must be an earlier trace of a network of this shape.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Trace(TracedUpdate):
-    """One update of a network, with all its numbers. `print` shows it as a book's tables.
+def _invalid(option: str | OptionRef, value: object, allowed: Message) -> PlainpropError:
+    fields = {"option": option, "allowed": allowed, "value": repr(value)}
+    return PlainpropError("{option} must be {allowed}, but it is {value}.", **fields)
 
-    `net_inputs`, `outputs` and `errors` hold an array for each layer after the input: (units,)
-    where one row was given as a flat list, and otherwise (rows, units).
-    """
 
-    before: Network
-    network: Network
-    """The network after the update."""
+def _check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise _invalid(name, value, Message("one of {choices}", choices=list(choices)))
 
-    def __repr__(self) -> str:
-        return f"Trace({self.before!r}, {counted(len(self.inputs), 'row')}, loss={self.loss:.4g})"
+
+def _are_finite(*arrays: Floats) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
 
 
 def _as_rows(values: ArrayLike, width: int, what: Message) -> Floats:

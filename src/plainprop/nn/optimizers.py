@@ -66,17 +66,12 @@ def schedule_factor(schedule: int, done: Array, warm_up: Array, epoch: Array, xp
 
     The adaptive rate depends on the losses instead: see `adaptive_factor`.
     """
-    if schedule == COSINE:
-        return warm_cosine(done, warm_up, xp)
+    if schedule == COSINE:  # it rises in a line until `warm_up`, then falls as half a cosine
+        falling = xp.maximum(done - warm_up, 0.0) / (1.0 - warm_up)
+        return xp.minimum(done / warm_up, 1.0) * 0.5 * (1.0 + xp.cos(xp.pi * falling))
     if schedule == ONE_OVER_T:
         return 1.0 / epoch
     return 1.0
-
-
-def warm_cosine(fraction_done: Array, warm_up: Array, xp: Array) -> Array:
-    """Return a rate factor that rises in a line until `warm_up`, then falls as half a cosine."""
-    falling = xp.maximum(fraction_done - warm_up, 0.0) / (1.0 - warm_up)
-    return xp.minimum(fraction_done / warm_up, 1.0) * 0.5 * (1.0 + xp.cos(xp.pi * falling))
 
 
 def annealed_decay(fraction_done: Array, xp: Array) -> Array:

@@ -1,18 +1,21 @@
 """One update with all its numbers, and those numbers written out as a book's tables."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, islice
-from numbers import Real
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from plainprop.arrays import Floats
-from plainprop.errors import Message, OptionRef, PlainpropError
-from plainprop.nn.activations import Activation, logistic
-from plainprop.nn.backprop import LOSSES, Layer, residual_pull
+from plainprop.errors import Message
+from plainprop.formatting import counted
+from plainprop.nn.activations import logistic
+from plainprop.nn.backprop import Layer, residual_pull
 from plainprop.translation import gettext, pgettext
+
+if TYPE_CHECKING:
+    from plainprop.nn.network import Network
 
 _MOST_TERMS = 24
 _MOST_LINES = 120
@@ -29,30 +32,7 @@ class UpdateRule:
     bias_learning_rate: float
     momentum: float
     loss: str
-    quantile: float = 0.5
-
-    def __post_init__(self) -> None:
-        for name in ("learning_rate", "bias_learning_rate", "momentum", "quantile"):
-            value, limit = getattr(self, name), np.inf if name.endswith("rate") else 1
-            if not (isinstance(value, Real) and 0 <= float(value) < limit):
-                raise PlainpropError(
-                    "{option} must be a number {span}, but it is {value}.",
-                    option=OptionRef(name),
-                    span=Message("from 0 to below 1") if limit == 1 else Message("from 0 up"),
-                    value=repr(value),
-                )
-        check_choice("loss", self.loss, LOSSES)
-
-
-def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
-    """Refuse an argument that is none of its choices."""
-    if value not in choices:
-        raise PlainpropError(
-            "{name} is one of {choices}, not {value}.",
-            name=name,
-            choices=list(choices),
-            value=repr(value),
-        )
+    quantile: float
 
 
 class Step(NamedTuple):
@@ -70,13 +50,17 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TracedUpdate:
-    """The numbers of one update. Each list has an entry for each layer after the input."""
+class Trace:
+    """One update of a network, with all its numbers. `print` shows it as a book's tables.
 
+    `net_inputs`, `outputs` and `errors` hold an array for each layer after the input: (units,)
+    where one row was given as a flat list, and otherwise (rows, units).
+    """
+
+    before: "Network"
+    network: "Network"
+    """The network after the update."""
     rule: UpdateRule
-    activations: list[Activation]
-    old_layers: list[Layer]
-    new_layers: list[Layer]
     inputs: Floats
     targets: Floats
     net_inputs: list[Floats]
@@ -86,6 +70,11 @@ class TracedUpdate:
     """E before the update, summed over the rows."""
     increments: list[Layer]
     previous_increments: list[Layer]
+
+    @property
+    def old_layers(self) -> list[Layer]:
+        """The weights and biases before the update."""
+        return self.before.layers
 
     def text(self, digits: int = 4, in_full: bool = False) -> str:
         """Return the tables, to `digits` decimals. Long sums and tables are cut unless in full."""
@@ -103,15 +92,19 @@ class TracedUpdate:
     def __str__(self) -> str:
         return self.text()
 
+    def __repr__(self) -> str:
+        return f"Trace({self.before!r}, {counted(len(self.inputs), 'row')}, loss={self.loss:.4g})"
+
 
 class _Worksheet:
     """Writes out an update's arithmetic. k is a layer, j one of its units and i a source."""
 
-    def __init__(self, update: TracedUpdate, digits: int, in_full: bool) -> None:
+    def __init__(self, update: Trace, digits: int, in_full: bool) -> None:
         self._update = update
         self._digits = digits
         self._in_full = in_full
-        self._sizes = [update.inputs.shape[1], *(len(layer.biases) for layer in update.old_layers)]
+        self._layers, self._activations = update.before.layers, update.before.activations
+        self._sizes = update.before.sizes
         self._first_numbers = list(accumulate(self._sizes, initial=1))  # units count from 1
         self._net_inputs = [np.atleast_2d(array) for array in update.net_inputs]
         self._outputs = [np.atleast_2d(array) for array in update.outputs]
@@ -123,7 +116,7 @@ class _Worksheet:
         n_rows = len(update.inputs)
         n_shown = n_rows if self._in_full else min(n_rows, _MOST_ROWS)
         n_units = sum(self._sizes[1:])
-        n_weights = sum(weights.size + biases.size for weights, biases in update.old_layers)
+        n_weights = sum(weights.size + biases.size for weights, biases in self._layers)
         blocks = [self._heading()]
         for row in range(n_shown):
             inputs = self._join(map(self._number, update.inputs[row]), ", ")
@@ -150,7 +143,7 @@ class _Worksheet:
 
     def _heading(self) -> str:
         rule = self._update.rule
-        *hidden, last = self._update.activations
+        *hidden, last = self._activations
         spans = [
             f"{first}-{first + size - 1}" if size > 1 else first
             for first, size in zip(self._first_numbers, self._sizes, strict=False)
@@ -175,7 +168,7 @@ class _Worksheet:
         return f"{network}\n{settings}"
 
     def forward_lines(self, row: int) -> Iterator[Step]:
-        for k, (weights, biases) in enumerate(self._update.old_layers):
+        for k, (weights, biases) in enumerate(self._layers):
             for j, net_input in enumerate(self._net_inputs[k][row]):
                 unit = self._first_numbers[k + 1] + j
                 products = self._dot(weights[:, j], self._sources[k][row])
@@ -183,7 +176,7 @@ class _Worksheet:
                 yield self._line("O", self._output(k, row, j), self._outputs[k][row, j], unit)
 
     def _output(self, k: int, row: int, j: int) -> str:
-        activation, net_inputs = self._update.activations[k], self._net_inputs[k][row]
+        activation, net_inputs = self._activations[k], self._net_inputs[k][row]
         x, minus_x = self._number(net_inputs[j]), self._number(-net_inputs[j])
         match activation.name:
             case "sigmoid":
@@ -213,13 +206,13 @@ class _Worksheet:
 
     def _hidden_error(self, k: int, row: int, j: int) -> str:
         next_errors = self._errors[k + 1][row]
-        products = self._dot(next_errors, self._update.old_layers[k + 1].weights[j])
+        products = self._dot(next_errors, self._layers[k + 1].weights[j])
         if len(next_errors) > 1:
             products = f"({products})"
         return f"{self._slope(k, row, j)} * {products}"
 
     def _output_error(self, row: int, j: int) -> str:
-        last = self._update.activations[-1]
+        last = self._activations[-1]
         is_cross_entropy = self._update.rule.loss == "cross_entropy"
         targets, outputs = self._update.targets[row], self._outputs[-1][row]
         if is_cross_entropy and last.name == "step":
@@ -240,7 +233,7 @@ class _Worksheet:
         return f"{self._slope(-1, row, j)} * {residual}"
 
     def _slope(self, k: int, row: int, j: int) -> str:
-        activation, net_inputs = self._update.activations[k].smoothed(), self._net_inputs[k][row]
+        activation, net_inputs = self._activations[k].smoothed(), self._net_inputs[k][row]
         outputs = activation.output(net_inputs)
         y = self._factor(outputs[j])
         if activation.name == "sigmoid":
@@ -253,18 +246,18 @@ class _Worksheet:
     def update_lines(self) -> Iterator[Step]:
         update, numbers = self._update, self._first_numbers
         for k in reversed(range(len(self._errors))):
-            old, previous = update.old_layers[k].weights, update.previous_increments[k].weights
+            old, previous = self._layers[k].weights, update.previous_increments[k].weights
             for i, j in np.ndindex(old.shape):
                 gradient = self._dot(self._errors[k][:, j], self._sources[k][:, i])
                 text = self._step(old[i, j], update.rule.learning_rate, gradient, previous[i, j])
                 ends = numbers[k] + i, numbers[k + 1] + j
-                yield self._line("w", text, update.new_layers[k].weights[i, j], *ends)
+                yield self._line("w", text, float(update.network.weights[k][i, j]), *ends)
         for k in reversed(range(len(self._errors))):
-            old, previous = update.old_layers[k].biases, update.previous_increments[k].biases
+            old, previous = self._layers[k].biases, update.previous_increments[k].biases
             for j in reversed(range(len(old))):
                 gradient = self._join(map(self._factor, self._errors[k][:, j]))
                 text = self._step(old[j], update.rule.bias_learning_rate, gradient, previous[j])
-                yield self._line("b", text, update.new_layers[k].biases[j], numbers[k + 1] + j)
+                yield self._line("b", text, update.network.biases[k][j], numbers[k + 1] + j)
 
     def _line(self, symbol: str, arithmetic: str, result: float, *units: int) -> Step:
         comma = "," if sum(self._sizes) > 9 else ""  # w112 could be from unit 1 or from unit 11
