@@ -162,7 +162,7 @@ def _draw_diagram(trace: Trace, done: list[Step]) -> str:
     texts: dict[tuple[str, tuple[int, ...]], str] = {}
     for i, x in enumerate(trace.inputs[0], start=1):
         texts["x", (i,)] = f"{x:.4g}"
-    for k, (weights, biases) in enumerate(trace.old_layers):
+    for k, (weights, biases) in enumerate(trace.before.layers):
         for (i, j), weight in np.ndenumerate(weights):
             texts["w", (firsts[k] + i, firsts[k + 1] + j)] = f"{weight:.4g}"
             texts["b", (firsts[k + 1] + j,)] = f"{biases[j]:.4g}"
