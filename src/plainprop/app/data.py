@@ -7,7 +7,10 @@ from pathlib import Path
 from nicegui import ui
 
 from plainprop.app import widgets
-from plainprop.app.widgets import READ_OPTIONS, Panel, button, card, go_to, option_controls
+from plainprop.app.forms import READ_OPTIONS, option_controls
+from plainprop.app.navigation import choose, go_to, open_dropped
+from plainprop.app.panel import Panel
+from plainprop.app.widgets import button, card
 from plainprop.app.workspace import Source, Workspace
 from plainprop.errors import OptionRef
 from plainprop.formatting import counted
@@ -35,7 +38,7 @@ def show(workspace: Workspace) -> None:
         section.classes("opening" if source else "welcome")
         if source is None:
             ui.label(gettext(_INTRODUCTION))
-        widgets.open_dropped(workspace, gettext("Drop a table here: Excel, CSV, text or .mat"))
+        open_dropped(workspace, gettext("Drop a table here: Excel, CSV, text or .mat"))
         with ui.row().classes("examples"):
             ui.label(gettext("Or an example:")).classes("hint")
             for name, (title, _) in _EXAMPLES.items():
@@ -73,7 +76,7 @@ def _show_source(workspace: Workspace, source: Source) -> None:
             option_controls(others, source.values, columns, read_again)
 
     with card():
-        widgets.choose(workspace, "source", workspace.sources, gettext("Table"))
+        choose(workspace, "source", workspace.sources, gettext("Table"))
         panel = Panel(workspace, source.jobs, "read", partial(_show_summary, source), ask=ask)
 
 

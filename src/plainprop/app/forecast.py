@@ -7,7 +7,10 @@ from pathlib import Path
 from nicegui import ui
 
 from plainprop.app import widgets
-from plainprop.app.widgets import PLOTTING, Panel, button, card, download
+from plainprop.app.forms import option_controls
+from plainprop.app.navigation import current_table
+from plainprop.app.panel import Panel
+from plainprop.app.widgets import PLOTTING, button, card, download
 from plainprop.app.workspace import Job, Source, Values, Workspace, build
 from plainprop.command_line import changed_fields
 from plainprop.errors import OptionRef, PlainpropError
@@ -23,14 +26,14 @@ _Outcome = tuple[ForecastFit, Path, Path]
 
 def show(workspace: Workspace) -> None:
     """Build the screen."""
-    if not (current := widgets.current_table(workspace)):
+    if not (current := current_table(workspace)):
         return
     source, columns = current
     values = source.values
     values.setdefault("horizon", "12")
     if values.get("forecast") not in columns:
         values["forecast"] = next(iter(values.get("target") or ()), None)
-    controls = partial(widgets.option_controls, values=values, columns=columns)
+    controls = partial(option_controls, values=values, columns=columns)
     names = [option.name for option in fields(ForecastOptions)]
 
     def start() -> None:

@@ -10,7 +10,8 @@ from nicegui import ui
 
 from plainprop.app import widgets
 from plainprop.app.curves import TEMPLATES
-from plainprop.app.widgets import button, card, go_to
+from plainprop.app.navigation import go_to
+from plainprop.app.widgets import button, card
 from plainprop.app.workspace import Values, Workspace
 from plainprop.command_line import command_words
 from plainprop.errors import PlainpropError

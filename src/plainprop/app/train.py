@@ -9,7 +9,10 @@ from nicegui import ui
 
 from plainprop.app import widgets
 from plainprop.app.curves import draw_losses
-from plainprop.app.widgets import OPTIONS, Panel, button, card, go_to
+from plainprop.app.forms import OPTIONS, option_controls
+from plainprop.app.navigation import current_table, go_to
+from plainprop.app.panel import Panel
+from plainprop.app.widgets import button, card
 from plainprop.app.workspace import Job, Run, Source, Values, Workspace, build
 from plainprop.command_line import format_command
 from plainprop.errors import OptionRef, PlainpropError, notify
@@ -34,12 +37,12 @@ _ROLES = ("task", "weight", "group", "ordered")
 
 def show(workspace: Workspace) -> None:
     """Build the screen."""
-    if current := widgets.current_table(workspace):
+    if current := current_table(workspace):
         _show_training(workspace, *current)
 
 
 def _show_training(workspace: Workspace, source: Source, columns: list[str]) -> None:
-    controls = partial(widgets.option_controls, values=source.values, columns=columns)
+    controls = partial(option_controls, values=source.values, columns=columns)
 
     def start() -> None:
         if not ((job := source.jobs.get("train")) and job.is_running):

@@ -10,7 +10,9 @@ from nicegui import ui
 
 from plainprop.app import widgets
 from plainprop.app.curves import draw_response
-from plainprop.app.widgets import Panel, button, card, go_to, named
+from plainprop.app.navigation import choose_run, current_run, go_to
+from plainprop.app.panel import Panel
+from plainprop.app.widgets import button, card, named
 from plainprop.app.workspace import Job, Run, Workspace
 from plainprop.arrays import Floats
 from plainprop.command_line import command_words
@@ -29,7 +31,7 @@ _MOST_LEVELS = 2_000
 
 def show(workspace: Workspace) -> None:
     """Build the screen."""
-    if run := widgets.current_run(workspace):
+    if run := current_run(workspace):
         _Screen(workspace, run)
 
 
@@ -67,7 +69,7 @@ class _Screen:
     @card()
     def _show_prediction(self) -> None:
         target, run = self._model.target, self._run
-        widgets.choose_run(self._workspace)
+        choose_run(self._workspace)
         if not has_one_output(target):
             names = dict(enumerate(target.output_names))
             select = ui.select(names, label=gettext("Follow"), value=self._output)

@@ -7,7 +7,10 @@ from typing import Any
 from nicegui import ui
 
 from plainprop.app import widgets
-from plainprop.app.widgets import PLOTTING, Panel, card, go_to, markup
+from plainprop.app.forms import ask_how_to_read
+from plainprop.app.navigation import choose_run, current_run, go_to
+from plainprop.app.panel import Panel
+from plainprop.app.widgets import PLOTTING, card, markup
 from plainprop.app.workspace import Job, Run, Source, Workspace
 from plainprop.formatting import format_percent, quoted
 from plainprop.metrics import HeldOutPredictions
@@ -23,7 +26,7 @@ _THRESHOLD_NOTE = N_(
 
 def show(workspace: Workspace) -> None:
     """Build the screen."""
-    if not (run := widgets.current_run(workspace)):
+    if not (run := current_run(workspace)):
         return
 
     def describe_anew(path: Path | None = None) -> None:
@@ -32,13 +35,13 @@ def show(workspace: Workspace) -> None:
         go_to("understand")
 
     with card():
-        widgets.choose_run(workspace)
+        choose_run(workspace)
         if run.outcome is None:
             text = gettext("A model file keeps no rows. Drop a table with the true answers here")
             widgets.drop_zone(workspace, text, describe_anew)
         if run.source:
             name = f"description {current_language()}"
-            ask = None if run.outcome else widgets.ask_how_to_read(run.source, describe_anew)
+            ask = None if run.outcome else ask_how_to_read(run.source, describe_anew)
             show_result = partial(_show_description, workspace, run)
             panel = Panel(workspace, run.jobs, name, show_result, ask=ask)
             if name not in run.jobs:

@@ -8,7 +8,10 @@ import polars as pl
 from nicegui import ui
 
 from plainprop.app import widgets
-from plainprop.app.widgets import PLOTTING, Panel, button, card
+from plainprop.app.forms import ask_how_to_read
+from plainprop.app.navigation import choose_run, open_dropped
+from plainprop.app.panel import Panel
+from plainprop.app.widgets import PLOTTING, button, card
 from plainprop.app.workspace import Job, Run, Source, Workspace
 from plainprop.command_line import command_words
 from plainprop.errors import OptionRef
@@ -37,14 +40,14 @@ def show(workspace: Workspace) -> None:
     with ui.element().classes("sides reversed" if run else "stack"):
         if run:
             with card(gettext("Predict for new rows")):
-                widgets.choose_run(workspace)
+                choose_run(workspace)
                 _show_predicting(workspace, run)
         with ui.element().classes("stack"):
             if run:
                 with card(gettext("Download")):
                     _show_downloads(workspace, run)
             with card(gettext("Open a saved model")):
-                widgets.open_dropped(workspace, gettext("Drop a .bpn file here"))
+                open_dropped(workspace, gettext("Drop a .bpn file here"))
 
 
 def _show_predicting(workspace: Workspace, run: Run) -> None:
@@ -54,7 +57,7 @@ def _show_predicting(workspace: Workspace, run: Run) -> None:
 
     def ask(mentioned: list[OptionRef]) -> None:
         assert run.new_rows is not None
-        widgets.ask_how_to_read(run.new_rows, start)(mentioned)
+        ask_how_to_read(run.new_rows, start)(mentioned)
 
     widgets.drop_zone(workspace, gettext("Drop a table with the same input columns here"), start)
     panel = Panel(workspace, run.jobs, "predict", _show_predictions, ask=ask)

@@ -71,11 +71,6 @@ class Trace:
     increments: list[Layer]
     previous_increments: list[Layer]
 
-    @property
-    def old_layers(self) -> list[Layer]:
-        """The weights and biases before the update."""
-        return self.before.layers
-
     def text(self, digits: int = 4, in_full: bool = False) -> str:
         """Return the tables, to `digits` decimals. Long sums and tables are cut unless in full."""
         return _Worksheet(self, digits, in_full).text()
