@@ -221,7 +221,7 @@ def test_limits_hold_and_threads_change_nothing(model_of):
         ({"max_conditions": 2.5}, "whole number"),
         ({"max_rules": 1}, "max_rules must be"),
         ({"max_rules": 4, "method": "neurorule"}, "cannot apply"),
-        ({"method": "tree"}, "method is one of"),
+        ({"method": "tree"}, "method must be one of"),
         ({"output": "nope"}, "no output"),
         ({"y": [1.0, 2.0]}, "y has 2"),
     ],
