@@ -47,7 +47,7 @@ def test_each_numeric_target_has_its_own_scores_and_figures(page_of, text_of):
     assert [figures(path).count(name) for name in ("fit", "samples", "errors", "importance")] == [
         2
     ] * 4
-    assert 'For "wear" it is off by' in text_of(path)
+    assert 'For "wear" it is typically off by' in text_of(path)
     assert "Every split held out later rows" in text_of(path)
 
 

@@ -198,7 +198,7 @@ def _show_slider(column: Column, value: float | None, move: Callable[..., None])
     with ui.row(wrap=False):
         slider = widgets.slider(column.name, low, high, step, value, follow_slider)
         box = named(
-            ui.number(value=value, step=step, format="%.5g" if step < 1 else None), column.name
+            ui.number(value=value, step=step, format="%.7g" if step < 1 else None), column.name
         ).classes("number")
         box.on_value_change(lambda event: move(event.value))
         box.on_value_change(lambda event: slider.set_value(event.value))

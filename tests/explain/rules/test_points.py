@@ -127,3 +127,15 @@ def test_a_column_s_steps_rise_in_order_with_round_points():
         assert lows[0] > 0
     assert np.array_equal(rules.outcomes, rules.outcomes.round(1))
     assert rules.predict(X).mean() == pytest.approx(estimator.predict(X).mean(), abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_rule_stands_twice_where_classes_are_cleanly_apart(seed):
+    a, b, c = np.random.default_rng(seed).uniform(size=(3, 1_500))
+    X = pl.DataFrame({"a": a, "order": (100 * b).round(), "flag": c > 0.5})
+    y = np.where((a > 0.7) & (c > 0.5), "reject", np.where(b < 0.35, "review", "accept"))
+    model = BPClassifier(random_state=seed).fit(X, y)
+    for label in model.classes_:
+        text = str(model.rules(X, method="points", output=label))
+        premises = re.findall("IF (.*) THEN", text)
+        assert 0 < len(set(premises)) == len(premises)

@@ -67,6 +67,8 @@ def fit_list(
     y_pred = RuleSet(rules, kind, focus).decide(task.values)
     if kind == "class" and task.relative_loss(y_pred) >= 1:  # its default was held to one class
         rules = (Rule((), task.baseline),)
+    elif kind == "class":  # their order is free, so the widest comes first
+        rules = (*sorted(rules[:-1], key=lambda rule: -rule.covers(values).sum()), rules[-1])
 
     outcomes, means = np.array([rule.outcome for rule in rules]), None
     if not examples.n_classes:

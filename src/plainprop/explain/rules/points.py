@@ -64,7 +64,7 @@ def fit_scorecard(
     rules = PointsSearch(task.head(_ROWS), binnings, budget, rng).run()
     schema, min_gain = teacher.model.schema, budget.condition_penalty
     rules = round_rules(rules, schema, task, to_task(checks), min_gain, adds=True)
-    rules = _turn_upward(rules, task.values)
+    rules = _merge_equal(_turn_upward(rules, task.values), task.values)
     ranks = {binning.column: rank for rank, binning in enumerate(binnings)}
     rules[:-1] = sorted(rules[:-1], key=lambda rule: _reading_order(rule, ranks))
     covered = np.array([rule.covers(task.values) for rule in rules], dtype=np.float32)
@@ -96,6 +96,15 @@ def _turn_upward(rules: Sequence[Rule], values: Floats) -> list[Rule]:
                     turned[k] = Rule((Interval(column, high),), -rule.outcome)
                     base += rule.outcome
     return [*turned, Rule((), base)]
+
+
+def _merge_equal(rules: Sequence[Rule], values: Floats) -> list[Rule]:
+    """Add up the points of rules that fit the same rows. The ridge penalty favours halves."""
+    merged: dict[bytes, Rule] = {}
+    for rule in rules[:-1]:
+        first = merged.get(key := rule.covers(values).tobytes(), Rule(rule.conditions, 0.0))
+        merged[key] = Rule(first.conditions, first.outcome + rule.outcome)
+    return [*merged.values(), rules[-1]]
 
 
 def _drop_pointless(rules: Sequence[Rule], points: Floats) -> tuple[Rule, ...]:
