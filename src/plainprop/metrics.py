@@ -19,7 +19,7 @@ from plainprop.data.targets import RARE, Target, Task
 from plainprop.errors import Message
 from plainprop.formatting import format_number, format_percent
 from plainprop.kernels.layout import LEAST_PROBABILITY
-from plainprop.translation import N_, gettext
+from plainprop.translation import N_, gettext, translate
 
 # A metric takes one target, its `y_true` as (rows,), its `y_pred` and the rows' weights.
 
@@ -346,7 +346,7 @@ class Verdict:
             quantile=self.quantile,
             own=format_number(self.losses[0], 3),
             other=format_number(self.losses[1], 3),
-            baseline=gettext(BASELINE_WORDS[self.baseline or "constant"]),
+            baseline=translate(BASELINE_WORDS[self.baseline or "constant"]),
         )
 
     @property
@@ -355,7 +355,7 @@ class Verdict:
         text = _VERDICTS[self.outcome]
         if self.outcome == "best" and self.baseline == "constant":
             text = N_("The model beats a constant guess.")
-        baseline = gettext(BASELINE_WORDS[self.baseline or "constant"])
+        baseline = translate(BASELINE_WORDS[self.baseline or "constant"])
         return f"{self.basis} {gettext(text, baseline=baseline)}".lstrip()
 
 

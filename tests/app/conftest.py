@@ -104,7 +104,7 @@ def visit(start, browser, tmp_path, monkeypatch):
         page = contexts[-1].new_page()
         page.set_default_timeout(PATIENCE)
         origin = server.address.partition("?")[0]
-        page.on("pageerror", troubles.append)
+        page.on("pageerror", lambda error: troubles.append(error))
         page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda r: origin in r.url or troubles.append(f"asked for {r.url}"))
         page.goto(server.address)

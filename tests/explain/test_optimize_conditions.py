@@ -126,7 +126,8 @@ def test_the_front_spans_that_of_a_grid_and_nothing_beats_it(mortar, grid):
     assert [*front] == [*best.settings, "strength", "cost"]
     assert (front["水泥"] + front["n"] <= 8).all()
     assert front["strength"].is_monotonic_decreasing and front["cost"].is_monotonic_decreasing
-    assert mortar.predict(front[[*best.settings]]) == pytest.approx(front.values[:, 4:], rel=1e-5)
+    predicted = mortar.predict(front[[*best.settings]])
+    assert predicted == pytest.approx(front[["strength", "cost"]].to_numpy(), rel=1e-5)
     within = 0.01 * np.ptp(strength)
     assert all(strength[cost <= c].max(initial=0) < s + within for s, c in front.values[:, 4:])
     assert front["strength"].max() > strength.max() - within

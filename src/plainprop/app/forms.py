@@ -11,7 +11,7 @@ from plainprop.command_line import flag_name
 from plainprop.errors import OptionRef
 from plainprop.options import COLUMN_OPTIONS, ForecastOptions, Options, Roles
 from plainprop.tables.table import ReadOptions
-from plainprop.translation import gettext
+from plainprop.translation import gettext, translate
 
 OPTIONS = {
     option.name: option
@@ -39,7 +39,7 @@ def option_controls(
     with ui.element().classes("options"):
         for name, offered in offers.items():
             with ui.element().classes("option"):
-                ui.label(gettext(OPTIONS[name].metadata["help"]))
+                ui.label(translate(OPTIONS[name].metadata["help"]))
                 control = _make_control(OPTIONS[name], values.get(name), columns, offered)
             control.props("stack-label").label = flag_name(name)
             values[name] = control.value
