@@ -87,7 +87,7 @@ def test_the_rest_of_the_metadata_is_the_original_s(regressor, pruned_regressor)
 def test_intervals_are_recalibrated(regressor):
     X, y = numbers(5000, 3)
     covered = []
-    for seed in (0, 4, 5, 6):  # one draw's coverage moves by several points with rounding
+    for seed in (0, *range(4, 15)):  # with so few links, one draw's coverage is 0.84 to 0.98
         rough = prune_model(regressor, *numbers(500, seed), tolerance=0.2).model
         low, high = from_model(rough).predict_interval(X, 0.9)
         assert r2_score(y, rough.predict(X)) < r2_score(y, regressor.predict(X)) - 0.01
