@@ -10,6 +10,8 @@ from typing import Any
 
 from plainprop.errors import Message, OptionRef
 
+_NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]+")
+
 
 def flag_name(option: str) -> str:
     """Return an option's flag, such as --learning-rate."""
@@ -62,9 +64,9 @@ def format_command(words: Sequence[str]) -> str:
     if os.name == "nt":
         return subprocess.list2cmdline(words)
     # `shlex.join` would also quote every Chinese name.
-    return " ".join(w if re.fullmatch(r"[\w@%+=:,./-]+", w) else shlex.quote(w) for w in words)
+    return " ".join(w if _NEEDS_NO_QUOTES.fullmatch(w) else shlex.quote(w) for w in words)
 
 
 def _quote(word: str) -> str:
     """Quote a word that a shell would split or act on. Double quotes work on Windows too."""
-    return word if re.fullmatch(r"[\w@%+=:,./-]+", word) else f'"{word}"'
+    return word if _NEEDS_NO_QUOTES.fullmatch(word) else f'"{word}"'

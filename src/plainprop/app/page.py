@@ -6,7 +6,7 @@ from importlib.resources import files
 from nicegui import ui
 
 from plainprop.app import data, forecast, learn, train, try_out, understand, use
-from plainprop.app.widgets import markup, named
+from plainprop.app.widgets import markup
 from plainprop.app.workspace import Workspace
 from plainprop.translation import current_language, pgettext
 
@@ -43,7 +43,7 @@ def show_page(workspace: Workspace) -> None:
                 ui.tab(name, title)
         ui.space()
         other, text = ("en", "English") if current_language() == "zh" else ("zh", "中文")
-        named(ui.button(text).props(f"flat no-caps href=../{other}/"), text)
+        ui.button(text).props(f"flat no-caps href=../{other}/")
     main = ui.element().classes("screen").props("tabindex=-1")
     tabs.on_value_change(lambda tab: go_to(tab.value) if tab.value != shown else None)
     ui.context.client.storage["go_to"] = go_to

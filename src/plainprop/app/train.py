@@ -94,7 +94,7 @@ def _train(workspace: Workspace, source: Source, values: Values, job: Job) -> Ru
     job.command = [*(outcome.model.metadata.command or ()), "-o", file.name]
     if job.monitor.interrupted:
         notify("The command below trains to the end, and so gives another model.")
-    return workspace.add_run(Run(file.name, outcome.model, file, outcome, source))
+    return workspace.add_run(Run(outcome.model, file, outcome, source))
 
 
 def _show_progress(job: Job) -> None:

@@ -17,7 +17,6 @@ from plainprop.command_line import command_words
 from plainprop.errors import OptionRef
 from plainprop.export import export_model
 from plainprop.formatting import counted
-from plainprop.model_file import load_model
 from plainprop.report.page import write_report
 from plainprop.translation import N_, gettext
 from plainprop.workflows.files import load_with_threshold
@@ -74,9 +73,7 @@ def _predict(workspace: Workspace, run: Run, job: Job) -> tuple[Path, int, pl.Da
         f"{source.path.stem[:40]}-predicted{'.xlsx' if is_workbook else '.csv'}"
     )
     coverage = usual_coverage(run.model)
-    job.command = source.command(
-        "predict", run.file.name, coverage=coverage, out=path.name, **changes
-    )
+    job.command = source.command("predict", run.name, coverage=coverage, out=path.name, **changes)
     model = load_with_threshold(str(run.file), changes, may_forecast=True)
     files = str(source.path), source.read_options, str(path)
     return path, *predict_file(model, *files, coverage, job.monitor)
@@ -113,8 +110,8 @@ def _write(run: Run, name: str, workspace: Workspace, job: Job) -> Path:
     """Write the report, an archive of its figures, or an export, by the file's name."""
     path = workspace.new_path(name)
     if path.suffix in _EXPORTS:
-        job.command = command_words("export", run.file.name, out=name)
-        export_model(load_model(run.file), path)
+        job.command = command_words("export", run.name, out=name)
+        export_model(run.model, path)
         return path
     dataset, evaluation = run.scored_rows()
     report, figures = (path, None) if path.suffix else (None, path)

@@ -119,7 +119,6 @@ class Source:
 class Run:
     """A model that was trained or opened, and what the user is doing with it."""
 
-    name: str
     model: Model
     file: Path
     outcome: TrainOutcome | None = None
@@ -128,6 +127,11 @@ class Run:
     new_rows: Source | None = None
     values: Values = field(default_factory=dict)
     jobs: dict[str, Job] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """The name of the model's file."""
+        return self.file.name
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -145,7 +149,7 @@ class Run:
     def report_command(self, *flags: str) -> tuple[str, ...]:
         """Return the command line for the report on those rows."""
         assert self.source is not None
-        return (*self.source.command("report", self.file.name), *flags)
+        return (*self.source.command("report", self.name), *flags)
 
 
 class Workspace:
@@ -174,7 +178,7 @@ class Workspace:
     def open_file(self, path: Path) -> None:
         """Make a table the current one and start to read it, or do the like for a model."""
         if is_model_file(path):
-            self.add_run(Run(path.name, load_model(path, may_forecast=True), path))
+            self.add_run(Run(load_model(path, may_forecast=True), path))
             self.screen = "use"
         else:
             self.source = Source(path)

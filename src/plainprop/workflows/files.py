@@ -12,7 +12,7 @@ import polars as pl
 from plainprop.arrays import Floats, Indices
 from plainprop.data.dataset import Dataset, make_dataset_like
 from plainprop.data.fingerprint import Fingerprint
-from plainprop.data.prepare import row_list, row_roles, sub_table
+from plainprop.data.prepare import require_targets, row_list, row_roles, sub_table
 from plainprop.data.schema import Schema
 from plainprop.data.targets import Target
 from plainprop.data.typos import screen_for_scoring
@@ -171,9 +171,7 @@ def select_rows(
 
 def check_labeled(spec: InputSpec, n_labeled: int, n_blank: int) -> None:
     """Refuse a file in which no row has its targets, and count the rows that lack them."""
-    if not n_labeled:
-        names = quoted(spec.target.columns)
-        raise PlainpropError("No row has a value for {names}. Check {--target}.", names=names)
+    require_targets(n_labeled, spec.target.columns)
     if n_blank:
         notify("Left out {rows} with a blank target.", rows=counted(n_blank, "row"))
 
